@@ -1,0 +1,1 @@
+"""Real-time sensor calibration with Bayesian linear regression."""

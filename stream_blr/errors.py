@@ -1,0 +1,13 @@
+"""Errors that a person can act on. The command line prints them without a traceback."""
+
+
+class Failure(Exception):
+    """The work cannot go on. The message names the cause and the way out."""
+
+    exit_status = 1
+
+
+class UsageError(Failure):
+    """A wrong call or setting."""
+
+    exit_status = 2

@@ -1,0 +1,162 @@
+"""The settings that say how readings and references are found in a message or a file."""
+
+import codecs
+import re
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        hide_input_in_errors=True,
+        coerce_numbers_to_str=True,
+    )
+
+
+def as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_text(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+Name = Annotated[str, Field(min_length=1)]
+TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
+Values = Annotated[list[Annotated[str, BeforeValidator(_as_text)]], BeforeValidator(as_list)]
+
+EPOCH_FORMATS = {"epoch_s": 1, "epoch_ms": 10**3, "epoch_us": 10**6, "epoch_ns": 10**9}
+
+
+def parse_timezone(text: str) -> tzinfo:
+    if text.upper() in ("UTC", "Z"):
+        return UTC
+    try:
+        if offset := re.fullmatch(r"(?:UTC)?([+-])(\d{1,2})(?::?([0-5]\d))?", text):
+            size = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+            return timezone(-size if offset[1] == "-" else size)
+        return ZoneInfo(text)
+    except (KeyError, ValueError, OSError):
+        raise ValueError('must be a zone name such as Europe/Rome, or an offset such as "-05:00"') from None
+
+
+class SourceSettings(Section):
+    """What readings and references have in common."""
+
+    time: Name | Annotated[list[Name], Field(min_length=1)] | None = None
+    y: Name = "y"
+    where: dict[str, Values] = {}
+    missing: Values = []
+    ranges: dict[str, tuple[float | None, float | None]] = {}
+    time_format: str = "auto"
+    timezone: str = "UTC"
+    repeated_hour: Literal["first", "second"] | None = None
+    batch: Name | None = None
+    base64: Name | None = None
+    # Files only. Each is found from the file unless that is ambiguous.
+    encoding: str | None = None
+    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["day_first", "month_first"] | None = None
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, text: str) -> str:
+        parse_timezone(text)
+        return text
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            return name and codecs.lookup(name).name
+        except LookupError:
+            raise ValueError("must name a text encoding, such as utf-8 or cp1252") from None
+
+    @field_validator("time_format")
+    @classmethod
+    def _usable_pattern(cls, pattern: str) -> str:
+        if pattern == "auto" or pattern in EPOCH_FORMATS:
+            return pattern
+        try:
+            if "%" in pattern and datetime.strptime(
+                datetime(2001, 2, 3, tzinfo=UTC).strftime(pattern), pattern
+            ):
+                return pattern
+        except (ValueError, re.error):
+            pass
+        raise ValueError(f"must be auto, a strptime pattern, or one of {', '.join(EPOCH_FORMATS)}")
+
+    @model_validator(mode="after")
+    def _ranges_apply(self) -> Self:
+        for name, (low, high) in self.ranges.items():
+            if low is not None and high is not None and low > high:
+                raise ValueError(f"the range of {name!r} must be [lowest, highest]")
+        return self
+
+    @property
+    def time_fields(self) -> list[str]:
+        return ["time"] if self.time is None else list(as_list(self.time))
+
+
+class InputSettings(SourceSettings):
+    sensor: Name | None = None
+    x: (
+        Name | Annotated[list[Name], Field(min_length=1)] | Annotated[dict[Name, Name], Field(min_length=1)]
+    ) = "x"
+    serial: Name | None = None
+    repartition: Literal["auto"] | bool = "auto"
+
+    @model_validator(mode="after")
+    def _features_are_usable(self) -> Self:
+        if isinstance(self.x, list) and len(set(self.x)) < len(self.x):
+            raise ValueError("x names a field twice")
+        if self.y in ((self.features or {}).values() or [self.x]):
+            raise ValueError(f"{self.y!r} is both y and a feature")
+        if self.features is not None:
+            for name in self.ranges.keys() - {*self.features, *self.features.values(), self.y, "y"}:
+                raise ValueError(f"ranges names {name!r}, which is neither y nor a feature")
+        return self
+
+    @property
+    def features(self) -> dict[str, str] | None:
+        """Each feature's field by name, or None where one field holds them all."""
+        if isinstance(self.x, str):
+            return None
+        return self.x if isinstance(self.x, dict) else {field: field for field in self.x}
+
+
+class Placement(Section):
+    """A sensor's stay at a site. `until` is the first moment that it is no longer there."""
+
+    sensor: Name
+    since: datetime | date | None = Field(None, alias="from")
+    until: datetime | date | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return value if isinstance(value, dict | Placement) else {"sensor": value}
+
+
+class ReferenceSettings(SourceSettings):
+    topic: TopicName | None = None
+    site: Name | None = None
+    uncertainty: Name | None = None
+    period_seconds: float = Field(3600, ge=0.001, le=1e9)
+    stamp: Literal["start", "end"]
+    sites: dict[str, Annotated[list[Placement], BeforeValidator(as_list)]] | None = None
+    min_share: float = Field(0.75, ge=0, le=1)
+    max_pending_periods: int = Field(1500, ge=1)
+
+    @model_validator(mode="after")
+    def _only_y_has_a_range(self) -> Self:
+        for name in self.ranges.keys() - {self.y, "y"}:
+            raise ValueError(f"ranges names {name!r}, which is not y")
+        return self

@@ -1,0 +1,1 @@
+"""Bytes in, bytes out, and an atomic commit. Knows no model."""

@@ -1,0 +1,1 @@
+"""Files and pipes, with state in SQLite."""
