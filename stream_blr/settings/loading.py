@@ -1,0 +1,137 @@
+"""Settings from the defaults, the file and the environment, each overriding the one before."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_settings import EnvSettingsSource
+
+from stream_blr.encoding import decode_text
+from stream_blr.errors import UsageError
+from stream_blr.settings.complaints import KeyPath, explain, known_keys, unknown_key
+from stream_blr.settings.schema import Settings
+from stream_blr.settings.yaml_text import Unquoted, YamlError, guess_types, parse_yaml
+
+DEFAULT_FILE = Path("config.yaml")
+_PREFIX = "STREAM_BLR_"
+_MAX_FILE_BYTES = 16 * 2**20
+
+
+def load_settings(path: Path | None) -> Settings:
+    """Without a path, `config.yaml` in the working folder is read if there is one."""
+    if path is None and os.path.lexists(DEFAULT_FILE):
+        path = DEFAULT_FILE
+    given = {} if path is None else _read_file(path)
+    variables = _Environment().override(given)
+    given = {name: section for name, section in _without_blanks(given, ()).items() if section != {}}
+    if isinstance(kafka := given.get("kafka"), dict) and "client_options" in kafka:
+        kafka["client_options"] = guess_types(kafka["client_options"])
+    try:
+        return Settings.model_validate(_plain(given))
+    except ValidationError as error:
+        setting, complaint = explain(error, given)
+    origins = [name for keys, name in variables.items() if setting[: len(keys)] == keys]
+    if not origins:
+        # A rule that ties several settings together can be broken from either side.
+        origins = [str(path)] if path else []
+        origins += [name for keys, name in variables.items() if setting[:1] in ((), keys[:1])]
+    raise UsageError(f"{', '.join(origins)}: {complaint}" if origins else complaint)
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_FILE_BYTES + 1)
+        if len(content) > _MAX_FILE_BYTES:
+            raise UsageError(f"{path} is too large to be a settings file")
+        given = parse_yaml(decode_text(content))
+    except OSError as error:
+        raise UsageError(f"cannot read the settings file {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path}: cannot tell its encoding; save it as UTF-8") from None
+    except YamlError as error:
+        raise UsageError(f"{path}: {error}") from None
+    if not isinstance(given, dict | None):
+        raise UsageError(f"{path} must hold sections such as `input:` and `model:`")
+    for section in given or {}:
+        if section not in Settings.model_fields:
+            raise UsageError(f"{path}: {unknown_key([section])}")
+    return given or {}
+
+
+class _Environment(EnvSettingsSource):
+    def __init__(self) -> None:
+        # Case matters in the user's own names, such as the Param of STREAM_BLR_INPUT__WHERE__Param.
+        super().__init__(Settings, case_sensitive=True, env_ignore_empty=True)
+
+    def override(self, given: dict[str, Any]) -> dict[KeyPath, str]:
+        """Put each variable's value in its place. Returns the variables' names by place."""
+        # Kubernetes injects names such as STREAM_BLR_PORT, so only those with __ are settings.
+        names = [name for name in self.env_vars if name.upper().startswith(_PREFIX) and "__" in name]
+        variables: dict[KeyPath, str] = {}
+        for name in sorted(names, key=lambda name: (name.count("__"), name)):
+            keys = _keys_of(name)
+            holder = given
+            for key in keys[:-1]:
+                if not isinstance(holder.get(key), dict):
+                    holder[key] = {}
+                holder = holder[key]
+            holder[keys[-1]] = self._value_of(name, keys)
+            variables[keys] = name
+        return variables
+
+    def _value_of(self, name: str, keys: tuple[str, ...]) -> Any:
+        text = self.env_vars[name]
+        if text == "null":
+            return None
+        variable = {_PREFIX + "__".join(keys): text}
+        try:
+            value: Any = self.explode_env_vars(keys[0], Settings.model_fields[keys[0]], variable)
+        except UsageError as error:
+            raise UsageError(f"{name}: {error}") from None
+        for key in keys[1:]:
+            value = value[key]
+        return Unquoted(value) if isinstance(value, str) else value
+
+    def decode_complex_value(self, field_name: str, field: FieldInfo, value: Any) -> Any:
+        # An IPv6 address starts with a bracket too.
+        if not re.match(r"\s*[\[{]", value) or re.match(r"\[[0-9a-fA-F.]*:[0-9a-fA-F:.]+\]", value):
+            return value
+        try:
+            return parse_yaml(value)
+        except YamlError:
+            # The base class would swallow a ValueError, and take a broken list for a field's name.
+            raise UsageError("not a valid list or mapping; write it as [a, b] or {name: value}") from None
+
+
+def _keys_of(variable: str) -> tuple[str, ...]:
+    keys: list[str] = []
+    for part in variable[len(_PREFIX) :].split("__"):
+        known = known_keys(keys)
+        if known is not None and part.lower() not in known:
+            raise UsageError(f"{variable}: {unknown_key([*keys, part.lower()])}")
+        keys.append(part if known is None and keys != ["kafka", "client_options"] else part.lower())
+    return tuple(keys)
+
+
+def _without_blanks(value: Any, path: KeyPath) -> Any:
+    """A setting that is null or left empty has its default."""
+    if not isinstance(value, dict):
+        return value
+    known = known_keys(path) or []
+    return {
+        key: _without_blanks(item, (*path, key))
+        for key, item in value.items()
+        if item is not None or key not in known
+    }
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return str(value) if isinstance(value, Unquoted) else value

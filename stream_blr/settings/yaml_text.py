@@ -1,0 +1,100 @@
+"""YAML read with its scalars as text, so that the schema decides what each one is.
+
+YAML's own guesses damage settings: it takes NO for false, 007 for 7 and -5:00 for -300.
+"""
+
+import re
+from typing import Any
+
+import yaml
+
+_STANDARD_TAG = "tag:yaml.org,2002:"
+_WHOLE_NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,30})")
+_FRACTION = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_MAX_NODES = 1_000_000
+_QUOTE_IT = "put a value that starts with a symbol in quotes"
+
+
+class YamlError(ValueError):
+    """Its text names the line, and quotes no value, since any may be a secret."""
+
+
+class Unquoted(str):
+    """Text that was written without quotes, and so may be meant as a number."""
+
+
+def parse_yaml(text: str) -> Any:
+    try:
+        root = yaml.compose(text, yaml.SafeLoader)
+        return None if root is None else _Builder().build(root)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise YamlError(f"line {line}: not valid YAML: {_without_content(error.problem or '')}") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise YamlError(f"line {line}: not valid YAML: it holds a control character") from None
+    except RecursionError:
+        raise YamlError("it is nested too deeply") from None
+
+
+def guess_types(value: Any) -> Any:
+    """Numbers and booleans, for values that no schema describes."""
+    if isinstance(value, dict):
+        return {key: item if "password" in key else guess_types(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [guess_types(item) for item in value]
+    if not isinstance(value, Unquoted):
+        return value
+    if _WHOLE_NUMBER.fullmatch(value):
+        return int(value)
+    if _FRACTION.fullmatch(value):
+        return float(value)
+    return {"true": True, "false": False}.get(value.lower(), value)
+
+
+def _without_content(problem: str) -> str:
+    if "expected" in problem.split():
+        return problem.split(", but")[0]
+    if r"'\t'" in problem:
+        return "indent with spaces, not tabs"
+    if "escape" in problem:
+        return "put a value that holds a backslash in single quotes"
+    return _QUOTE_IT if "'" in problem or '"' in problem else problem
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self._nodes = 0
+
+    def build(self, node: yaml.Node) -> Any:
+        # Aliases can multiply a few lines into more than memory holds.
+        self._nodes += 1
+        if self._nodes > _MAX_NODES:
+            raise YamlError("it is too large")
+        if not node.tag.startswith(_STANDARD_TAG):
+            raise YamlError(f"line {node.start_mark.line + 1}: {_QUOTE_IT}")
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.build(item) for item in node.value]
+        if node.tag == f"{_STANDARD_TAG}null":
+            return None
+        return node.value if getattr(node, "style", None) else Unquoted(node.value)
+
+    def _mapping(self, node: yaml.MappingNode) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        inherited: dict[str, Any] = {}
+        for key, value_node in node.value:
+            line, value = key.start_mark.line + 1, self.build(value_node)
+            if not isinstance(key, yaml.ScalarNode):
+                raise YamlError(f"line {line}: a key must be a name; {_QUOTE_IT}")
+            if key.tag == f"{_STANDARD_TAG}merge":
+                for parent in value if isinstance(value, list) else [value]:
+                    if not isinstance(parent, dict):
+                        raise YamlError(f"line {line}: << takes a mapping")
+                    inherited = parent | inherited
+            elif key.value in own:
+                raise YamlError(f"line {line}: {key.value} is set twice")
+            else:
+                own[key.value] = value
+        return inherited | own
