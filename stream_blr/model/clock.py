@@ -1,0 +1,74 @@
+"""A sensor's event time: how long since its last pair, and whether a timestamp can be believed.
+
+A timestamp is suspect if it lies before the last trusted pair, or absurdly far after it. Suspect pairs
+that follow each other in order form a rival clock, which takes over once it has more pairs behind it than
+the trusted one. So a stray stamp changes nothing for good, and a clock that was really reset is followed.
+"""
+
+import math
+
+from stream_blr.model.contract import Floats
+from stream_blr.model.jit import helper
+
+# The clock's place at the head of every state row.
+LAST_TIME = 0
+SUPPORT = 1  # pairs on the trusted clock since it last jumped; 0 before the first pair
+RIVAL_TIME = 2
+RIVAL_SUPPORT = 3
+CADENCE = 4  # the typical gap between pairs, in seconds; 0 while no time has passed
+GAPS = 5
+CLOCK_SIZE = 6
+
+LONGEST_GAP_SECONDS = 10 * 365.25 * 86400
+JUMP_CADENCES = 50.0  # After a longer gap the clock must earn its support again.
+FULL_SUPPORT = 50.0
+CADENCE_MEMORY = 500.0  # in gaps
+CADENCE_RISE = 4.0  # A gap counts as at most this many cadences, so that a pause is not a change of pace.
+
+
+@helper
+def _follows(earlier: float, time: float) -> bool:
+    return 0.0 <= time - earlier <= LONGEST_GAP_SECONDS
+
+
+@helper
+def read_clock(row: Floats, time: float) -> tuple[float, bool]:
+    """Return the seconds since the last pair, and whether `time` is suspect."""
+    if row[SUPPORT] == 0:
+        return 0.0, False
+    if _follows(row[LAST_TIME], time):
+        return time - row[LAST_TIME], False
+    if row[RIVAL_SUPPORT] > 1 and _follows(row[RIVAL_TIME], time):
+        return time - row[RIVAL_TIME], True
+    return 0.0, True
+
+
+@helper
+def advance_clock(row: Floats, time: float) -> None:
+    """Note the time of a pair."""
+    gap, suspect = read_clock(row, time)
+    if suspect:
+        in_order = _follows(row[RIVAL_TIME], time)
+        row[RIVAL_SUPPORT] = row[RIVAL_SUPPORT] + 1 if in_order else 1.0
+        row[RIVAL_TIME] = time
+        if row[RIVAL_SUPPORT] <= row[SUPPORT]:
+            return
+        row[SUPPORT] = 1.0
+    elif gap > JUMP_CADENCES * row[CADENCE]:
+        row[SUPPORT] = 1.0
+    else:
+        row[SUPPORT] = min(row[SUPPORT] + 1, FULL_SUPPORT)
+    row[LAST_TIME] = time
+    row[RIVAL_SUPPORT] = 0.0
+    if gap > 0:
+        _learn_cadence(row, gap)
+
+
+@helper
+def _learn_cadence(row: Floats, gap: float) -> None:
+    row[GAPS] = min(row[GAPS] + 1, CADENCE_MEMORY)
+    if row[CADENCE] == 0:
+        row[CADENCE] = gap
+    elif gap != row[CADENCE]:
+        # A running geometric mean: log c += (log gap − log c)/n
+        row[CADENCE] *= math.pow(min(gap / row[CADENCE], CADENCE_RISE), 1 / row[GAPS])

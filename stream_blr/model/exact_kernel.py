@@ -1,0 +1,151 @@
+"""The exact model's step: textbook Bayesian linear regression, with known or learned noise.
+
+With learned noise the posterior is normal-inverse-gamma, and Σ is held in units of σ².
+"""
+
+import math
+
+from stream_blr.model.batch import write_context, write_estimate
+from stream_blr.model.clock import advance_clock, read_clock
+from stream_blr.model.contract import Floats, Integers
+from stream_blr.model.factors import OVERFLOW, condition, diagonal_at, dot, project
+from stream_blr.model.jit import entry_point, helper
+from stream_blr.model.ledger import (
+    EXTRAPOLATING,
+    OUTLIER,
+    PAIRS,
+    REFUSED,
+    SUSPECT_TIME,
+    WARMING_UP,
+    is_extrapolating,
+    ledger_size,
+    record_pair,
+    warm_up_pairs,
+    widen_ranges,
+)
+from stream_blr.model.quantiles import FEWEST_DEGREES, half_width
+
+# The fields that follow the ledger. After them come μ, the ceilings on D, and the factors.
+PAIRS_NEEDED = 0  # before the first estimate; 0 with a given prior
+DEGREES = 1
+SQUARED_INNOVATIONS = 2
+FIELDS = 3
+
+FLAT_PRIOR = 1e20  # the automatic prior variance of a term wⱼxⱼ, in units of σ²
+UNLISTED_PRIOR = 100.0  # the same beside a warm start, on top of the squared estimate
+UNINFORMED = 1e10  # A pair with xᵀΣx above this many σ² fixes a coefficient and says nothing of the noise.
+SMALLEST_SQUARE = 1e-100
+SMALLEST_NOISE = 1e-200
+FORGETTING_HEADROOM = 100.0  # how far forgetting may raise a variance that no pair is informing
+CEILING_FALL = 0.25  # per pair, so that one spike cannot pin a ceiling down
+OUTLIER_STDS = 5.0
+
+
+@helper
+def split_row(row: Floats, columns: int) -> tuple[Floats, Floats, Floats, Floats]:
+    """Return views of the fields, μ, the ceilings and the factors. A ceiling of 0 means "no prior yet"."""
+    fields = ledger_size(columns)
+    mean = fields + FIELDS
+    ceilings = mean + columns
+    factors = ceilings + columns
+    return row[fields:mean], row[mean:ceilings], row[ceilings:factors], row[factors:]
+
+
+@helper
+def learned_noise(fields: Floats) -> tuple[float, float]:
+    """Return E[σ²] = (S/ν)·ν/(ν − 2), and ν."""
+    degrees = max(fields[DEGREES], FEWEST_DEGREES)
+    squared_scale = fields[SQUARED_INNOVATIONS] / max(fields[DEGREES], 1.0)
+    return max(squared_scale * degrees / (degrees - 2), SMALLEST_NOISE), degrees
+
+
+@helper
+def _forget(ceilings: Floats, factors: Floats, projection: Floats, noise: float, forgetting: float) -> None:
+    """Σ ← Σ/λ, except that each Dⱼ stops at a ceiling, which moves only when a pair informs direction j."""
+    for j in range(len(ceilings)):
+        at = diagonal_at(j)
+        variance = min(factors[at] / forgetting, max(ceilings[j], factors[at]))
+        factors[at] = variance
+        information = variance * projection[j] * projection[j] / noise
+        if information > 0.5 * (1 - forgetting):
+            headroom = FORGETTING_HEADROOM * variance / (1 + information) / forgetting
+            ceilings[j] = min(max(headroom, CEILING_FALL * ceilings[j]), FLAT_PRIOR / SMALLEST_SQUARE)
+
+
+@entry_point
+def step_exact(
+    known_noise: float,
+    forgetting: float,
+    curve: Floats,
+    projection: Floats,
+    states: Floats,
+    rows: Integers,
+    design: Floats,
+    y: Floats,
+    y_variance: Floats,
+    time: Floats,
+    numbers: Floats,
+    counts: Integers,
+) -> None:
+    """`known_noise` is σ², or 0 to learn it."""
+    columns = design.shape[1]
+    own_noise = known_noise if known_noise > 0 else 1.0  # σ² in the units of Σ
+    for step in range(len(rows)):
+        row, x = states[rows[step]], design[step]
+        fields, weights, ceilings, factors = split_row(row, columns)
+        aleatoric, degrees = (known_noise, math.inf) if known_noise > 0 else learned_noise(fields)
+        unit = aleatoric / own_noise
+
+        # mean = xᵀμ,  epistemic = xᵀΣx. A column gets its automatic prior from its first non-zero value.
+        mean = dot(weights, x, columns)
+        spread = project(factors, x, projection)
+        term_prior = FLAT_PRIOR * own_noise
+        if fields[PAIRS_NEEDED] == 0:
+            term_prior = min(term_prior, UNLISTED_PRIOR * own_noise + mean * mean / unit)
+        for j in range(columns):
+            if ceilings[j] == 0 and x[j] != 0:
+                spread += term_prior * min(x[j] * x[j] / SMALLEST_SQUARE, 1.0)
+        epistemic = spread * unit
+
+        age, suspect = read_clock(row, time[step])
+        flags = SUSPECT_TIME if suspect else 0
+        if row[PAIRS] < warm_up_pairs(columns):
+            flags |= WARMING_UP
+        if is_extrapolating(row, x):
+            flags |= EXTRAPOLATING
+
+        is_pair = not math.isnan(y[step])
+        error = y[step] - mean if is_pair else 0.0
+        noise = own_noise
+        if is_pair and (known_noise > 0 or aleatoric > SMALLEST_NOISE):
+            noise += min(y_variance[step] / unit, OVERFLOW * min(own_noise, 1.0))
+        largest = epistemic + spread / own_noise / forgetting + mean * mean + error * error / (spread + noise)
+        if not largest < OVERFLOW:
+            write_estimate(numbers, step, math.nan, math.nan, math.nan, math.nan)
+            write_context(numbers, counts, step, row, age, REFUSED)
+            continue
+
+        if row[PAIRS] < fields[PAIRS_NEEDED]:
+            mean = epistemic = aleatoric = math.nan
+        elif error * error > OUTLIER_STDS**2 * (spread + noise) * unit:
+            flags |= OUTLIER
+        reach = half_width(curve, degrees) * math.sqrt(epistemic + aleatoric)
+        write_estimate(numbers, step, mean, epistemic, aleatoric, reach)
+        write_context(numbers, counts, step, row, age, flags)
+        if not is_pair:
+            continue
+
+        if forgetting < 1:
+            _forget(ceilings, factors, projection, noise, forgetting)
+        for j in range(columns):
+            if ceilings[j] == 0 and x[j] != 0:
+                ceilings[j] = factors[diagonal_at(j)] = term_prior / max(x[j] * x[j], SMALLEST_SQUARE)
+        innovation_variance = condition(weights, factors, projection, error, noise)
+        if spread < UNINFORMED * noise:
+            # ν ← λν + 1,  S ← λS + e²/s. Summing innovations avoids the cancellation in yᵀy − μᵀΛμ.
+            fields[DEGREES] = forgetting * fields[DEGREES] + 1
+            fields[SQUARED_INNOVATIONS] *= forgetting
+            fields[SQUARED_INNOVATIONS] += error * error / innovation_variance
+        widen_ranges(row, x, row[PAIRS] == 0)
+        advance_clock(row, time[step])
+        record_pair(row, y[step], mean, reach, flags)

@@ -1,0 +1,30 @@
+"""The two ways in which a function is compiled.
+
+Neither allows fast-math, so every sum is taken in the order written. Compiled code allocates nothing, which
+lets it drop reference counting, the main cost of slicing a state row.
+
+numba's cache watches only the file of an entry point: after editing a helper, delete `__pycache__`.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+from numba import njit
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def entry_point(function: Function) -> Function:
+    """Compile a function that Python calls, and keep the machine code for the next start."""
+    try:
+        return cast(Function, njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # No folder is writable, so each start compiles afresh.
+        return cast(Function, njit(**_OPTIONS)(function))
+
+
+def helper(function: Function) -> Function:
+    """Let compiled code call a function. To Python it stays an ordinary one."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))

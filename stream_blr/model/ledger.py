@@ -1,0 +1,95 @@
+"""What both kinds of model record beside their posterior: counts, recent scores and the inputs seen.
+
+A row starts with the clock, then the fields below, then the lowest and the highest value of each column.
+"""
+
+import math
+
+import numpy as np
+
+from stream_blr.model.clock import CLOCK_SIZE, LAST_TIME, RIVAL_TIME
+from stream_blr.model.contract import Flag, Floats, Vitals
+from stream_blr.model.jit import helper
+
+PAIRS = CLOCK_SIZE
+LAST_Y = CLOCK_SIZE + 1
+SCORED = CLOCK_SIZE + 2
+RECENT_COVERAGE = CLOCK_SIZE + 3
+RECENT_SQUARED_ERROR = CLOCK_SIZE + 4
+OUTLIERS = CLOCK_SIZE + 5
+SHIFTS = CLOCK_SIZE + 6
+RANGES = CLOCK_SIZE + 7
+_NEVER_NEGATIVE = np.delete(np.arange(RANGES), [LAST_TIME, RIVAL_TIME, LAST_Y])
+
+WARM_UP_PAIRS = 12
+SCORE_MEMORY = 200.0  # in pairs
+RANGE_MARGIN = 0.1  # the share of a column's range by which it may be exceeded without a flag
+
+# Compiled code needs the flags as plain integers.
+WARMING_UP = int(Flag.WARMING_UP)
+EXTRAPOLATING = int(Flag.EXTRAPOLATING)
+OUTLIER = int(Flag.OUTLIER)
+SHIFTED = int(Flag.SHIFTED)
+SUSPECT_TIME = int(Flag.SUSPECT_TIME)
+REFUSED = int(Flag.REFUSED)
+
+
+@helper
+def ledger_size(columns: int) -> int:
+    return RANGES + 2 * columns
+
+
+@helper
+def warm_up_pairs(columns: int) -> int:
+    """A dozen, or enough to fit every column and see some noise."""
+    return max(WARM_UP_PAIRS, columns + 2)
+
+
+@helper
+def is_extrapolating(row: Floats, x: Floats) -> bool:
+    lowest, highest = row[RANGES:], row[RANGES + len(x) :]
+    outside = False
+    for j in range(len(x)):
+        margin = RANGE_MARGIN * (highest[j] - lowest[j])
+        outside |= (x[j] < lowest[j] - margin) | (x[j] > highest[j] + margin)
+    return bool(outside and row[PAIRS] > 0)
+
+
+@helper
+def widen_ranges(row: Floats, x: Floats, restart: bool) -> None:
+    lowest, highest = row[RANGES:], row[RANGES + len(x) :]
+    for j in range(len(x)):
+        lowest[j] = x[j] if restart else min(lowest[j], x[j])
+        highest[j] = x[j] if restart else max(highest[j], x[j])
+
+
+@helper
+def record_pair(row: Floats, y: float, mean: float, reach: float, flags: int) -> None:
+    """Count a pair, and score the interval mean ± reach if there was one."""
+    row[PAIRS] += 1
+    row[LAST_Y] = y
+    if flags & OUTLIER:
+        row[OUTLIERS] += 1
+    if not math.isnan(mean):
+        row[SCORED] = min(row[SCORED] + 1, SCORE_MEMORY)
+        covered = 1.0 if mean - reach <= y <= mean + reach else 0.0
+        row[RECENT_COVERAGE] += (covered - row[RECENT_COVERAGE]) / row[SCORED]
+        row[RECENT_SQUARED_ERROR] += ((y - mean) * (y - mean) - row[RECENT_SQUARED_ERROR]) / row[SCORED]
+
+
+def is_valid_ledger(row: Floats) -> bool:
+    """Whether a finite row's counts are ones that stepping could have produced."""
+    return bool(row[_NEVER_NEGATIVE].min() >= 0 and row[PAIRS] < 2.0**62)
+
+
+def read_vitals(states: Floats) -> Vitals:
+    learned, scored = states[:, PAIRS] > 0, states[:, SCORED] > 0
+    return Vitals(
+        pairs=states[:, PAIRS].copy(),
+        last_pair_time=np.where(learned, states[:, LAST_TIME], np.nan),
+        last_y=np.where(learned, states[:, LAST_Y], np.nan),
+        recent_coverage=np.where(scored, states[:, RECENT_COVERAGE], np.nan),
+        recent_rmse=np.where(scored, np.sqrt(states[:, RECENT_SQUARED_ERROR]), np.nan),
+        outliers=states[:, OUTLIERS].copy(),
+        shifts=states[:, SHIFTS].copy(),
+    )

@@ -1,0 +1,37 @@
+"""Student-t quantiles for compiled code: scipy gives a few, once, and a polynomial joins them."""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from stream_blr.model.contract import Floats
+from stream_blr.model.jit import helper
+
+FEWEST_DEGREES = 3.0  # A Student-t needs more than 2 degrees of freedom to have a variance.
+_POLYNOMIAL_DEGREE = 20
+
+
+@cache
+def quantile_curve(coverage: float) -> Floats:
+    """Fit the log half-width of the central interval, in scales, over 3 ≤ ν ≤ ∞."""
+    from scipy.special import stdtrit
+
+    def log_half_width(position: Floats) -> Floats:
+        degrees = 2 * FEWEST_DEGREES / (position + 1)
+        return np.asarray(np.log(-stdtrit(degrees, (1 - coverage) / 2)))
+
+    chebyshev = np.polynomial.chebyshev
+    series = chebyshev.chebinterpolate(log_half_width, _POLYNOMIAL_DEGREE)
+    return np.ascontiguousarray(chebyshev.cheb2poly(series)[::-1], dtype=np.float64)
+
+
+@helper
+def half_width(curve: Floats, degrees: float) -> float:
+    """The interval's half-width in true standard deviations. Infinite degrees give the normal's."""
+    position = 2 * FEWEST_DEGREES / degrees - 1
+    total = 0.0
+    for coefficient in curve:
+        total = total * position + coefficient
+    # std = scale·√(ν/(ν − 2))
+    return math.exp(total) * math.sqrt(1 - 2 / degrees)
