@@ -12,8 +12,10 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
 # Western words have few accented letters in a row. Cyrillic, Greek and Asian ones have nothing else.
-_OTHER_SCRIPT = re.compile(rb"[\xc0-\xff]{4}|[\x80-\xff]{6}|[\x81\x8d\x8f\x90\x9d]")
-_UNDECODED = re.compile("[\udc80-\udcff]")
+# The single bytes are unassigned or all but unused in Western text, and common in other code pages.
+_OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{4}|[\x81-\x83\x86-\x88\x8d\x8f\x90\x9d]")
+# What the surrogateescape handler makes of bytes that are not text.
+UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 def evident_encoding(head: bytes) -> str | None:
@@ -31,7 +33,7 @@ def evident_encoding(head: bytes) -> str | None:
 def guess_encoding(sample: bytes) -> str | None:
     """UTF-8, even if a little damaged, or Western Windows text. None if it looks like neither."""
     text = sample.decode("utf-8", "surrogateescape")
-    undecoded = len(_UNDECODED.findall(text))
+    undecoded = len(UNDECODED.findall(text))
     decoded = len(text) - len(text.encode("ascii", "ignore")) - undecoded
     if decoded >= undecoded:
         return "utf-8"

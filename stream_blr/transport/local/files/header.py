@@ -1,0 +1,181 @@
+"""Finds a table's header among its first lines, and the column of each field that the settings name."""
+
+import csv
+import re
+import unicodedata
+from dataclasses import dataclass
+from difflib import get_close_matches
+from enum import Enum
+from typing import NamedTuple
+
+from stream_blr.encoding import UNDECODED, guess_encoding
+from stream_blr.errors import UsageError
+from stream_blr.settings.fields import InputSettings, ReferenceSettings
+from stream_blr.transport.local.files.lines import MAX_LINE_BYTES, shortened
+
+FileSettings = InputSettings | ReferenceSettings
+
+_DELIMITERS = ",;\t|"
+_MOST_COLUMNS_LISTED = 100
+_NUMERIC = re.compile(r"[-+\d][-+\d.,:/ TZ]*")
+
+
+class Role(Enum):
+    NUMBER = "number"
+    NAME = "name"
+    FILTER = "filter"
+    TIME = "time"
+
+
+class Field(NamedTuple):
+    name: str
+    setting: str
+    role: Role
+    required: bool = True
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    delimiter: str
+    names: list[str]  # without the unnamed columns at the end
+    columns: dict[str, int]  # by field
+
+
+def section_of(settings: FileSettings) -> str:
+    return "input" if isinstance(settings, InputSettings) else "reference"
+
+
+def series_field(settings: FileSettings) -> str:
+    """The field that tells one sensor or site from another."""
+    return (settings.sensor or "sensor") if isinstance(settings, InputSettings) else (settings.site or "site")
+
+
+def fields_of(settings: FileSettings) -> list[Field]:
+    """The fields that the settings use. Where one has two roles, the earlier decides how it is read."""
+    if isinstance(settings, InputSettings):
+        features = [str(settings.x)] if settings.features is None else settings.features.values()
+        fields = [Field(name, "x", Role.NUMBER) for name in features]
+        fields.append(Field(settings.y, "y", Role.NUMBER, "y" in settings.model_fields_set))
+        fields.append(Field(series_field(settings), "sensor", Role.NAME, settings.sensor is not None))
+        if settings.serial:
+            fields.append(Field(settings.serial, "serial", Role.NAME))
+    else:
+        fields = [Field(settings.y, "y", Role.NUMBER)]
+        fields.append(Field(series_field(settings), "site", Role.NAME, settings.site is not None))
+        if settings.uncertainty:
+            fields.append(Field(settings.uncertainty, "uncertainty", Role.NUMBER))
+    fields += [Field(name, "where", Role.FILTER) for name in settings.where]
+    return fields + [
+        Field(name, "time", Role.TIME, settings.time is not None) for name in settings.time_fields
+    ]
+
+
+class _Candidate(NamedTuple):
+    line: int
+    delimiter: str
+    names: list[str]
+    matches: int
+    complete: bool
+
+
+class HeaderSearch:
+    """Takes a file's first lines one by one. Whatever precedes the header is a title."""
+
+    def __init__(self, settings: FileSettings, label: str) -> None:
+        self._label, self._section = label, section_of(settings)
+        self._fields = fields_of(settings)
+        self._required = {_loose(field.name) for field in self._fields if field.required}
+        self._wanted = {_loose(field.name) for field in self._fields}
+        self._delimiters = settings.delimiter or (";,\t|" if settings.decimal == "," else _DELIMITERS)
+        self._seen: list[_Candidate] = []
+
+    @property
+    def found(self) -> bool:
+        return any(candidate.complete for candidate in self._seen)
+
+    @property
+    def lines_seen(self) -> int:
+        return len(self._seen)
+
+    @property
+    def data_has_begun(self) -> bool:
+        """Whether the last line is plainly data, so that waiting for a better header is in vain."""
+        if len(self._seen) < 2:
+            return False
+        above, last = self._seen[-2:]
+        numeric = [bool(_NUMERIC.fullmatch(cell)) for cell in last.names]
+        return len(above.names) == len(last.names) > 1 and (any if above.matches else all)(numeric)
+
+    def offer(self, number: int, line: bytes) -> None:
+        text = line[:MAX_LINE_BYTES].decode(guess_encoding(line) or "utf-8", "surrogateescape")
+        if hint := re.fullmatch(r'"?sep=(.)"?', text, re.IGNORECASE):
+            self._delimiters = hint[1] + self._delimiters
+        elif text.strip(f' "{_DELIMITERS}'):
+            splits = (self._split(number, text, delimiter) for delimiter in self._delimiters)
+            self._seen.append(max(splits, key=_merit))
+
+    def header(self) -> Header:
+        if self.found:
+            best = max(self._seen, key=lambda candidate: (candidate.complete, candidate.matches))
+        else:
+            best = max(self._seen, key=_merit)
+        columns = {field.name: self._column_of(field, best) for field in self._fields}
+        found = {name: column for name, column in columns.items() if column is not None}
+        return Header(best.line, best.delimiter, best.names, found)
+
+    def _split(self, number: int, text: str, delimiter: str) -> _Candidate:
+        try:
+            cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+        except csv.Error:
+            cells = [text]
+        names = [cell.strip() for cell in cells]
+        while names and not names[-1]:
+            names.pop()
+        present = set(map(_loose, names))
+        return _Candidate(number, delimiter, names, len(self._wanted & present), self._required <= present)
+
+    def _column_of(self, field: Field, header: _Candidate) -> int | None:
+        names = header.names
+        columns = [column for column, name in enumerate(names) if name == field.name]
+        columns = columns or [
+            column for column, name in enumerate(names) if _loose(name) == _loose(field.name)
+        ]
+        setting = f"{self._section}.{field.setting}"
+        if len(columns) > 1:
+            rivals = " and ".join(
+                f"{shortened(names[column])} (column {column + 1})" for column in columns[:5]
+            )
+            raise UsageError(
+                f"{self._label}, line {header.line}: {setting} names {field.name!r}, "
+                f"which could be {rivals}. Spell it exactly, or rename a column"
+            )
+        if columns or not field.required:
+            return columns[0] if columns else None
+        advice = self._advice(field, header)
+        raise UsageError(f"{self._label} has no column {field.name!r}, which {setting} names. {advice}")
+
+    def _advice(self, field: Field, header: _Candidate) -> str:
+        names = header.names
+        advice = f"The columns on line {header.line} are "
+        advice += ", ".join(map(shortened, names[:_MOST_COLUMNS_LISTED]))
+        if len(names) > _MOST_COLUMNS_LISTED:
+            advice += f" and {len(names) - _MOST_COLUMNS_LISTED} more"
+        if UNDECODED.search("".join(names)):
+            return f"{advice}. That line is not UTF-8: set {self._section}.encoding"
+        if all(_NUMERIC.fullmatch(name) for name in names):
+            return f"{advice}. The file needs a header line that names its columns"
+        if nearest := get_close_matches(field.name, names[:1000], n=1):
+            return f"{advice}. Did you mean {shortened(nearest[0])}?"
+        if len(names) == 1:
+            return f"{advice}. If that is several columns, set {self._section}.delimiter"
+        return advice
+
+
+def _merit(candidate: _Candidate) -> tuple[bool, int, int]:
+    return candidate.complete, candidate.matches, len(candidate.names)
+
+
+def _loose(name: str) -> str:
+    # numpy and many loggers write the header as a comment.
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split()).lstrip("\ufeff").removeprefix("#")

@@ -1,0 +1,99 @@
+"""Numbers as spreadsheets write them: with either decimal mark, and with or without thousands marks."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+
+BLANKS = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none"}
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+def _spelling(mark: str) -> re.Pattern[str]:
+    point, group = re.escape(mark), f"[{_OTHER_MARK[mark]} '’]"
+    # The second form is the Indian one, 12,34,567.
+    grouped = rf"[1-9]\d{{0,2}}({group})\d{{3}}(?:\1\d{{3}})*|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
+    plain = rf"(?:\d+(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?"
+    return re.compile(rf"[+-]?(?:{plain}|(?:{grouped})(?:{point}\d*)?)", re.ASCII)
+
+
+_SPELLINGS = {mark: _spelling(mark) for mark in ".,"}
+_UNGROUP = {mark: str.maketrans(mark, ".", f"{other} '’") for mark, other in _OTHER_MARK.items()}
+_PLAIN_COLUMN = {mark: re.compile(rf"[-+0-9eE \n{mark}]*") for mark in (".", ",", "")}
+
+
+class Ambiguous(str):
+    """A cell such as 1,234, while the decimal mark is not known."""
+
+
+def read_number(text: str, mark: str) -> float | None:
+    if not text.isascii():
+        # Superscripts would become digits, and 10² is not 102.
+        if any(unicodedata.category(letter) == "No" for letter in text):
+            return None
+        text = unicodedata.normalize("NFKC", text).replace("−", "-")
+    if not _SPELLINGS[mark].fullmatch(text):
+        return None
+    value = float(text.translate(_UNGROUP[mark]))
+    return value if math.isfinite(value) else None
+
+
+def read_either(text: str, likely_mark: str | None) -> float | None:
+    """For values in the settings, which may be spelt as in the file or with a plain point."""
+    value = read_number(text, likely_mark or ".")
+    return read_number(text, _OTHER_MARK[likely_mark or "."]) if value is None else value
+
+
+class NumberReader:
+    def __init__(self, mark: str | None, missing: list[str], delimiter: str) -> None:
+        self.mark = mark
+        self._missing = set(missing)
+        # Commas between the cells all but rule out points between the thousands.
+        self._points_are_decimal = delimiter == ","
+        self._marks_seen: set[str] = set()
+
+    def observe(self, cells: Iterable[str]) -> None:
+        """Settle the mark if cells such as 12,5 allow only one, and no cell so far needed the other."""
+        for cell in set(map(str.strip, cells)) - self._missing:
+            if "." in cell or "," in cell:
+                fitting = [mark for mark in ".," if read_number(cell, mark) is not None]
+                if len(fitting) == 1:
+                    self._marks_seen.add(fitting[0])
+        if len(self._marks_seen) == 1:
+            (self.mark,) = self._marks_seen
+
+    def read_column(self, cells: list[str]) -> list[float | str | None]:
+        """None where there is no reading, and the text where it is no number."""
+        values = self._read_plain(cells)
+        if values is None:
+            known = {cell: self._read(cell) for cell in set(cells)}
+            values = [known[cell] for cell in cells]
+        markers = {read_either(marker, self.mark) for marker in self._missing} - {None}
+        return [None if value in markers else value for value in values] if markers else values
+
+    def _read(self, cell: str) -> float | str | None:
+        text = cell.strip()
+        if text in self._missing or text.lower() in BLANKS:
+            return None
+        if self.mark:
+            value = read_number(text, self.mark)
+            return text if value is None else value
+        by_point, by_comma = read_number(text, "."), read_number(text, ",")
+        if by_point is None:
+            return text if by_comma is None else by_comma
+        if by_comma in (None, by_point) or (self._points_are_decimal and "," not in text):
+            return by_point
+        return Ambiguous(text)
+
+    def _read_plain(self, cells: list[str]) -> list[float | str | None] | None:
+        """The usual column, in which nothing needs a closer look."""
+        joined = "\n".join(cells)
+        if not _PLAIN_COLUMN[self.mark or ("." if self._points_are_decimal else "")].fullmatch(joined):
+            return None
+        if self.mark == ",":
+            cells = [cell.replace(",", ".") for cell in cells]
+        try:
+            values: list[float | str | None] = [float(cell) if cell else None for cell in cells]
+        except ValueError:
+            return None
+        return None if math.inf in values or -math.inf in values else values

@@ -1,0 +1,182 @@
+"""A file's times: what a scan must settle first, and then each row's moment."""
+
+import re
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timezone
+from itertools import pairwise
+from typing import NamedTuple
+
+from stream_blr.errors import UsageError
+from stream_blr.events.times import TimeError, TimeParser, to_datetime
+from stream_blr.settings.fields import parse_timezone
+from stream_blr.transport.local.files.dates import DateOrder, read_date
+from stream_blr.transport.local.files.header import FileSettings, section_of
+from stream_blr.transport.local.files.lines import shortened
+from stream_blr.transport.local.files.repeated_hour import RepeatedHours, is_repeated
+
+_ISO = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d\d:\d\d)", re.ASCII)
+_COUNT = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?", re.ASCII)
+_SHORT_YEAR = re.compile(r"(\d\d)[-/.](\d\d)[-/.](\d\d)(?!\d)")
+_PACKED_DATE = re.compile(r"(199|20[0-4])\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([012]\d([0-5]\d){0,2})?")
+_SPREADSHEET_DAYS = (36526, 54789)  # the years 2000 to 2049
+
+
+class Stamp(NamedTuple):
+    line: int
+    series: str
+    text: str
+
+
+Scan = Callable[[], Iterator[list[Stamp]]]
+
+
+class Timeline:
+    def __init__(self, settings: FileSettings, label: str, *, is_pipe: bool) -> None:
+        self._settings, self._label, self._section = settings, label, section_of(settings)
+        self._parser = TimeParser(settings, self._section)
+        self._zone = parse_timezone(settings.timezone)
+        self._zone_is_fixed = isinstance(self._zone, timezone)
+        self._pattern = settings.time_format if "%" in settings.time_format else None
+        self._reads_spellings = settings.time_format == "auto" and (not is_pipe or bool(settings.date_order))
+        self._order = settings.date_order
+        self._repeated = RepeatedHours(self._zone)
+        self.needs_rewriting = False  # whether the event decoder could not read these times by itself
+        self.notes: list[str] = []
+
+    def survey(self, scan: Scan) -> None:
+        """Settle what single rows leave open, or raise."""
+        first = next(scan(), [])
+        if self._reads_spellings and any(self._is_spelled_out(stamp.text) for stamp in first):
+            self.needs_rewriting = True
+            self._order = self._order or self._find_order(scan)
+            if self._order:
+                self.notes.append(f"dates: {self._order.replace('_', ' ')}")
+        moments = (self._moment(stamp.text) for stamp in first)
+        if not self._zone_is_fixed and any(moment and moment.tzinfo is None for moment in moments):
+            self._settle_repeated_hours(scan)
+
+    def refuse_disguised_dates(self, stamps: list[Stamp]) -> None:
+        """Dates written as bare numbers would pass for epoch counts, and land in the wrong year."""
+        counts = [stamp for stamp in stamps if _COUNT.fullmatch(stamp.text)]
+        if self._settings.time_format != "auto" or not counts:
+            return
+        setting = f"{self._section}.time_format"
+        if all(_PACKED_DATE.fullmatch(stamp.text) for stamp in counts):
+            pattern = "%Y%m%d%H%M%S"[: len(counts[0].text) - 2]
+            raise self._doubt(
+                counts[0], f"could be a date or an epoch count: set {setting} to '{pattern}' or epoch_s"
+            )
+        days = sorted(float(stamp.text.replace(",", ".")) for stamp in counts)
+        in_range = _SPREADSHEET_DAYS[0] <= days[0] and days[-1] <= _SPREADSHEET_DAYS[1]
+        if in_range and any(later - earlier < 2 for earlier, later in pairwise(days)):
+            raise self._doubt(
+                counts[0],
+                "looks like a spreadsheet's day number: format the column as dates and save it again, "
+                f"or set {setting} to epoch_s if it counts seconds",
+            )
+
+    def resolve(self, line: int, series: str, text: str) -> datetime | str:
+        """The moment in UTC, or text for the event decoder to reject with its reason."""
+        moment = self._moment(text)
+        if moment is None:
+            return text
+        try:
+            if moment.tzinfo is not None:
+                return moment.astimezone(UTC)
+            if self._zone_is_fixed:
+                return moment.replace(tzinfo=self._zone).astimezone(UTC)
+            fold = self._repeated.fold(series, line, moment)
+            if fold is not None and is_repeated(moment, self._zone):
+                return moment.replace(tzinfo=self._zone, fold=fold).astimezone(UTC)
+            return to_datetime(self._parser.resolve(moment))
+        except (ValueError, OverflowError):
+            return text if self._pattern else moment.isoformat()
+
+    def _moment(self, text: str) -> datetime | None:
+        try:
+            if self._pattern:
+                return datetime.strptime(text, self._pattern)
+            if _ISO.match(text):
+                return datetime.fromisoformat(text)
+        except ValueError:
+            pass
+        if not self._pattern and _COUNT.fullmatch(text):
+            # 1,234 could be either of two counts.
+            if re.fullmatch(r"\d{1,3},\d{3}", text):
+                return None
+            try:
+                return to_datetime(self._parser.parse(text.replace(",", ".")))
+            except TimeError:
+                return None
+        if self._reads_spellings:
+            return read_date(text).under(self._order)
+        return None
+
+    def _is_spelled_out(self, text: str) -> bool:
+        try:
+            if _ISO.match(text) and datetime.fromisoformat(text.upper()):
+                return False
+        except ValueError:
+            pass
+        return any(read_date(text))
+
+    def _find_order(self, scan: Scan) -> DateOrder | None:
+        proofs: dict[DateOrder, Stamp] = {}
+        doubt = None
+        for stamps in scan():
+            for stamp in stamps:
+                readings = read_date(stamp.text)
+                if readings.ambiguous:
+                    doubt = doubt or stamp
+                elif readings.day_first != readings.month_first:
+                    proofs.setdefault("day_first" if readings.day_first else "month_first", stamp)
+            # Dates that name their month or start with their year leave nothing to find.
+            if proofs or not (doubt or any(re.match(r"\D*\d\d?[-/.]\d", stamp.text) for stamp in stamps)):
+                break
+        advice = f"set {self._section}.date_order to day_first or month_first"
+        if len(proofs) == 2:
+            other = proofs["month_first"]
+            rival = f"{shortened(other.text)} on line {other.line} has the month first"
+            raise self._doubt(proofs["day_first"], f"has the day first, but {rival}: {advice}")
+        if doubt and not proofs:
+            raise self._doubt(
+                doubt, f"could have the day or the month first, and no other row tells: {advice}"
+            )
+        if "day_first" in proofs and _SHORT_YEAR.match(proofs["day_first"].text):
+            self._refuse_year_first(scan)
+        return next(iter(proofs), None)
+
+    def _refuse_year_first(self, scan: Scan) -> None:
+        """24/03/10 followed by 24/03/11 is more likely a day later than a year later."""
+        dates = ((stamp, _SHORT_YEAR.match(stamp.text)) for stamps in scan() for stamp in stamps)
+        parts = ((stamp, date.groups()) for stamp, date in dates if date)
+        for (_, before), (stamp, after) in pairwise(parts):
+            if before[0] != after[0]:
+                return
+            if before[2] != after[2]:
+                raise self._doubt(
+                    stamp,
+                    f"could have the year or the day first: set {self._section}.time_format to its pattern, "
+                    f"or {self._section}.date_order to day_first",
+                )
+
+    def _settle_repeated_hours(self, scan: Scan) -> None:
+        if self._settings.repeated_hour:
+            return
+        for stamps in scan():
+            for line, series, text in stamps:
+                if (moment := self._moment(text)) and moment.tzinfo is None:
+                    self._repeated.observe(series, line, text, moment)
+        if unsettled := self._repeated.first_unsettled():
+            raise self._doubt(
+                Stamp(unsettled[0], "", unsettled[1]),
+                f"occurs twice in {self._settings.timezone}, as the clocks went back, and the order of "
+                f"the rows does not tell which is meant: set {self._section}.repeated_hour to first or "
+                f"second, or give {self._section}.timezone as an offset if the logger ignores summer time",
+            )
+        if self._repeated:
+            self.needs_rewriting = True
+            self.notes.append("repeated hour: told apart by the order of the rows")
+
+    def _doubt(self, stamp: Stamp, problem: str) -> UsageError:
+        return UsageError(f"{self._label}, line {stamp.line}: the time {shortened(stamp.text)} {problem}")
