@@ -11,6 +11,8 @@ import yaml
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _WHOLE_NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,30})")
 _FRACTION = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
+# Text copied from a web page has no-break spaces, which YAML takes for letters.
+_PASTED_INDENT = re.compile(r"^[ \xa0-]*(\w+:[ \xa0]+)?", re.MULTILINE)
 _MAX_NODES = 1_000_000
 _QUOTE_IT = "put a value that starts with a symbol in quotes"
 
@@ -24,6 +26,7 @@ class Unquoted(str):
 
 
 def parse_yaml(text: str) -> Any:
+    text = _PASTED_INDENT.sub(lambda start: start[0].replace("\xa0", " "), text)
     try:
         root = yaml.compose(text, yaml.SafeLoader)
         return None if root is None else _Builder().build(root)
@@ -33,6 +36,10 @@ def parse_yaml(text: str) -> Any:
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise YamlError(f"line {line}: not valid YAML: it holds a control character") from None
+    except YamlError:
+        raise
+    except (OverflowError, ValueError):
+        raise YamlError("not valid YAML: put a value that holds a backslash in single quotes") from None
     except RecursionError:
         raise YamlError("it is nested too deeply") from None
 
