@@ -7,6 +7,7 @@ import msgspec
 
 from stream_blr.encoding import UNDECODED, guess_encoding
 from stream_blr.errors import UsageError
+from stream_blr.events.envelope import Envelope
 from stream_blr.transport.local.files.header import (
     FileSettings,
     Header,
@@ -16,7 +17,14 @@ from stream_blr.transport.local.files.header import (
     series_field,
 )
 from stream_blr.transport.local.files.lines import Lines, shortened, split_lines, until_damage
-from stream_blr.transport.local.files.numbers import BLANKS, Ambiguous, NumberReader, read_either, read_number
+from stream_blr.transport.local.files.numbers import (
+    BLANKS,
+    Ambiguous,
+    NumberReader,
+    has_marks,
+    read_either,
+    read_number,
+)
 from stream_blr.transport.local.files.records import BadRow, Records, RecordSplitter
 from stream_blr.transport.local.files.source import Source
 from stream_blr.transport.local.files.timeline import Stamp, Timeline
@@ -41,6 +49,7 @@ class CsvRows:
         self._encoding = source.encoding and "utf-8"  # the source has converted any that it knows of
         self._numbers = NumberReader(settings.decimal, settings.missing, header.delimiter)
         self._timeline = Timeline(settings, source.label, is_pipe=source.is_pipe)
+        self._has_had_a_time = False
         if not source.is_pipe:
             self._settle_encoding()
             self._settle_decimal_mark()
@@ -64,7 +73,9 @@ class CsvRows:
 
     def rows(self, blocks: Iterable[Lines]) -> Iterator[Sequence[bytes | BadRow]]:
         for records in RecordSplitter(self._header, self._encoding).split(blocks):
-            payloads = self._payloads(records) if records.cells else []
+            payloads = self._payloads(records) if records.lines else []
+            if self._settings.base64:
+                payloads = list(map(Envelope(self._settings).seal, payloads))
             if records.bad:
                 by_line: dict[int, bytes | BadRow] = dict(zip(records.lines, payloads, strict=True))
                 yield [row for _, row in sorted((by_line | records.bad).items())]
@@ -85,14 +96,23 @@ class CsvRows:
                 self._timeline.resolve(line, series, text) if text else None for line, series, text in stamps
             ]
             columns.update(dict.fromkeys(self._time_fields[1:], [""] * len(times)))
-        for row, cells in enumerate(records.cells):
-            if cells[0] in _TOTALS and not times[row]:
-                records.reject(row, "holds totals, not a reading")
+        self._reject_strays(records, times)
         events = list(map(dict, map(zip, repeat(list(columns)), zip(*columns.values(), strict=True))))
         try:
             return list(map(_encode, events))
         except UnicodeEncodeError:
             return [self._encode_or_reject(event, row, records) for row, event in enumerate(events)]
+
+    def _reject_strays(self, records: Records, times: list[str]) -> None:
+        """Rows without a time that the event decoder would take for readings."""
+        for row, (label, time) in enumerate(zip(records.column(0), times, strict=True)):
+            if time:
+                self._has_had_a_time = True
+            elif label in _TOTALS:
+                records.reject(row, "holds totals, not a reading")
+            elif self._has_had_a_time and self._settings.time is None:
+                # Its row number would stand in, and put it in 1970.
+                records.reject(row, "has no time, though the rows before it have one")
 
     def _encode_or_reject(self, event: object, row: int, records: Records) -> bytes:
         try:
@@ -107,8 +127,8 @@ class CsvRows:
         cells = self._number_cells(records)
         values: dict[str, list[object]] = {name: [] for name in cells}
         start = 0
-        for end in [*self._rows_that_may_settle_the_mark(cells), len(records.cells)]:
-            if self._numbers.mark is None or end == len(records.cells):
+        for end in [*self._rows_that_may_settle_the_mark(cells), len(records.lines)]:
+            if self._numbers.mark is None or end == len(records.lines):
                 for name, column in cells.items():
                     values[name] += self._numbers.read_column(column[start:end])
                 self._numbers.observe(cell for column in cells.values() for cell in column[end : end + 1])
@@ -126,20 +146,19 @@ class CsvRows:
         if self._numbers.mark or not self._source.is_pipe:
             return []
         rows = map("".join, zip(*cells.values(), strict=True))
-        return [row for row, text in enumerate(rows) if "." in text or "," in text]
+        return [row for row, text in enumerate(rows) if has_marks(text)]
 
     def _number_cells(self, records: Records) -> dict[str, list[str]]:
         names = (name for name, role in self._roles.items() if role is Role.NUMBER)
         return {name: records.column(self._header.columns[name]) for name in names}
 
     def _texts(self, records: Records, name: str) -> list[str]:
-        column = self._header.columns[name]
         # Fixed-width exports pad with zero bytes.
-        return [cells[column].strip(" \t\n\0\xa0") for cells in records.cells]
+        return [cell.strip(" \t\n\0\xa0") for cell in records.column(self._header.columns[name])]
 
     def _series(self, records: Records) -> list[str]:
         name = series_field(self._settings)
-        return self._texts(records, name) if name in self._roles else [""] * len(records.cells)
+        return self._texts(records, name) if name in self._roles else [""] * len(records.lines)
 
     def _filter_values(self, records: Records, name: str) -> list[str]:
         """The cells, with a wanted number spelt as `where` spells it."""
@@ -159,7 +178,7 @@ class CsvRows:
             for name in self._time_fields
         ]
         if len(parts) < 2:
-            return parts[0] if parts else [""] * len(records.cells)
+            return parts[0] if parts else [""] * len(records.lines)
         texts = []
         for row, cells in enumerate(zip(*parts, strict=True)):
             texts.append(" ".join(cells) if all(cells) else "")
@@ -213,6 +232,7 @@ class CsvRows:
         doubt = None
         for records in () if self._numbers.mark else self._scan():
             cells = self._number_cells(records)
+            cells = {name: column for name, column in cells.items() if has_marks("".join(column))}
             self._numbers.observe(cell for column in cells.values() for cell in column)
             if self._numbers.mark:
                 return

@@ -38,7 +38,7 @@ def _row(prediction: dict[str, Any]) -> list[object]:
     return [
         *(_inert(prediction.get(name)) for name in ("model", "sensor", "time")),
         x if isinstance(x, int | float) else _inert(msgspec.json.encode(x).decode()),
-        *map(prediction.get, _PLAIN),
+        *(None if value != value else value for value in map(prediction.get, _PLAIN)),  # NaN is left empty
         " ".join(prediction.get("flags") or ()),
         *(_inert(source.get(part)) for part in _SOURCE),
     ]

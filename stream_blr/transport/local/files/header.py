@@ -77,6 +77,7 @@ class _Candidate(NamedTuple):
     names: list[str]
     matches: int
     complete: bool
+    is_open: bool  # it ends inside a quoted name
 
 
 class HeaderSearch:
@@ -89,6 +90,7 @@ class HeaderSearch:
         self._wanted = {_loose(field.name) for field in self._fields}
         self._delimiters = settings.delimiter or (";,\t|" if settings.decimal == "," else _DELIMITERS)
         self._seen: list[_Candidate] = []
+        self._unclosed = ""
 
     @property
     def found(self) -> bool:
@@ -109,11 +111,17 @@ class HeaderSearch:
 
     def offer(self, number: int, line: bytes) -> None:
         text = line[:MAX_LINE_BYTES].decode(guess_encoding(line) or "utf-8", "surrogateescape")
-        if hint := re.fullmatch(r'"?sep=(.)"?', text, re.IGNORECASE):
+        if hint := re.fullmatch(r'"?sep=([^"])"?', text, re.IGNORECASE):
             self._delimiters = hint[1] + self._delimiters
         elif text.strip(f' "{_DELIMITERS}'):
-            splits = (self._split(number, text, delimiter) for delimiter in self._delimiters)
-            self._seen.append(max(splits, key=_merit))
+            # Spreadsheets keep the line breaks of a wrapped name.
+            texts = [text, f"{self._unclosed} {text}"] if self._unclosed else [text]
+            splits = {
+                text: max((self._split(number, text, each) for each in self._delimiters), key=_merit)
+                for text in texts
+            }
+            self._seen.append(max(splits.values(), key=_merit))
+            self._unclosed = next((text for text in reversed(texts) if splits[text].is_open), "")
 
     def header(self) -> Header:
         if self.found:
@@ -126,14 +134,16 @@ class HeaderSearch:
 
     def _split(self, number: int, text: str, delimiter: str) -> _Candidate:
         try:
-            cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+            cells = next(csv.reader([text + "\n"], delimiter=delimiter, skipinitialspace=True))
         except csv.Error:
             cells = [text]
+        is_open = cells[-1].endswith("\n")
         names = [cell.strip() for cell in cells]
         while names and not names[-1]:
             names.pop()
         present = set(map(_loose, names))
-        return _Candidate(number, delimiter, names, len(self._wanted & present), self._required <= present)
+        complete = self._required <= present and not is_open
+        return _Candidate(number, delimiter, names, len(self._wanted & present), complete, is_open)
 
     def _column_of(self, field: Field, header: _Candidate) -> int | None:
         names = header.names

@@ -2,10 +2,11 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Iterable
 
 BLANKS = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none"}
+# Full-width digits, the typeset minus, and no-break and thin spaces.
+_TYPOGRAPHY = str.maketrans("０１２３４５６７８９．，－−\xa0\u2009\u202f", "0123456789.,--   ")
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -26,12 +27,15 @@ class Ambiguous(str):
     """A cell such as 1,234, while the decimal mark is not known."""
 
 
+def has_marks(text: str) -> bool:
+    return "." in text or "," in text or "．" in text or "，" in text
+
+
 def read_number(text: str, mark: str) -> float | None:
     if not text.isascii():
-        # Superscripts would become digits, and 10² is not 102.
-        if any(unicodedata.category(letter) == "No" for letter in text):
-            return None
-        text = unicodedata.normalize("NFKC", text).replace("−", "-")
+        text = text.translate(_TYPOGRAPHY)
+    if text.endswith("-"):
+        text = "-" + text[:-1]
     if not _SPELLINGS[mark].fullmatch(text):
         return None
     value = float(text.translate(_UNGROUP[mark]))
@@ -54,11 +58,10 @@ class NumberReader:
 
     def observe(self, cells: Iterable[str]) -> None:
         """Settle the mark if cells such as 12,5 allow only one, and no cell so far needed the other."""
-        for cell in set(map(str.strip, cells)) - self._missing:
-            if "." in cell or "," in cell:
-                fitting = [mark for mark in ".," if read_number(cell, mark) is not None]
-                if len(fitting) == 1:
-                    self._marks_seen.add(fitting[0])
+        for cell in {cell.strip() for cell in cells if has_marks(cell)} - self._missing:
+            fitting = [mark for mark in ".," if read_number(cell, mark) is not None]
+            if len(fitting) == 1:
+                self._marks_seen.add(fitting[0])
         if len(self._marks_seen) == 1:
             (self.mark,) = self._marks_seen
 

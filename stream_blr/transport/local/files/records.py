@@ -5,6 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import NamedTuple
 
 from stream_blr.encoding import guess_encoding
@@ -23,15 +24,16 @@ class BadRow(NamedTuple):
 
 @dataclass
 class Records:
-    """The rows of some lines. The first three lists run in parallel."""
+    """The rows of some lines."""
 
+    width: int
     lines: list[int] = field(default_factory=list)
     raw: list[bytes] = field(default_factory=list)
-    cells: list[list[str]] = field(default_factory=list)
+    cells: list[str] = field(default_factory=list)  # row after row
     bad: dict[int, BadRow] = field(default_factory=dict)  # by line
 
     def column(self, index: int) -> list[str]:
-        return [row[index] for row in self.cells]
+        return self.cells[index :: self.width]
 
     def reject(self, row: int, reason: str) -> None:
         self.bad.setdefault(self.lines[row], BadRow(self.raw[row], f"line {self.lines[row]} {reason}"))
@@ -58,20 +60,40 @@ class RecordSplitter:
 
     def split(self, blocks: Iterable[Lines]) -> Iterator[Records]:
         for block in blocks:
-            records = Records()
-            for number, raw in zip(*block, strict=True):
-                if number <= self._header.line:
-                    continue
-                text = raw.decode() if raw.isascii() else self._decode(raw)
-                if self._held or '"' in text or self._delimiter == " ":
-                    self._take_quoted(deque([_Line(number, raw, text)]), records)
-                elif text.strip(self._padding):
-                    self._add(number, raw, text.split(self._delimiter), records)
-            yield records
-        records = Records()
+            yield self._split_at_once(block) or self._split_by_line(block)
+        records = Records(self._width)
         while self._held:
             self._take_quoted(deque(self._give_up(records)), records)
         yield records
+
+    def _split_at_once(self, block: Lines) -> Records | None:
+        """The usual block, in which every line is a plain row."""
+        numbers, lines = block
+        if self._held or not lines or numbers[0] <= self._header.line or self._delimiter == " ":
+            return None
+        delimiter = self._delimiter.encode()
+        joined = delimiter.join(lines)
+        if b'"' in joined or not joined.isascii() or len(joined) > MAX_LINE_BYTES:
+            return None
+        if set(map(bytes.count, lines, repeat(delimiter))) != {self._width - 1}:
+            return None
+        records = Records(self._width, list(numbers), lines, joined.decode().split(self._delimiter))
+        starts = set(map(str.strip, records.column(0), repeat(self._padding)))
+        return records if starts.isdisjoint(("", self._header.names[0])) else None
+
+    def _split_by_line(self, block: Lines) -> Records:
+        records = Records(self._width)
+        for number, raw in zip(*block, strict=True):
+            if number <= self._header.line:
+                continue
+            text = raw.decode() if raw.isascii() else self._decode(raw)
+            if self._held:
+                self._take_quoted(deque([_Line(number, raw, text)]), records)
+            elif '"' in text or self._delimiter == " ":
+                self._begin_row(_Line(number, raw, text), records)
+            elif text.strip(self._padding):
+                self._add(number, raw, text.split(self._delimiter), records)
+        return records
 
     def _decode(self, raw: bytes) -> str:
         self._encoding = self._encoding or guess_encoding(raw)
@@ -92,7 +114,7 @@ class RecordSplitter:
             # Anything but the header again, as in files that were joined.
             records.lines.append(number)
             records.raw.append(raw)
-            records.cells.append(cells)
+            records.cells += cells[: self._width]
 
     def _fits(self, cells: list[str]) -> bool:
         return len(cells) >= self._width and not "".join(cells[self._width :]).strip()
@@ -145,7 +167,9 @@ class RecordSplitter:
         return rest
 
     def _cells(self, text: str) -> list[str]:
-        if '" ' in text and self._delimiter != " ":
+        if self._delimiter == " ":
+            text = text.strip()
+        elif '" ' in text:
             text = self._space_after_quote.sub('"', text)
         try:
             return next(csv.reader([text], delimiter=self._delimiter, skipinitialspace=True, strict=True))

@@ -14,7 +14,7 @@ from stream_blr.transport.local.files.header import FileSettings, section_of
 from stream_blr.transport.local.files.lines import shortened
 from stream_blr.transport.local.files.repeated_hour import RepeatedHours, is_repeated
 
-_ISO = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d\d:\d\d)", re.ASCII)
+_ISO = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d\d:\d\d(?![.,]))", re.ASCII)
 _COUNT = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?", re.ASCII)
 _SHORT_YEAR = re.compile(r"(\d\d)[-/.](\d\d)[-/.](\d\d)(?!\d)")
 _PACKED_DATE = re.compile(r"(199|20[0-4])\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([012]\d([0-5]\d){0,2})?")
