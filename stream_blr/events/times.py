@@ -8,6 +8,8 @@ from stream_blr.settings.fields import EPOCH_FORMATS, SourceSettings, parse_time
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EARLIEST, _LATEST = -62135510400, 253402214400  # a day inside the years 1 to 9999
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d+)?", re.ASCII)
+# fromisoformat reads 18.30 as 0.3 seconds after 18:00.
+_FRACTION_WITHOUT_SECONDS = re.compile(r"[Tt ]\d\d(:?\d\d)?\.")
 # A seconds count this large lies after the year 5000, so it must be in a finer unit.
 _LARGEST_COUNT = 1e11
 _LONGEST_TEXT = 64
@@ -28,6 +30,13 @@ class TimeParser:
     def parse(self, value: object) -> float:
         """The time in seconds, to the microsecond."""
         if type(value) is str:
+            if (
+                value[-1:] == "Z" and value[16:17] == ":" and "0002" < value < "9999" and not self._pattern
+            ):  # by far the commonest spelling
+                try:
+                    return datetime.fromisoformat(value).timestamp()
+                except ValueError:
+                    pass
             return self._from_text(value.strip())
         if type(value) is int or type(value) is float:
             return self._from_text(str(value)) if self._pattern else self._from_count(value)
@@ -77,6 +86,8 @@ class TimeParser:
 
 
 def _from_iso(text: str) -> datetime | None:
+    if "." in text and _FRACTION_WITHOUT_SECONDS.search(text):
+        return None
     try:
         return datetime.fromisoformat(text.upper())
     except ValueError:

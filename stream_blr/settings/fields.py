@@ -71,12 +71,20 @@ class SourceSettings(Section):
         parse_timezone(text)
         return text
 
+    @field_validator("delimiter")
+    @classmethod
+    def _usable_delimiter(cls, letter: str | None) -> str | None:
+        if letter in ('"', "\r", "\n"):
+            raise ValueError("must not be a quote or a line end")
+        return letter
+
     @field_validator("encoding")
     @classmethod
     def _known_encoding(cls, name: str | None) -> str | None:
         try:
+            "a".encode(name or "utf-8")  # refuses codecs such as hex, which lookup accepts
             return name and codecs.lookup(name).name
-        except LookupError:
+        except (LookupError, ValueError):
             raise ValueError("must name a text encoding, such as utf-8 or cp1252") from None
 
     @field_validator("time_format")
@@ -85,9 +93,7 @@ class SourceSettings(Section):
         if pattern == "auto" or pattern in EPOCH_FORMATS:
             return pattern
         try:
-            if "%" in pattern and datetime.strptime(
-                datetime(2001, 2, 3, tzinfo=UTC).strftime(pattern), pattern
-            ):
+            if "%" in pattern and datetime.strptime(datetime(2001, 2, 3, tzinfo=UTC).strftime(pattern), pattern):
                 return pattern
         except (ValueError, re.error):
             pass
@@ -107,9 +113,7 @@ class SourceSettings(Section):
 
 class InputSettings(SourceSettings):
     sensor: Name | None = None
-    x: (
-        Name | Annotated[list[Name], Field(min_length=1)] | Annotated[dict[Name, Name], Field(min_length=1)]
-    ) = "x"
+    x: Name | Annotated[list[Name], Field(min_length=1)] | Annotated[dict[Name, Name], Field(min_length=1)] = "x"
     serial: Name | None = None
     repartition: Literal["auto"] | bool = "auto"
 
@@ -139,6 +143,14 @@ class Placement(Section):
     since: datetime | date | None = Field(None, alias="from")
     until: datetime | date | None = None
 
+    @field_validator("since", "until", mode="before")
+    @classmethod
+    def _spelt_as_a_date(cls, value: Any) -> Any:
+        # pydantic would take 20260301 for seconds since 1970.
+        if value is None or isinstance(value, date) or re.match(r"\d{4}-", str(value)):
+            return value
+        raise ValueError("must be a date such as 2026-03-01, with or without a time")
+
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, value: Any) -> Any:
@@ -150,6 +162,7 @@ class ReferenceSettings(SourceSettings):
     site: Name | None = None
     uncertainty: Name | None = None
     period_seconds: float = Field(3600, ge=0.001, le=1e9)
+    offset_seconds: float | None = Field(None, ge=-1e9, le=1e9)
     stamp: Literal["start", "end"]
     sites: dict[str, Annotated[list[Placement], BeforeValidator(as_list)]] | None = None
     min_share: float = Field(0.75, ge=0, le=1)

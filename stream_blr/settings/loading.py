@@ -123,9 +123,7 @@ def _without_blanks(value: Any, path: KeyPath) -> Any:
         return value
     known = known_keys(path) or []
     return {
-        key: _without_blanks(item, (*path, key))
-        for key, item in value.items()
-        if item is not None or key not in known
+        key: _without_blanks(item, (*path, key)) for key, item in value.items() if item is not None or key not in known
     }
 
 

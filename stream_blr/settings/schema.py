@@ -49,18 +49,12 @@ class KafkaSettings(Section):
         for layer in ("sasl", "ssl"):
             if layer.upper() not in self.security_protocol:
                 for name in sorted(name for name in given if name.startswith(layer)):
-                    raise ValueError(
-                        f"{name} has no effect unless security_protocol includes {layer.upper()}"
-                    )
+                    raise ValueError(f"{name} has no effect unless security_protocol includes {layer.upper()}")
             if {f"{layer}_password", f"{layer}_password_file"} <= given:
                 raise ValueError(f"set {layer}_password or {layer}_password_file, not both")
         has_password = self.sasl_password or self.sasl_password_file
-        if "SASL" in self.security_protocol and not (
-            self.sasl_mechanism and self.sasl_username and has_password
-        ):
-            raise ValueError(
-                "SASL needs sasl_mechanism, sasl_username, and sasl_password or sasl_password_file"
-            )
+        if "SASL" in self.security_protocol and not (self.sasl_mechanism and self.sasl_username and has_password):
+            raise ValueError("SASL needs sasl_mechanism, sasl_username, and sasl_password or sasl_password_file")
         return self
 
     def own_topic(self, role: Literal["state", "rejected", "control", "routed"]) -> str:

@@ -24,9 +24,7 @@ def test_spellings(read, cells, expected):
     assert read.column("x", table(*cells)) == expected
 
 
-@pytest.mark.parametrize(
-    "cell", ["<0.5", "#DIV/0!", "1_000", "10²", "1e999", "inf", "1,23.4", "1 2", "(3)", "-"]
-)
+@pytest.mark.parametrize("cell", ["<0.5", "#DIV/0!", "1_000", "10²", "1e999", "inf", "1,23.4", "1 2", "(3)", "-"])
 def test_what_is_no_number_keeps_its_text(read, cell):
     assert read.column("x", table("0.5", cell)) == [0.5, cell]
 

@@ -38,14 +38,10 @@ def test_every_cell_of_the_hourly_files(name, oracle, time, marker):
 
 
 def test_the_epa_sensor_file():
-    events = events_of(
-        public_data.EPA_SENSOR_FILE, InputSettings(x=["O3 (ppb)", "TEMP (°C)"], timezone="-05:00")
-    )
+    events = events_of(public_data.EPA_SENSOR_FILE, InputSettings(x=["O3 (ppb)", "TEMP (°C)"], timezone="-05:00"))
     assert events[0] == {"time": "2019-08-01T12:11:00Z", "O3 (ppb)": None, "TEMP (°C)": 24.8}
     assert events[-1] == {"time": "2019-09-01T00:59:00Z", "O3 (ppb)": 47.7, "TEMP (°C)": 26.14}
-    assert (
-        len(events) == len(public_data.data_file(public_data.EPA_SENSOR_FILE).read_bytes().splitlines()) - 7
-    )
+    assert len(events) == len(public_data.data_file(public_data.EPA_SENSOR_FILE).read_bytes().splitlines()) - 7
 
 
 def test_the_epa_reference_file_gives_the_same_times_in_each_of_its_spellings():

@@ -39,9 +39,7 @@ FORMS = {
     "gzip": gzip.compress(CLEAN.encode()),
     "gzip in members": gzip.compress(CLEAN.encode()[:30]) + gzip.compress(CLEAN.encode()[30:]) + b"\0\0",
     "gzip of utf-16": gzip.compress(CLEAN.encode("utf-16")),
-} | {
-    name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-}
+} | {name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")}
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -118,9 +118,7 @@ class CsvRows:
         try:
             return _encode(event)
         except UnicodeEncodeError:
-            records.reject(
-                row, f"holds bytes that are not text: it is damaged, or set {self._section}.encoding"
-            )
+            records.reject(row, f"holds bytes that are not text: it is damaged, or set {self._section}.encoding")
             return b""
 
     def _read_numbers(self, records: Records) -> dict[str, list[object]]:

@@ -11,9 +11,7 @@ from typing import Literal, NamedTuple
 DateOrder = Literal["day_first", "month_first"]
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {
-    name[:length]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 4, None)
-}
+_MONTHS = {name[:length]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 4, None)}
 _DAY, _YEAR, _MONTH_NAME = r"\d{1,2}(?:st|nd|rd|th)?", r"(?:\d{4}|\d\d)", r"[a-z]{3,9}\.?"
 _SPELLING = re.compile(
     rf"""(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\ )?
@@ -72,9 +70,7 @@ def _read_day(text: str, zone: tzinfo | None) -> Readings:
     if len(first) == 4:
         midnight = _midnight(first, int(second), int(last), zone)
         return Readings(midnight, midnight)
-    return Readings(
-        _midnight(last, int(second), int(first), zone), _midnight(last, int(first), int(second), zone)
-    )
+    return Readings(_midnight(last, int(second), int(first), zone), _midnight(last, int(first), int(second), zone))
 
 
 def _midnight(year: str, month: int, day: int, zone: tzinfo | None) -> datetime | None:

@@ -66,9 +66,7 @@ def fields_of(settings: FileSettings) -> list[Field]:
         if settings.uncertainty:
             fields.append(Field(settings.uncertainty, "uncertainty", Role.NUMBER))
     fields += [Field(name, "where", Role.FILTER) for name in settings.where]
-    return fields + [
-        Field(name, "time", Role.TIME, settings.time is not None) for name in settings.time_fields
-    ]
+    return fields + [Field(name, "time", Role.TIME, settings.time is not None) for name in settings.time_fields]
 
 
 class _Candidate(NamedTuple):
@@ -117,8 +115,7 @@ class HeaderSearch:
             # Spreadsheets keep the line breaks of a wrapped name.
             texts = [text, f"{self._unclosed} {text}"] if self._unclosed else [text]
             splits = {
-                text: max((self._split(number, text, each) for each in self._delimiters), key=_merit)
-                for text in texts
+                text: max((self._split(number, text, each) for each in self._delimiters), key=_merit) for text in texts
             }
             self._seen.append(max(splits.values(), key=_merit))
             self._unclosed = next((text for text in reversed(texts) if splits[text].is_open), "")
@@ -148,14 +145,10 @@ class HeaderSearch:
     def _column_of(self, field: Field, header: _Candidate) -> int | None:
         names = header.names
         columns = [column for column, name in enumerate(names) if name == field.name]
-        columns = columns or [
-            column for column, name in enumerate(names) if _loose(name) == _loose(field.name)
-        ]
+        columns = columns or [column for column, name in enumerate(names) if _loose(name) == _loose(field.name)]
         setting = f"{self._section}.{field.setting}"
         if len(columns) > 1:
-            rivals = " and ".join(
-                f"{shortened(names[column])} (column {column + 1})" for column in columns[:5]
-            )
+            rivals = " and ".join(f"{shortened(names[column])} (column {column + 1})" for column in columns[:5])
             raise UsageError(
                 f"{self._label}, line {header.line}: {setting} names {field.name!r}, "
                 f"which could be {rivals}. Spell it exactly, or rename a column"

@@ -161,9 +161,7 @@ class RecordSplitter:
 
     def _give_up(self, records: Records) -> list[_Line]:
         (first, *rest), self._held = self._held, []
-        records.bad[first.number] = BadRow(
-            first.raw, f"line {first.number} opens a quote and never closes it"
-        )
+        records.bad[first.number] = BadRow(first.raw, f"line {first.number} opens a quote and never closes it")
         return rest
 
     def _cells(self, text: str) -> list[str]:

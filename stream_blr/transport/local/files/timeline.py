@@ -63,9 +63,7 @@ class Timeline:
         setting = f"{self._section}.time_format"
         if all(_PACKED_DATE.fullmatch(stamp.text) for stamp in counts):
             pattern = "%Y%m%d%H%M%S"[: len(counts[0].text) - 2]
-            raise self._doubt(
-                counts[0], f"could be a date or an epoch count: set {setting} to '{pattern}' or epoch_s"
-            )
+            raise self._doubt(counts[0], f"could be a date or an epoch count: set {setting} to '{pattern}' or epoch_s")
         days = sorted(float(stamp.text.replace(",", ".")) for stamp in counts)
         in_range = _SPREADSHEET_DAYS[0] <= days[0] and days[-1] <= _SPREADSHEET_DAYS[1]
         if in_range and any(later - earlier < 2 for earlier, later in pairwise(days)):
@@ -139,9 +137,7 @@ class Timeline:
             rival = f"{shortened(other.text)} on line {other.line} has the month first"
             raise self._doubt(proofs["day_first"], f"has the day first, but {rival}: {advice}")
         if doubt and not proofs:
-            raise self._doubt(
-                doubt, f"could have the day or the month first, and no other row tells: {advice}"
-            )
+            raise self._doubt(doubt, f"could have the day or the month first, and no other row tells: {advice}")
         if "day_first" in proofs and _SHORT_YEAR.match(proofs["day_first"].text):
             self._refuse_year_first(scan)
         return next(iter(proofs), None)

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+KAFKA_PORT ?= 9092
+BIN := .venv/bin
+
+.PHONY: demo test lint kafka faults soak bench
+
+# $(call install,FOLDER,EXTRAS,CONSTRAINTS)
+define install
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: set PYTHON=...")'
+	test -x $(1)/bin/pip || $(PYTHON) -m venv $(1)
+	$(1)/bin/pip install --quiet --disable-pip-version-check -c $(3) -e '.$(2)'
+	@touch $@
+endef
+
+.venv/.product: pyproject.toml constraints.txt
+	$(call install,.venv,[plot],constraints.txt)
+
+.venv/.dev: pyproject.toml constraints.txt
+	$(call install,.venv,[dev],constraints.txt)
+
+demo: .venv/.product
+	@$(BIN)/python -m tests.support.broker -- $(BIN)/stream-blr demo
+
+kafka:
+	@exec $(PYTHON) -m tests.support.broker --port $(KAFKA_PORT)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest -q -n 3 --dist worksteal
+
+faults: .venv/.dev
+	$(BIN)/pytest -v -m slow
+
+soak: .venv/.dev
+	$(BIN)/python -m tests.faults.soak

@@ -1,0 +1,3 @@
+from stream_blr.cli import main
+
+main()

@@ -1,0 +1,39 @@
+"""The command line: parses arguments and wires the parts. Heavy imports wait until a command needs them."""
+
+import os
+import sys
+
+import typer
+
+from stream_blr.cli import calibrations, check, replay, streaming
+from stream_blr.cli.common import say
+from stream_blr.errors import Failure
+
+_app = typer.Typer(
+    help="Calibrate sensors in real time, with honest error bars.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+_app.command()(streaming.run)
+_app.command()(replay.replay)
+_app.command()(streaming.send)
+_app.command()(check.check)
+_app.command()(calibrations.inspect)
+_app.command()(calibrations.reset)
+_app.command()(calibrations.export)
+_app.command("import")(calibrations.import_)
+
+
+def main() -> None:
+    # Nothing here multiplies large matrices, and BLAS's idle threads would spin on every core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        _app(prog_name="stream-blr")
+    except Failure as failure:
+        say(f"stream-blr: {failure}")
+        sys.exit(failure.exit_status)
+    except OSError as error:
+        say(f"stream-blr: {error.strerror or error}" + (f": {error.filename}" if error.filename else ""))
+        os._exit(1)  # exiting normally would try to flush the same output again

@@ -1,0 +1,61 @@
+"""What the commands share."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from stream_blr.errors import UsageError
+from stream_blr.observe.logs import configure_logs, printable
+
+if TYPE_CHECKING:
+    from stream_blr.settings.fields import ReferenceSettings
+    from stream_blr.settings.schema import Settings
+    from stream_blr.transport.local.files import RowFile
+
+Config = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="Settings. The default is config.yaml, if there is one."),
+]
+ReferenceFile = Annotated[
+    str | None,
+    typer.Option("--reference", metavar="FILE", help="References, read by the settings' reference section."),
+]
+
+_LONG_FILE_BYTES = 2**22
+
+
+def say(message: str) -> None:
+    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+
+
+def start(config: Path | None) -> "Settings":
+    from stream_blr.settings.loading import load_settings
+
+    settings = load_settings(config)
+    configure_logs(settings.log.format, settings.log.level)
+    return settings
+
+
+def reference_settings(settings: "Settings") -> "ReferenceSettings":
+    if settings.reference is None:
+        raise UsageError("--reference needs a reference section in the settings, with at least reference.stamp")
+    return settings.reference
+
+
+@contextmanager
+def progress(file: "RowFile") -> Iterator[Callable[[], None]]:
+    """A bar for a long file on a terminal. Yields what advances it."""
+    if not (sys.stderr.isatty() and file.size and file.size > _LONG_FILE_BYTES):
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(escape(printable(file.name)), total=file.size)
+        yield lambda: bar.update(task, completed=file.position)

@@ -1,0 +1,119 @@
+"""`replay`."""
+
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from stream_blr.cli.common import Config, ReferenceFile, progress, reference_settings, say, start
+from stream_blr.daemon.loop import Stop, calm_the_collector
+from stream_blr.errors import UsageError
+
+if TYPE_CHECKING:
+    from stream_blr.daemon.replay_job import ReplayJob
+    from stream_blr.events.types import Prediction
+    from stream_blr.observe.scoring import Score
+
+
+class Format(StrEnum):
+    jsonl = "jsonl"
+    csv = "csv"
+
+
+def replay(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="CSV or JSON Lines; - is a live pipe.")],
+    state: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Resume from this file, and checkpoint to it.")
+    ] = None,
+    reference: ReferenceFile = None,
+    windows: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SHOWN/CYCLE",
+            help="Show the reference only part of the time, such as 1w/4w, and score the rest.",
+        ),
+    ] = None,
+    output_format: Annotated[Format, typer.Option("--format", help="How predictions are written.")] = Format.jsonl,
+    config: Config = None,
+) -> None:
+    """Run the engine on a file, without Kafka. Predictions go to standard output."""
+    import msgspec
+
+    from stream_blr.daemon.replay_job import Listeners, ReplayJob
+    from stream_blr.engine.blueprint import check_model_settings
+    from stream_blr.engine.engine import Results
+    from stream_blr.events.types import Rejection
+    from stream_blr.observe.scoring import Score, Windows
+    from stream_blr.transport.local.files import RowFile
+    from stream_blr.transport.local.store import open_store
+
+    settings = start(config)
+    check_model_settings(settings)
+    if file == reference == "-":
+        raise UsageError("only one of FILE and --reference can be standard input")
+    hider = Windows(windows) if windows is not None else None
+    score, write = Score(settings.output.coverage, only_hidden=hider is not None), _writer(output_format)
+
+    def on_results(results: Results) -> None:
+        write(results.predictions)
+        sys.stdout.buffer.flush()
+        score.add(score.scored(results))
+        advance()
+
+    def on_rejections(rejections: list[Rejection]) -> None:
+        sys.stderr.write(msgspec.json.Encoder().encode_lines(rejections).decode())
+
+    with ExitStack() as stack:
+        references = stack.enter_context(RowFile(reference, reference_settings(settings))) if reference else None
+        rows = stack.enter_context(RowFile(file, settings.input))
+        store = stack.enter_context(open_store(state, create=True)) if state else None
+        stop = stack.enter_context(Stop().on_signals())
+        advance = stack.enter_context(progress(rows))
+        job = ReplayJob(settings, rows, Listeners(on_results, on_rejections), store, hider)
+        calm_the_collector()
+        job.run(stop, references)
+    say(_summary(job, score))
+
+
+def _writer(output_format: Format) -> Callable[[list["Prediction"]], object]:
+    import msgspec
+
+    from stream_blr.transport.local.files import CsvWriter
+
+    encoder = msgspec.json.Encoder()
+    if output_format is Format.jsonl:
+        return lambda predictions: sys.stdout.buffer.write(encoder.encode_lines(predictions))
+    table = CsvWriter(sys.stdout.buffer)
+    # By way of JSON, so that both formats spell times and missing estimates alike.
+    return lambda predictions: table.write(msgspec.json.decode(encoder.encode(predictions)))
+
+
+def _summary(job: "ReplayJob", score: "Score") -> str:
+    from stream_blr.observe.scoring import SCORED_AFTER_PAIRS
+
+    events, sensors = job.tally.events, len(job.engine.fleet.sensors)
+    predictions, pairs = events["learned"] + events["predicted"], events["learned"] + job.tally.periods["learned"]
+    lines = [
+        f"{predictions:,} predictions, {pairs:,} pairs learned, {events['rejected']:,} rejected, "
+        f"{events['filtered']:,} filtered; {sensors:,} sensor(s) calibrated"
+    ]
+    if job.bookmark.skipped:
+        lines.append(f"skipped {job.bookmark.skipped:,} rows that the state has already seen")
+    for title, counts in (("rejected", job.tally.rejections), ("reference periods", job.tally.periods)):
+        if +counts:
+            lines.append(f"{title}: " + ", ".join(f"{count:,} {name}" for name, count in (+counts).most_common()))
+    if job.engine.join and events["predicted"] and not job.tally.periods["learned"]:
+        lines.append("no period met its reference: check --reference, reference.sites and both time zones")
+    if score.count:
+        lines.append(
+            f"against {score.count:,} {'hidden ' if score.only_hidden else ''}references: RMSE {score.rmse:.4g}, "
+            f"bias {score.bias:+.3g}, coverage {score.coverage:.1%} (stated {100 * score.stated_coverage:g}%), "
+            f"interval score {score.interval_score:.4g}"
+        )
+    else:
+        lines.append(f"nothing to score: that starts after a sensor's first {SCORED_AFTER_PAIRS} pairs")
+    return "\n".join(lines)

@@ -1,0 +1,158 @@
+"""The loop's job on Kafka: an engine for each partition that learns, and a buffer for each that is owned."""
+
+import logging
+import time
+from collections import defaultdict
+from itertools import chain
+
+import numpy as np
+
+from stream_blr.daemon.commands import Imports, apply_commands
+from stream_blr.daemon.workers import Buffer, Workers, routed_in_order
+from stream_blr.engine.blueprint import Meaning
+from stream_blr.engine.engine import Engine
+from stream_blr.engine.restore import restore_engine
+from stream_blr.engine.stored import key_for
+from stream_blr.errors import Failure
+from stream_blr.observe.advice import Advice
+from stream_blr.observe.status import Status
+from stream_blr.settings.schema import Settings
+from stream_blr.transport.kafka.client import Partition, Record
+from stream_blr.transport.kafka.session import Restored, Session
+
+log = logging.getLogger(__name__)
+
+# A checkpoint this large still ends well inside a transaction's timeout.
+_BUFFER_BYTES = 2**24
+_BUFFER_RECORDS = 20_000
+_SMALLEST_POLL, _LARGEST_POLL = 32, 2000
+# A poll costs as much as dozens of events, so after a thin one it pays to let more arrive.
+_THIN_POLL, _NAP_SECONDS = 200, 0.025
+
+
+class KafkaJob:
+    def __init__(self, settings: Settings, session: Session, status: Status, advice: Advice) -> None:
+        self._settings = settings
+        self._session = session
+        self._status = status
+        self._advice = advice
+        self._workers = Workers(settings, session.topology, advice)
+        self._engines: dict[Partition, Engine] = {}
+        self._buffers: defaultdict[Partition, Buffer] = defaultdict(Buffer)
+        self._imports = Imports()
+        self._commands_seen = 0
+        self._poll_size = _SMALLEST_POLL
+        self._nap = 0.0
+        self._earlier_rebalances = status.rebalances
+
+    def step(self, timeout: float) -> bool:
+        if nap := min(self._nap, timeout):
+            time.sleep(nap)
+        dropped, restored, records = self._session.poll(timeout - nap, self._poll_size)
+        for partition in dropped:
+            self._buffers.pop(partition, None)
+            if self._engines.pop(partition, None):
+                log.info("gave up %s", partition)
+        self._take_commands()
+        for each in restored:
+            self._start(each)
+        self._nap = 0.0
+        if records:
+            self._process(records)
+        self._show_status()
+        return True
+
+    def _take_commands(self) -> None:
+        control = self._session.control
+        if control.position > self._commands_seen:
+            commands = control.commands_from(self._commands_seen)
+            self._imports.take(commands, Meaning.of(self._settings))
+            for engine in self._engines.values():
+                apply_commands(engine, commands)
+            self._commands_seen = control.position
+
+    def _start(self, restored: Restored) -> None:
+        partition, records, applied = restored
+        self._status.restores += 1
+        if not self._session.topology.learns_from(partition.topic):
+            log.info("routing %s", partition)
+            return
+        commands = self._session.control.commands_from(applied)
+        # A reset also mends a damaged record, so it is applied before the record is read.
+        keys = [key_for("sensor", sensor) for _, sensor, order in commands if order.calibration is None]
+        keys = [key for key in keys if records.pop(key, None)]
+        engine = restore_engine(self._settings, records)
+        if engine.discarded:
+            log.warning("discarded %d stored records of %s that no longer apply", len(engine.discarded), partition)
+        engine.discarded += keys
+        engine.imports = self._imports
+        apply_commands(engine, commands)
+        self._engines[partition] = engine
+        self._warn_if_split(partition, list(engine.fleet.sensors))
+        self._poll_size = _SMALLEST_POLL
+        log.info("restored %s with %d sensors", partition, len(engine.fleet.sensors))
+
+    def _process(self, fetched: dict[Partition, list[Record]]) -> None:
+        size_before = self._size()
+        for partition, records in fetched.items():
+            if engine := self._engines.get(partition):
+                results = self._workers.learn(partition, records, engine, self._buffers[partition])
+                self._warn_if_split(partition, results.new_sensors)
+        if to_route := {partition: records for partition, records in fetched.items() if partition not in self._engines}:
+            self._workers.route(to_route, self._buffers)
+        count = sum(map(len, fetched.values()))
+        self._nap = _NAP_SECONDS if count < min(_THIN_POLL, self._poll_size) and not self._session.restoring else 0.0
+        # Wide models and batched messages make a record heavy, and one poll must still fit the buffer.
+        fitting = _BUFFER_BYTES * count // max(1, self._size() - size_before)
+        self._poll_size = max(_SMALLEST_POLL, min(fitting, 4 * self._poll_size, _LARGEST_POLL))
+
+    def _warn_if_split(self, partition: Partition, sensors: list[str]) -> None:
+        for other, engine in self._engines.items() if sensors else ():
+            if other != partition:
+                self._advice.note_split(
+                    filter(engine.fleet.sensors.__contains__, sensors), other.number, partition.number
+                )
+
+    def _show_status(self) -> None:
+        status, session = self._status, self._session
+        status.beat()
+        status.engines = {partition.number: engine for partition, engine in self._engines.items()}
+        status.restoring = session.restoring
+        status.rebalances = self._earlier_rebalances + session.group.rebalances
+        status.not_ready = "restoring" if status.restoring else None if session.group.member else "joining the group"
+        if session.group.member:
+            status.lag = session.lag()
+
+    def _size(self) -> int:
+        outputs = sum(buffer.size for buffer in self._buffers.values())
+        return outputs + sum(engine.changed_bytes for engine in self._engines.values())
+
+    @property
+    def has_uncommitted(self) -> bool:
+        return self._session.has_moved or self._size() > 0
+
+    @property
+    def cannot_wait(self) -> bool:
+        records = sum(len(buffer.timestamps) for buffer in self._buffers.values())
+        return self._session.has_new_partitions or records >= _BUFFER_RECORDS or self._size() >= _BUFFER_BYTES
+
+    def checkpoint(self) -> None:
+        if not self._session.group.member:
+            return  # the buffers wait out the rebalance, or go with their partitions
+        status, started, buffers = self._status, time.monotonic(), list(self._buffers.values())
+        changes = {partition: engine.take_changes() for partition, engine in self._engines.items()}
+        try:
+            self._session.commit(chain(*(buffer.outputs for buffer in buffers), routed_in_order(buffers)), changes)
+        except Failure:
+            status.checkpoint_failures += 1
+            raise
+        self._buffers.clear()
+        status.last_checkpoint = now = time.time()
+        state_bytes = sum(len(key) + len(value or b"") for each in changes.values() for key, value in each.items())
+        status.state_bytes_written += state_bytes
+        status.checkpoint_seconds.observe([time.monotonic() - started])
+        status.checkpoint_bytes.observe([state_bytes + sum(buffer.size for buffer in buffers)])
+        for buffer in buffers:
+            status.committed.add(buffer.tally)
+            status.latency_seconds.observe(np.maximum(0, now - np.array(buffer.timestamps) / 1000))
+        status.lag = self._session.lag()

@@ -1,0 +1,68 @@
+"""`run`: one Kafka session after another, until a signal or a failure that needs a person."""
+
+import gc
+import logging
+import time
+from contextlib import ExitStack
+
+from stream_blr.daemon.kafka_job import KafkaJob
+from stream_blr.daemon.loop import Stop, calm_the_collector, run_loop
+from stream_blr.engine.blueprint import check_model_settings, load_kernels
+from stream_blr.errors import UsageError
+from stream_blr.observe.advice import Advice
+from stream_blr.observe.server import serve
+from stream_blr.observe.status import Status
+from stream_blr.settings.schema import Settings
+from stream_blr.transport.kafka.client import Unavailable
+from stream_blr.transport.kafka.session import Rerouted, Session
+
+log = logging.getLogger(__name__)
+
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+_REPEAT_WARNING_SECONDS = 30
+
+
+def run_daemon(settings: Settings, stop: Stop) -> None:
+    if settings.reference and not settings.reference.topic:
+        raise UsageError("the settings have a reference section, so `run` needs reference.topic")
+    check_model_settings(settings)
+    status, advice = Status(), Advice(settings)
+    with serve(status, settings) as port:
+        log.info("metrics and health are on %s port %d", settings.metrics.host, port)
+        if settings.recovery.accept:
+            log.warning("recovery.accept is set: remove it once recovered, or the next such loss passes too")
+        load_kernels(settings)
+        calm_the_collector()
+        pause, warned, warned_at = _SHORTEST_PAUSE, "", 0.0
+        while not stop.requested:
+            checkpoint_before = status.last_checkpoint
+            cause = _run_session(settings, status, advice, stop)
+            status.engines, status.restoring = {}, 0
+            if cause is None:
+                continue
+            status.not_ready = f"waiting: {cause}"
+            status.interruptions += 1
+            status.beat()
+            if cause != warned or time.monotonic() > warned_at + _REPEAT_WARNING_SECONDS:
+                log.warning("%s; %s", cause, "the next start resumes" if stop.requested else "waiting to try again")
+                warned, warned_at = cause, time.monotonic()
+            gc.collect()  # clients are full of cycles, and an idle process would not collect them for hours
+            pause = _SHORTEST_PAUSE if status.last_checkpoint > checkpoint_before else min(2 * pause, _LONGEST_PAUSE)
+            stop.wait(pause)
+        status.not_ready = "stopping"
+    log.info("stopped")
+
+
+def _run_session(settings: Settings, status: Status, advice: Advice, stop: Stop) -> str | None:
+    """Why it broke off, if it did."""
+    try:
+        with ExitStack() as resources:
+            session = Session(settings, resources)
+            kafka = settings.kafka
+            log.info("group %s reads %s and writes %s", kafka.group_id, kafka.input_topic, kafka.output_topic)
+            run_loop(KafkaJob(settings, session, status, advice), settings.checkpoint.interval_seconds, stop)
+    except Rerouted:
+        log.info("the input is unkeyed, so it is re-keyed through %s", settings.kafka.own_topic("routed"))
+    except Unavailable as problem:
+        return str(problem)
+    return None

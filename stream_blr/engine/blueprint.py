@@ -1,0 +1,130 @@
+"""From settings to models, and which of those settings give stored state its meaning."""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from stream_blr.errors import UsageError
+from stream_blr.events.references import PeriodGrid
+from stream_blr.events.types import Unusable, brief
+from stream_blr.model.contract import Coefficients, Floats, Model
+from stream_blr.model.features import FeatureMap
+from stream_blr.settings.schema import MAX_FEATURES, FactoryCalibration, ModelSettings, Settings
+
+
+class Meaning(Struct):
+    """Values by the name of their setting."""
+
+    model: dict[str, Any]
+    source: dict[str, Any]
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Meaning":
+        model = settings.model.model_dump(include={"kind", "intercept", "degree", "prior_variance", "noise_variance"})
+        model["products"] = [sorted(product) for product in settings.model.products]
+        features = settings.input.features
+        source: dict[str, Any] = {"input.x": sorted(features) if features else settings.input.x}
+        source["input.y"] = settings.input.y
+        if settings.reference:
+            grid = PeriodGrid(settings.reference)
+            source["reference.y"], source["reference.stamp"] = settings.reference.y, settings.reference.stamp
+            source["reference.period_seconds"], source["reference.offset_seconds"] = grid.length, grid.offset
+        return cls(model, source)
+
+    def differences(self, now: "Meaning") -> list[str]:
+        """Adding or removing the reference section is harmless, so only what both have is compared."""
+        before = {f"model.{name}": value for name, value in self.model.items()} | self.source
+        after = {f"model.{name}": value for name, value in now.model.items()} | now.source
+        shared = sorted(before.keys() & after.keys())
+        return [
+            f"{name} was {before[name]!r} and is now {after[name]!r}" for name in shared if before[name] != after[name]
+        ]
+
+
+class Blueprint:
+    """The model for one set of features."""
+
+    def __init__(self, names: tuple[str, ...], settings: ModelSettings, coverage: float) -> None:
+        try:
+            self.features = FeatureMap(
+                names, intercept=settings.intercept, degree=settings.degree, products=settings.products
+            )
+        except ValueError as error:
+            raise Unusable("unknown_feature", f"model.products does not fit the features: {error}") from None
+        columns = len(self.features.columns)
+        if (count := columns - settings.intercept) > (most := MAX_FEATURES[settings.kind]):
+            message = f"x expands to {count} features, and the {settings.kind} model takes {most}"
+            raise Unusable("too_many_features", message)
+        self._warm_start = settings.warm_start
+        known = (None if value == "auto" else value for value in (settings.prior_variance, settings.noise_variance))
+        self.model = _model(settings.kind, columns, settings.intercept, coverage, settings.forgetting, *known)
+
+    def has_own_start(self, sensor: str) -> bool:
+        return self._warm_start is not None and sensor in self._warm_start.sensors
+
+    def initial_state(self, sensor: str | None) -> Floats:
+        if self._warm_start is None:
+            return self.model.initial_state()
+        own = self._warm_start.sensors.get(sensor or "", FactoryCalibration())
+        given = self._warm_start.coefficients | own.coefficients
+        if not given:
+            return self.model.initial_state()
+        values, stds = np.full((2, len(self.features.columns)), math.nan)
+        for name, coefficient in given.items():
+            if name not in self.features.columns:
+                message = f"model.warm_start names {name!r}, which is not among {brief(self.features.columns)}"
+                raise Unusable("unknown_feature", message)
+            column = self.features.columns.index(name)
+            values[column], stds[column] = coefficient.value, coefficient.std
+        noise_std = own.noise_std or self._warm_start.noise_std or math.nan
+        return self.model.initial_state(Coefficients(values, stds, noise_std))
+
+
+@lru_cache(64)
+def _model(
+    kind: str,
+    columns: int,
+    intercept: bool,
+    coverage: float,
+    forgetting: float,
+    prior: float | None,
+    noise: float | None,
+) -> Model:
+    # Each kind loads its own kernels, which takes a noticeable time.
+    if kind == "adaptive":
+        from stream_blr.model.adaptive import AdaptiveModel
+
+        return AdaptiveModel(columns, intercept=intercept, coverage=coverage)
+    from stream_blr.model.exact import ExactModel
+
+    return ExactModel(
+        columns,
+        intercept=intercept,
+        coverage=coverage,
+        prior_variance=prior,
+        noise_variance=noise,
+        forgetting=forgetting,
+    )
+
+
+def check_model_settings(settings: Settings) -> None:
+    """Where the settings name the features, a mismatch is a wrong setting rather than a bad event."""
+    if (features := settings.input.features) is None:
+        return
+    try:
+        blueprint = Blueprint(tuple(sorted(features)), settings.model, settings.output.coverage)
+        for sensor in (None, *(settings.model.warm_start.sensors if settings.model.warm_start else ())):
+            blueprint.initial_state(sensor)
+    except Unusable as problem:
+        raise UsageError(str(problem)) from None
+
+
+def load_kernels(settings: Settings) -> None:
+    """Compile or load the kernels now, rather than in the middle of the first batch."""
+    plain = settings.model.model_copy(update={"products": [], "warm_start": None, "degree": 1})
+    blueprint = Blueprint(("x",), plain, settings.output.coverage)
+    states, zero = blueprint.initial_state(None)[None], np.zeros(1)
+    blueprint.model.step(states, np.zeros(1, np.int64), blueprint.features.expand(np.ones((1, 1))), zero, zero, zero)

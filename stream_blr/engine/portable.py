@@ -1,0 +1,151 @@
+"""Calibrations as people and other deployments read them: for `inspect`, `export` and `import`."""
+
+import math
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, Literal
+
+import numpy as np
+from msgspec import Struct
+
+from stream_blr.engine.blueprint import Blueprint, Meaning
+from stream_blr.engine.fleet import read_state
+from stream_blr.engine.stored import MEANING_KEY, SensorRecord, key_for
+from stream_blr.errors import Failure
+from stream_blr.events.times import to_datetime
+from stream_blr.events.types import MAX_NAME_BYTES, Layout, Unusable, brief
+from stream_blr.records import DamagedRecord, unpack
+from stream_blr.settings.schema import ModelSettings, Settings
+
+_SENSOR_PREFIX = key_for("sensor", "")
+
+
+class Coefficient(Struct):
+    value: float | None
+    std: float | None
+
+
+class Calibration(Struct, omit_defaults=True):
+    sensor: str
+    model: dict[str, Any]
+    x_shape: Literal["number", "list", "object"]
+    features: tuple[str, ...]
+    serial: str | None
+    n: int
+    coefficients: dict[str, Coefficient] | None
+    noise_std: float | None
+    last_learned: datetime | None
+    recent_coverage: float | None
+    recent_rmse: float | None
+    # Only `inspect` knows the present, and only `export` carries the state, from which the rest is derived.
+    reference_age_seconds: float | None = None
+    state: list[float] | None = None
+
+
+class Export(Struct):
+    format: int
+    calibrations: list[Calibration]
+
+
+class Imported(Struct):
+    """A calibration waiting for the partition that sees its sensor."""
+
+    model: dict[str, Any]
+    record: SensorRecord
+
+
+def _known(number: float) -> float | None:
+    return float(number) if math.isfinite(number) else None
+
+
+class Describer:
+    """Reads states under the settings that they were learned with, whatever the present ones are."""
+
+    def __init__(self, model: dict[str, Any]) -> None:
+        self._model = model
+        settings = ModelSettings(**model)
+        self._blueprint = lru_cache(64)(lambda names: Blueprint(names, settings, 0.95))
+
+    def describe(self, sensor: str, record: SensorRecord, with_state: bool) -> Calibration:
+        blueprint = self._blueprint(record.layout.names)
+        state = read_state(key_for("sensor", sensor), record.state, blueprint.model)
+        vitals, fit = blueprint.model.vitals(state[None]), blueprint.model.coefficients(state)
+        last_time = _known(vitals.last_pair_time[0])
+        named = (
+            None
+            if fit is None
+            else {
+                name: Coefficient(_known(value), _known(std))
+                for name, value, std in zip(blueprint.features.columns, fit.values, fit.stds, strict=True)
+            }
+        )
+        return Calibration(
+            sensor=sensor,
+            model=self._model,
+            x_shape=record.layout.shape,
+            features=record.layout.names,
+            serial=record.serial,
+            n=int(vitals.pairs[0]),
+            coefficients=named,
+            noise_std=_known(fit.noise_std) if fit else None,
+            last_learned=None if last_time is None else to_datetime(last_time),
+            recent_coverage=_known(vitals.recent_coverage[0]),
+            recent_rmse=_known(vitals.recent_rmse[0]),
+            state=state.tolist() if with_state else None,
+        )
+
+
+def stored_calibrations(
+    records: Mapping[bytes, bytes], only: str | None, with_state: bool
+) -> Iterator[Calibration | DamagedRecord]:
+    """One partition's calibrations. A damaged one does not hide the others."""
+    keys = [
+        key for key in records if key.startswith(_SENSOR_PREFIX) and (only is None or key == key_for("sensor", only))
+    ]
+    if not keys:
+        return
+    describer = Describer(unpack(MEANING_KEY, records.get(MEANING_KEY, b""), Meaning).model)
+    for key in keys:
+        try:
+            sensor = key.removeprefix(_SENSOR_PREFIX).decode(errors="replace")
+            yield describer.describe(sensor, unpack(key, records[key], SensorRecord), with_state)
+        except DamagedRecord as damage:
+            yield damage
+
+
+def prepare_import(calibration: Calibration, settings: Settings) -> Imported:
+    """Checks a calibration against the deployment that is to take it."""
+    sensor, model = calibration.sensor, Meaning.of(settings).model
+    layout = Layout(calibration.x_shape, calibration.features)
+
+    def refuse(cause: str) -> Failure:
+        return Failure(f"the calibration of {sensor[:MAX_NAME_BYTES]!r} cannot be imported: {cause}")
+
+    if not 0 < len(sensor.encode()) <= MAX_NAME_BYTES:
+        raise refuse(f"its name is empty or longer than {MAX_NAME_BYTES} bytes")
+    if calibration.model != model:
+        differences = Meaning(calibration.model, {}).differences(Meaning(model, {}))
+        raise refuse("; ".join(differences) or "its model settings are incomplete")
+    if (named := settings.input.features) and layout != ("object", tuple(sorted(named))):
+        raise refuse(f"it has the features {brief(layout.names)}, and input.x has {brief(tuple(named))}")
+    if calibration.state is None:
+        raise refuse("it has no state; use the output of `export`, not of `inspect`")
+    record = SensorRecord(layout, np.array(calibration.state, "<f8").tobytes(), calibration.serial)
+    try:
+        derived = Describer(model).describe(sensor, record, with_state=False)
+    except (DamagedRecord, Unusable, OverflowError):
+        raise refuse("its state does not fit its features and model") from None
+    if not _same_coefficients(derived, calibration):
+        raise refuse("its coefficients were edited and no longer match its state; use model.warm_start for that")
+    record.learned_until = calibration.last_learned.timestamp() if calibration.last_learned else None
+    return Imported(model, record)
+
+
+def _same_coefficients(first: Calibration, second: Calibration) -> bool:
+    one, other = first.coefficients or {}, second.coefficients or {}
+    return one.keys() == other.keys() and all(
+        # Another machine may round the last digits differently.
+        math.isclose(c.value or 0, other[name].value or 0, rel_tol=1e-6, abs_tol=1e-6 * (c.std or 0))
+        for name, c in one.items()
+    )

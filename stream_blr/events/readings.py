@@ -1,0 +1,102 @@
+"""Documents to readings."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any
+
+from stream_blr.events.decoder import Decoder
+from stream_blr.events.types import MAX_NAME_BYTES, Event, Layout, Reading, Source, Unusable
+from stream_blr.events.values import Document, check_range, getter, read_name, read_number
+from stream_blr.model.contract import LARGEST_VALUE
+from stream_blr.settings.schema import MAX_FEATURES, Settings
+
+_REMEMBERED_LAYOUTS = 256
+
+
+class ReadingDecoder(Decoder):
+    def __init__(self, settings: Settings) -> None:
+        fields, model = settings.input, settings.model
+        super().__init__(fields, "input", fields.sensor, "sensor")
+        self._kind = model.kind
+        # Powers and products must stay within what a model takes.
+        self._limit = LARGEST_VALUE ** (1 / max([model.degree, *map(len, model.products)]))
+        self._serial_field = fields.serial
+        self._get_serial = getter(fields.serial or "")
+        self._fields = fields.features or {}
+        self._x_field = fields.x if isinstance(fields.x, str) else ""
+        self._ranges = {name: bounds for name, bounds in fields.ranges.items() if name not in (fields.y, "y")}
+        self._get_x = getter(self._x_field)
+        self._named_layout = Layout("object", tuple(sorted(self._fields)))
+        self._named_getters = [getter(self._fields[name]) for name in self._named_layout.names]
+        self._number_layout = Layout("number", (self._x_field,))
+        self._list_layout = lru_cache(_REMEMBERED_LAYOUTS)(self._new_list_layout)
+        self._object_layout = lru_cache(_REMEMBERED_LAYOUTS)(self._new_object_layout)
+
+    def _add(
+        self, events: list[Event], document: Document, name: str, time: float, source: Source, original: bytes
+    ) -> bool:
+        values: Sequence[Any]
+        if self._named_getters:
+            layout, values = self._named_layout, [get(document) for get in self._named_getters]
+        elif type(x := self._get_x(document)) is dict:
+            layout, pick = self._object_layout(tuple(x))
+            values = pick(x)
+        elif type(x) is list:
+            layout, values = self._list_layout(len(x)), x
+        else:
+            layout, values = self._number_layout, (x,)
+        limit, markers = self._limit, self._missing.numbers
+        for value in values:
+            if type(value) is not float or not -limit <= value <= limit or value in markers:
+                values = self._convert(layout, values)
+                break
+        if self._ranges:
+            self._check_ranges(layout, values)
+        serial = self._serial_field and read_name(self._get_serial(document), self._serial_field)
+        events.append(Reading(name, time, layout, tuple(values), self._y(document), serial, source, original))
+        return True
+
+    def _convert(self, layout: Layout, values: Sequence[Any]) -> list[float]:
+        numbers = []
+        limit, markers = self._limit, self._missing.numbers
+        for name, value in zip(layout.names, values, strict=True):
+            if type(value) not in (float, int) or not -limit <= value <= limit or value in markers:
+                field = self._field(layout, name)
+                if (value := read_number(value, field, self._missing, limit)) is None:
+                    raise Unusable("missing_field", f"the field {field!r} is missing")
+            numbers.append(float(value))
+        return numbers
+
+    def _field(self, layout: Layout, name: str) -> str:
+        return self._fields.get(name) or (f"{self._x_field}.{name}" if layout.shape == "object" else name)
+
+    def _check_ranges(self, layout: Layout, values: Sequence[float]) -> None:
+        unused = set(self._ranges)
+        for name, value in zip(layout.names, values, strict=True):
+            field = self._field(layout, name)
+            for key in unused & {name, field}:
+                check_range(value, field, self._ranges[key])
+            unused -= {name, field}
+        if unused:
+            raise Unusable("unknown_feature", f"input.ranges names {min(unused)!r}, which this event lacks")
+
+    def _check_count(self, count: int) -> None:
+        if count == 0:
+            raise Unusable("missing_field", f"the field {self._x_field!r} holds no features")
+        if count > (most := MAX_FEATURES[self._kind]):
+            message = f"the field {self._x_field!r} has {count} features, and the {self._kind} model takes {most}"
+            raise Unusable("too_many_features", message)
+
+    def _new_list_layout(self, count: int) -> Layout:
+        self._check_count(count)
+        return Layout("list", tuple(f"{self._x_field}[{index}]" for index in range(count)))
+
+    def _new_object_layout(self, keys: tuple[str, ...]) -> tuple[Layout, Callable[[Document], Sequence[Any]]]:
+        # Where y sits among the features, it must not be used to predict itself.
+        names = tuple(sorted(key for key in keys if f"{self._x_field}.{key}" != self._settings.y))
+        self._check_count(len(names))
+        if any(len(name.encode()) > MAX_NAME_BYTES for name in names):
+            message = f"a feature's name in {self._x_field!r} is longer than {MAX_NAME_BYTES} bytes"
+            raise Unusable("name_too_long", message)
+        return Layout("object", names), itemgetter(*names) if len(names) > 1 else lambda x: (x[names[0]],)

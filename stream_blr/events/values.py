@@ -1,0 +1,88 @@
+"""Finding a field in a document, and reading it as a number or a name."""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from stream_blr.events.types import MAX_NAME_BYTES, Unusable
+
+Document = dict[str, Any]
+Getter = Callable[[Document], Any]
+
+# Narrower than float(), which also reads "1_000" and other scripts' digits.
+_NUMERIC = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
+
+
+def getter(path: str) -> Getter:
+    """Follows dots into objects and lists, with a literal name winning at each level. None if absent."""
+    dots = [at for at, letter in enumerate(path) if letter == "."]
+    if not dots:
+        return lambda document: document.get(path)
+    # The ways to go on from each position in the path: a key, and where the rest starts.
+    ends = [len(path), *reversed(dots)]
+    steps = {at + 1: [(path[at + 1 : end], end + 1) for end in ends if end > at] for at in (-1, *dots)}
+
+    def follow(node: Any, start: int = 0) -> Any:
+        for key, rest in steps[start]:
+            if type(node) is dict:
+                child = node.get(key)
+            elif type(node) is list and key.isdecimal() and int(key) < len(node):
+                child = node[int(key)]
+            else:
+                continue
+            if child is not None and (rest > len(path) or (child := follow(child, rest)) is not None):
+                return child
+        return None
+
+    return follow
+
+
+def _from_text(text: str) -> float | None:
+    return float(text) if len(text) < 400 and _NUMERIC.fullmatch(text) else None
+
+
+class ValueSet:
+    """Values from the settings, matched as text or as numbers: -200 is also -200.0 and "-200"."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._texts = {text.strip() for text in texts}
+        self.numbers = {number for text in self._texts if (number := _from_text(text)) is not None}
+        self._has_nan = any(map(math.isnan, self.numbers))
+
+    def __contains__(self, value: object) -> bool:
+        if isinstance(value, bool):
+            return str(value).lower() in self._texts
+        if isinstance(value, str):
+            return value.strip() in self._texts or _from_text(value.strip()) in self.numbers
+        return isinstance(value, int | float) and (value in self.numbers or (self._has_nan and value != value))
+
+
+def read_number(value: object, field: str, missing: ValueSet, limit: float) -> float | None:
+    """None means that there is no reading."""
+    if value is None or value in missing or (isinstance(value, str) and not value.strip()):
+        return None
+    number = _from_text(value.strip()) if isinstance(value, str) else value
+    if isinstance(number, bool) or not isinstance(number, int | float):
+        raise Unusable("bad_value", f"the field {field!r} is not a number")
+    if not -limit <= number <= limit:
+        raise Unusable("bad_value", f"the field {field!r} is not a finite number within ±{limit:.0e}")
+    return float(number)
+
+
+def check_range(number: float, field: str, bounds: tuple[float | None, float | None]) -> None:
+    low, high = bounds
+    if (low is not None and number < low) or (high is not None and number > high):
+        raise Unusable("out_of_range", f"the field {field!r} is {number:g}, outside its valid range")
+
+
+def read_name(value: object, field: str) -> str:
+    if value is None or value == "":
+        raise Unusable("missing_field", f"the field {field!r} is missing")
+    if type(value) is int and abs(value) < 10**MAX_NAME_BYTES:
+        value = str(value)
+    if not isinstance(value, str):
+        raise Unusable("bad_value", f"the field {field!r} is neither text nor a whole number")
+    if len(value.encode()) > MAX_NAME_BYTES:
+        raise Unusable("name_too_long", f"the field {field!r} is longer than {MAX_NAME_BYTES} bytes")
+    return value

@@ -1,0 +1,1 @@
+"""Metrics, health, logs and reports. Reads snapshots, and never blocks the loop."""

@@ -1,0 +1,63 @@
+"""Warnings about what is probably a typo in the settings. Each is given once."""
+
+import logging
+from collections.abc import Iterable
+
+from stream_blr.engine.engine import Results
+from stream_blr.events.types import Rejection
+from stream_blr.settings.schema import Settings
+
+log = logging.getLogger(__name__)
+
+_MANY_EVENTS = 1000
+_NAMED_SPLIT_SENSORS = 10
+
+
+class Advice:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._readings = 0
+        self._first_timers: set[str] = set()
+        self._has_seen_y = settings.reference is not None  # which may take days to come
+        self._reasons: set[str] = set()
+        self._split: set[str] = set()
+
+    def note_results(self, results: Results) -> None:
+        if self._readings >= _MANY_EVENTS:
+            return
+        sample = results.predictions[: _MANY_EVENTS - self._readings]
+        self._readings += len(sample)
+        self._first_timers.update(prediction.sensor for prediction in sample if prediction.n == 0)
+        self._has_seen_y |= any(prediction.y is not None for prediction in results.predictions)
+        if self._readings < _MANY_EVENTS:
+            return
+        if not self._has_seen_y:
+            log.warning(
+                "%d events had no y, so nothing was learned: is input.y (%r) right?",
+                _MANY_EVENTS,
+                self._settings.input.y,
+            )
+        if len(self._first_timers) > 0.9 * _MANY_EVENTS:
+            log.warning(
+                "nearly every one of %d events was a new sensor: unless the fleet is that large, "
+                "input.sensor or the key names an event rather than a sensor",
+                _MANY_EVENTS,
+            )
+
+    def note_rejections(self, rejections: list[Rejection]) -> None:
+        for rejection in rejections:
+            if rejection.reason not in self._reasons:
+                self._reasons.add(rejection.reason)
+                source = rejection.source
+                where = f"{source.topic}[{source.partition}] offset {source.offset}"
+                log.warning("first rejection for %s, at %s: %s", rejection.reason, where, rejection.message)
+
+    def note_split(self, sensors: Iterable[str], first: int, second: int) -> None:
+        for sensor in sensors:
+            if sensor not in self._split and len(self._split) < _NAMED_SPLIT_SENSORS:
+                self._split.add(sensor)
+                log.warning(
+                    "the sensor %r is on two partitions, %d and %d, and has a model on each: "
+                    "key its events by sensor, or use input.repartition",
+                    *(sensor, first, second),
+                )

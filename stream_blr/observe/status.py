@@ -1,0 +1,69 @@
+"""What the loop shows of itself. The loop writes, and the metrics thread only reads."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from stream_blr.engine.engine import Engine, Results
+from stream_blr.events.types import Rejection
+
+
+@dataclass
+class Tally:
+    """Counts of work, kept apart until it is committed."""
+
+    events: Counter[str] = field(default_factory=Counter)
+    rejections: Counter[str] = field(default_factory=Counter)
+    periods: Counter[str] = field(default_factory=Counter)
+
+    def add_results(self, results: Results) -> None:
+        predicted = len(results.predictions) - results.learned
+        self.events.update(learned=results.learned, predicted=predicted, reference=results.references)
+        self.periods.update(results.join_outcomes)
+
+    def add_unused(self, rejections: list[Rejection], filtered: int) -> None:
+        self.events.update(rejected=len(rejections), filtered=filtered)
+        self.rejections.update(rejection.reason for rejection in rejections)
+
+    def add(self, other: "Tally") -> None:
+        self.events.update(other.events)
+        self.rejections.update(other.rejections)
+        self.periods.update(other.periods)
+
+
+class Distribution:
+    """A histogram that takes a whole batch at once, as observing each event would cost more than learning it."""
+
+    def __init__(self, *bounds: float) -> None:
+        self.bounds = np.array(bounds)
+        self.snapshot = (np.zeros(len(bounds) + 1, np.int64), 0.0)
+
+    def observe(self, values: Sequence[float] | np.ndarray) -> None:
+        counts, total = self.snapshot
+        added = np.bincount(np.searchsorted(self.bounds, values), minlength=len(counts))
+        self.snapshot = (counts + added, total + float(np.sum(values)))
+
+
+class Status:
+    def __init__(self) -> None:
+        self.heartbeat = time.monotonic()
+        self.not_ready: str | None = "starting"
+        self.engines: dict[int, Engine] = {}  # replaced, never changed in place
+        self.lag: dict[tuple[str, int], int] = {}
+        self.committed = Tally()
+        self.restoring = 0
+        self.restores = 0
+        self.rebalances = 0
+        self.interruptions = 0
+        self.checkpoint_failures = 0
+        self.last_checkpoint = 0.0
+        self.state_bytes_written = 0
+        self.checkpoint_seconds = Distribution(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+        self.checkpoint_bytes = Distribution(*(4.0**power for power in range(5, 14)))
+        self.latency_seconds = Distribution(0.025, 0.05, 0.1, 0.2, 0.3, 0.5, 1, 2.5, 10, 60, 600, 3600)
+
+    def beat(self) -> None:
+        self.heartbeat = time.monotonic()

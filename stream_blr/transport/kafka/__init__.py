@@ -1,0 +1,1 @@
+"""Kafka: the group, the restore and the transaction."""

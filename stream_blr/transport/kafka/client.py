@@ -1,0 +1,254 @@
+"""The only module that imports kafka-python: it opens clients, and says what their errors mean."""
+
+import logging
+import ssl
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+import kafka
+from kafka import errors
+from kafka.admin import ConfigResource
+from kafka.consumer.fetcher import Fetcher
+from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
+from kafka.partitioner import murmur2
+
+from stream_blr.errors import Failure, UsageError
+from stream_blr.settings.schema import KafkaSettings
+from stream_blr.transport.kafka.options import RESERVED_OPTIONS, connection_options
+
+# kafka-python ships no types.
+Admin: TypeAlias = Any
+Consumer: TypeAlias = Any
+Producer: TypeAlias = Any
+Record: TypeAlias = Any
+GroupMetadata: TypeAlias = Any
+
+
+class Partition(NamedTuple):
+    """Equal to the client's own TopicPartition, which `native` gives where the client insists on it."""
+
+    topic: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.topic}[{self.number}]"
+
+    @property
+    def native(self) -> Any:
+        return kafka.TopicPartition(*self)
+
+
+class Unavailable(Failure):
+    """Something that may pass. The daemon drops what is uncommitted and starts over; other commands fail."""
+
+
+_PERMISSIONS = {
+    errors.TopicAuthorizationFailedError: "a topic",
+    errors.GroupAuthorizationFailedError: "the consumer group",
+    errors.TransactionalIdAuthorizationFailedError: "the transactional id, which starts with the group id",
+    errors.ClusterAuthorizationFailedError: "the cluster",
+}
+_REFUSALS = {
+    errors.SaslAuthenticationFailedError: "the login: check kafka.sasl_username, sasl_password and sasl_mechanism",
+    errors.UnsupportedSaslMechanismError: "kafka.sasl_mechanism",
+    errors.IllegalSaslStateError: "SASL on this listener: check kafka.security_protocol",
+    errors.InvalidSessionTimeoutError: "kafka.session_timeout_seconds as outside its limits",
+    errors.InvalidTransactionTimeoutError: "kafka.transaction_timeout_seconds as above its limit",
+    errors.InconsistentGroupProtocolError: "kafka.group_id, which another application is using",
+    errors.FencedInstanceIdError: "group_instance_id, which another replica is using",
+    errors.MessageSizeTooLargeError: "a message as too large: set max.message.bytes to 1 MiB on the daemon's topics",
+    errors.InvalidReplicationFactorError: "the default replication of a new topic: create the topics by hand",
+    errors.PolicyViolationError: "a new topic by its policy: create the topics by hand",
+}
+
+
+def _explain(error: BaseException, doing: str) -> Failure:
+    for kind, resource in _PERMISSIONS.items():
+        if isinstance(error, kind):
+            names = error.args[0] if error.args and isinstance(error.args[0], set) else ()
+            which = f"the topic {', '.join(sorted(names))}" if names else resource
+            return Failure(f"cannot {doing}: a permission (ACL) is missing on {which}. See docs/kafka.md.")
+    for kind, refused in _REFUSALS.items():
+        if isinstance(error, kind):
+            return Failure(f"cannot {doing}: the broker refused {refused}")
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return Failure(
+            f"cannot {doing}: the broker's TLS certificate is not trusted ({error.verify_message}); "
+            "check kafka.ssl_cafile"
+        )
+    if isinstance(error, ssl.SSLError) and "ALERT" in (error.reason or ""):
+        return Failure(
+            f"cannot {doing}: the broker refused the TLS handshake ({error.reason}); check kafka.ssl_certfile"
+        )
+    if isinstance(error, errors.KafkaConfigurationError):
+        return UsageError(f"kafka.client_options: {error}")
+    return Unavailable(f"cannot {doing}: {str(error)[:300] or type(error).__name__}")
+
+
+@contextmanager
+def attempt(doing: str) -> Iterator[None]:
+    """Turns the client's errors into ours. `doing` completes "cannot ..."."""
+    try:
+        yield
+    except (errors.KafkaError, OSError) as error:
+        raise _explain(error, doing) from None
+
+
+class _ConnectionErrors(logging.Handler):
+    """A failed bootstrap raises only a timeout. The cause, such as a wrong password, is merely logged."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.seen: deque[BaseException] = deque(maxlen=32)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        for argument in record.args if isinstance(record.args, tuple) else ():
+            if isinstance(argument, BaseException):
+                wrapped = (argument, argument.__cause__, *argument.args)
+                self.seen.extend(error for error in wrapped if isinstance(error, BaseException))
+
+
+def check_client_options(settings: KafkaSettings) -> None:
+    kinds = (kafka.KafkaAdminClient, kafka.KafkaConsumer, kafka.KafkaProducer)
+    for name in settings.client_options:
+        if name in RESERVED_OPTIONS or (name.startswith("ssl_") and name != "ssl_check_hostname"):
+            raise UsageError(f"kafka.client_options cannot set {name}: stream-blr manages it")
+        if not any(name in kind.DEFAULT_CONFIG for kind in kinds):
+            raise UsageError(f"kafka.client_options has {name!r}, which kafka-python does not know")
+
+
+def _open(kind: Any, settings: KafkaSettings, **own: Any) -> Any:
+    check_client_options(settings)
+    networks = []
+
+    def network(**options: Any) -> Any:
+        networks.append(kind.DEFAULT_CONFIG["kafka_client"](**options))
+        return networks[-1]
+
+    options = connection_options(settings) | own | settings.client_options | {"kafka_client": network}
+    logged, logger = _ConnectionErrors(), logging.getLogger("kafka")
+    logger.addHandler(logged)
+    try:
+        return kind(**{name: value for name, value in options.items() if name in kind.DEFAULT_CONFIG})
+    except (errors.KafkaError, OSError, TypeError, ValueError) as error:
+        # A constructor that fails leaves its thread and sockets behind, which adds up over an outage.
+        for opened in networks:
+            with suppress(Exception):
+                opened.close()
+        if isinstance(error, TypeError | ValueError):
+            raise UsageError(f"kafka.client_options has a value that kafka-python cannot use: {error}") from None
+        servers = ", ".join(settings.bootstrap_servers)
+        for cause in (*logged.seen, error):
+            if not isinstance(failure := _explain(cause, f"connect to {servers}"), Unavailable):
+                raise failure from None
+        raise Unavailable(
+            f"no Kafka broker answers at {servers} with kafka.security_protocol {settings.security_protocol}"
+        ) from None
+    finally:
+        logger.removeHandler(logged)
+
+
+def open_admin(settings: KafkaSettings) -> Admin:
+    return _open(kafka.KafkaAdminClient, settings)
+
+
+def open_producer(settings: KafkaSettings, transactional_id: str | None = None) -> Producer:
+    return _open(
+        kafka.KafkaProducer,
+        settings,
+        transactional_id=transactional_id,
+        transaction_timeout_ms=int(settings.transaction_timeout_seconds * 1000),
+        max_block_ms=15_000,
+        batch_size=2**18,
+        max_request_size=2**23,
+        linger_ms=1000,  # every use ends in a flush
+        # A transaction that follows another closely is asked to retry, and the default sleeps 100 ms for that.
+        retry_backoff_ms=10,
+    )
+
+
+def open_consumer(settings: KafkaSettings, in_group: bool) -> Consumer:
+    session_ms = int(settings.session_timeout_seconds * 1000)
+    group = {
+        "group_id": settings.group_id,
+        "partition_assignment_strategy": [CooperativeStickyAssignor],
+        "session_timeout_ms": session_ms,
+        "heartbeat_interval_ms": min(1000, session_ms // 4),
+        "max_poll_interval_ms": max(60_000, session_ms, int(settings.transaction_timeout_seconds * 2000)),
+    }
+    return _open(
+        kafka.KafkaConsumer,
+        settings,
+        enable_auto_commit=False,
+        isolation_level="read_committed",
+        auto_offset_reset="none",
+        fetch_max_bytes=2**24,
+        **(group if in_group else {"fetch_max_wait_ms": 50, "max_partition_fetch_bytes": 2**22}),
+    )
+
+
+def close(client: Admin | Consumer | Producer) -> None:
+    """Never waits long and never raises, since it also follows failures."""
+    with suppress(Exception):
+        if isinstance(client, kafka.KafkaProducer):
+            # Closing flushes first, and gives up without stopping its thread if that times out.
+            client.flush = lambda timeout=None: None
+            client.close(timeout=0)
+        elif isinstance(client, kafka.KafkaConsumer):
+            client.close(autocommit=False, timeout_ms=2000)
+        else:
+            client.close()
+
+
+def rebalance_listener(on_assigned: Callable[[set[Any]], None], on_revoked: Callable[[set[Any]], None]) -> Any:
+    methods = {
+        "on_partitions_assigned": staticmethod(on_assigned),
+        "on_partitions_revoked": staticmethod(on_revoked),
+    }
+    return type("Listener", (kafka.ConsumerRebalanceListener,), methods)()
+
+
+def group_offsets(positions: dict[Partition, int]) -> dict[Any, Any]:
+    return {partition.native: kafka.OffsetAndMetadata(offset, "", -1) for partition, offset in positions.items()}
+
+
+def offset_query(partitions: list[Partition], at_end: bool) -> dict[Any, Any]:
+    spec = kafka.OffsetSpec.LATEST if at_end else kafka.OffsetSpec.EARLIEST
+    return {partition.native: spec for partition in partitions}
+
+
+def topic_config_query(topic: str) -> list[Any]:
+    return [ConfigResource("topic", topic, ["cleanup.policy"])]
+
+
+def topic_is_absent(topic: str, error_code: int) -> bool:
+    """Raises for any other error that a broker gave about a topic."""
+    kind = errors.for_code(error_code)
+    if kind in (errors.NoError, errors.TopicAlreadyExistsError, errors.UnknownTopicOrPartitionError):
+        return kind is errors.UnknownTopicOrPartitionError
+    raise kind({topic})
+
+
+@lru_cache(2**18)
+def partition_for(key: bytes, partitions: int) -> int:
+    """As Kafka's Java producer chooses."""
+    return int(murmur2(key) & 0x7FFFFFFF) % partitions
+
+
+def _tolerate_empty_control_batches() -> None:
+    """Compaction can leave a control batch without its record, on which a read_committed fetch raises."""
+    original = Fetcher.PartitionRecords._contains_abort_marker
+
+    def contains_abort_marker(records: Any, batch: Any) -> bool:
+        try:
+            return bool(original(records, batch))
+        except StopIteration:
+            return False
+
+    Fetcher.PartitionRecords._contains_abort_marker = contains_abort_marker
+
+
+_tolerate_empty_control_batches()

@@ -1,0 +1,84 @@
+"""Questions to the cluster about topics and offsets."""
+
+import time
+from typing import NamedTuple
+
+from stream_blr.errors import Failure
+from stream_blr.settings.schema import KafkaSettings
+from stream_blr.transport.kafka import client
+from stream_blr.transport.kafka.client import Partition, Unavailable, attempt
+
+_PATIENCE_SECONDS = 5
+
+
+class Topic(NamedTuple):
+    name: str
+    id: str
+    partition_count: int
+
+    @property
+    def partitions(self) -> list[Partition]:
+        return [Partition(self.name, number) for number in range(self.partition_count)]
+
+
+class Cluster:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self.settings = settings
+        self._admin = client.open_admin(settings)
+
+    def close(self) -> None:
+        client.close(self._admin)
+
+    def describe(self, *names: str) -> dict[str, Topic]:
+        """Those that exist."""
+        with attempt("look up the topics"):
+            return {
+                topic["name"]: Topic(topic["name"], str(topic.get("topic_id")), len(topic["partitions"]))
+                for topic in self._admin.describe_topics(list(names))
+                if not client.topic_is_absent(topic["name"], topic["error_code"])
+            }
+
+    def ensure(self, name: str, partitions: int, configs: dict[str, str] | None = None) -> Topic:
+        """Creates a missing topic with the cluster's default replication."""
+        if name not in (found := self.describe(name)):
+            with attempt(f"create the topic {name}"):
+                wanted = {name: {"num_partitions": partitions, "configs": configs or {}}}
+                outcome = self._admin.create_topics(wanted, raise_errors=False)
+                client.topic_is_absent(name, outcome["topics"][0]["error_code"])
+                self._admin.wait_for_topics([name])
+            # Brokers learn of a new topic one by one.
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+            while name not in (found := self.describe(name)):
+                if time.monotonic() > deadline:
+                    raise Unavailable(f"the new topic {name} is not ready yet")
+                time.sleep(0.1)
+        return found[name]
+
+    def cleanup_policy(self, name: str) -> str:
+        # The client hides the error code, so only persistence tells a refusal from a broker that lags.
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            with attempt(f"read the configuration of {name}"):
+                found = self._admin.describe_configs(client.topic_config_query(name), config_filter="all")
+            if policy := found["topic"][name].get("cleanup.policy"):
+                return str(policy["value"])
+            time.sleep(0.2)
+        raise Failure(f"cannot read the configuration of {name}: the permission (ACL) DescribeConfigs is missing")
+
+    def start_offsets(self, partitions: list[Partition]) -> dict[Partition, int]:
+        return self._offsets(partitions, at_end=False)
+
+    def end_offsets(self, partitions: list[Partition]) -> dict[Partition, int]:
+        """Counting open transactions, so that a reader who gets there has seen how they ended."""
+        return self._offsets(partitions, at_end=True)
+
+    def _offsets(self, partitions: list[Partition], at_end: bool) -> dict[Partition, int]:
+        with attempt(f"look up the offsets of {partitions[0].topic}"):
+            found = self._admin.list_partition_offsets(client.offset_query(partitions, at_end), timeout_ms=10_000)
+        return {partition: found[partition].offset for partition in partitions}
+
+    def group_offset(self, partition: Partition) -> int | None:
+        group = self.settings.group_id
+        with attempt("look up the group's offsets"):
+            found = self._admin.list_group_offsets({group: [partition.native]})[group].get(partition)
+        return int(found.offset) if found and found.offset >= 0 else None

@@ -1,0 +1,101 @@
+"""The control topic: the deployment's own facts, and commands that every replica reads."""
+
+import uuid
+from collections.abc import Iterable
+from contextlib import closing
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from stream_blr.records import DamagedRecord, pack, unpack
+from stream_blr.transport.kafka.client import Partition
+from stream_blr.transport.kafka.cluster import Cluster, Topic
+from stream_blr.transport.kafka.log_reader import LogReader
+from stream_blr.transport.kafka.publish import Outgoing, Publisher
+
+_STATE_TOPIC_KEY = b"state-topic"
+_PUBLISHED_AT_ONCE = 200
+
+
+class _Routing(Struct):
+    routed: bool
+
+
+class _StateTopic(Struct):
+    id: str
+
+
+class Order(Struct):
+    """A reset, or an import if it carries a calibration."""
+
+    calibration: bytes | None = None
+    replace: bool = False
+
+
+class Command(NamedTuple):
+    offset: int
+    sensor: str
+    order: Order
+
+
+class ControlLog:
+    def __init__(self, cluster: Cluster, topic: Topic) -> None:
+        self.topic = topic
+        self.routed: bool | None = None  # None until it is decided
+        self.state_topic_id: str | None = None
+        # A reset and an import have keys of their own, so that compaction keeps the last of each.
+        self._commands: dict[bytes, Command] = {}
+        self.damage: list[DamagedRecord] = []
+        self._settings = cluster.settings
+        self._partition = Partition(topic.name, 0)
+        self._reader = LogReader(cluster)
+
+    def close(self) -> None:
+        self._reader.close()
+
+    @property
+    def position(self) -> int:
+        return self._reader.positions.get(self._partition, 0)
+
+    def commands_from(self, offset: int) -> list[Command]:
+        return sorted(command for command in self._commands.values() if command.offset >= offset)
+
+    def refresh(self) -> None:
+        if self._partition in self._reader.positions and not self._reader.has_grown(self._partition):
+            return
+        for record in self._reader.read(self._partition, self.position):
+            try:
+                self._take(record.offset, record.key or b"", record.value)
+            except DamagedRecord as damage:
+                self.damage.append(damage)
+
+    def _take(self, offset: int, key: bytes, value: bytes | None) -> None:
+        kind, _, sensor = key.decode(errors="replace").partition(":")
+        if value is None:
+            self._commands.pop(key, None)
+        elif key == _STATE_TOPIC_KEY:
+            self.state_topic_id = unpack(key, value, _StateTopic).id
+        elif kind == "routing":
+            self.routed = unpack(key, value, _Routing).routed if self.routed is None else self.routed
+        else:
+            self._commands[key] = Command(offset, sensor, unpack(key, value, Order))
+
+    def decide_routing(self, routed: bool) -> None:
+        """Replicas may propose at once. The first in the log wins, and its key is never reused."""
+        self._append([(f"routing:{uuid.uuid4()}".encode(), _Routing(routed))])
+
+    def remember_state_topic(self, topic: Topic) -> None:
+        self._append([(_STATE_TOPIC_KEY, _StateTopic(topic.id))])
+
+    def issue(self, orders: dict[str, Order]) -> None:
+        self._append(
+            (f"{'import' if order.calibration else 'reset'}:{sensor}".encode(), order)
+            for sensor, order in orders.items()
+        )
+
+    def _append(self, entries: Iterable[tuple[bytes, Struct]]) -> None:
+        records: list[Outgoing] = [(self.topic.name, 0, key, pack(key, content)) for key, content in entries]
+        with closing(Publisher(self._settings)) as publisher:
+            for start in range(0, len(records), _PUBLISHED_AT_ONCE):
+                publisher.publish(records[start : start + _PUBLISHED_AT_ONCE])
+        self.refresh()

@@ -1,0 +1,93 @@
+"""Membership of the consumer group.
+
+The broker fences by generation, not by who owns a partition. So whenever ownership may have lapsed, the
+partition is reported as revoked and assigned again, and its state is read anew.
+"""
+
+from collections import deque
+from typing import Any, NamedTuple
+
+from stream_blr.settings.schema import KafkaSettings
+from stream_blr.transport.kafka import client
+from stream_blr.transport.kafka.client import GroupMetadata, Partition, Record, Unavailable, attempt
+
+_JOINING_POLL_SECONDS = 0.1
+
+
+class Polled(NamedTuple):
+    revoked: set[Partition]
+    assigned: set[Partition]  # paused until `start`
+    records: dict[Partition, list[Record]]
+    missed_a_generation: bool
+
+
+class Group:
+    def __init__(self, settings: KafkaSettings, topics: list[str]) -> None:
+        self._consumer = client.open_consumer(settings, in_group=True)
+        self._changes: deque[tuple[bool, set[Any]]] = deque()
+        self._last_member: GroupMetadata = None
+        # Taken together with the partitions owned, and None while the group is not stable.
+        self.member: GroupMetadata = None
+        self.rebalances = 0
+        self._consumer.subscribe(topics, listener=client.rebalance_listener(self._on_assigned, self._on_revoked))
+
+    def close(self) -> None:
+        client.close(self._consumer)
+
+    # These two run on the client's I/O thread, where anything that blocks stops the heartbeats.
+    def _on_assigned(self, partitions: set[Any]) -> None:
+        self._consumer.pause(*partitions)
+        for partition in partitions:
+            # Any position keeps the client from looking one up, which would hold up the other partitions.
+            self._consumer.seek(partition, 0)
+        self._changes.append((True, partitions))
+
+    def _on_revoked(self, partitions: set[Any]) -> None:
+        self._changes.append((False, partitions))
+
+    def poll(self, timeout: float, max_records: int) -> Polled:
+        """While `member` is None, call this again at once: a join that ends between polls is thrown away."""
+        with attempt("read the input"):
+            seconds = timeout if self.member else _JOINING_POLL_SECONDS
+            records = self._consumer.poll(timeout_ms=seconds * 1000, max_records=max_records)
+            member = self._consumer.group_metadata()
+        self.member = member if member.state == "<stable>" and member.generation_id >= 0 else None
+        revoked: set[Partition] = set()
+        assigned: set[Partition] = set()
+        while self._changes:
+            is_assigned, native = self._changes.popleft()
+            partitions = {Partition(*partition) for partition in native}
+            revoked |= partitions
+            assigned = assigned | partitions if is_assigned else assigned - partitions
+        last, missed = self._last_member, False
+        if self.member:
+            # A member that is evicted in the middle of a join comes back without being told what it lost.
+            if last and last.member_id != member.member_id and self._consumer.assignment() - assigned:
+                raise Unavailable("this replica was evicted from the group")
+            missed = bool(last) and member.generation_id - last.generation_id not in (0, 1)
+            self.rebalances += not last or member.generation_id != last.generation_id
+            self._last_member = member
+        kept = {Partition(*partition): found for partition, found in records.items() if partition not in revoked}
+        return Polled(revoked, assigned, kept, missed)
+
+    def start(self, partition: Partition, position: int) -> None:
+        self._consumer.seek(partition.native, position)
+        self._consumer.resume(partition.native)
+
+    def set_paused(self, partition: Partition, is_paused: bool) -> None:
+        (self._consumer.pause if is_paused else self._consumer.resume)(partition.native)
+
+    def position(self, partition: Partition) -> int | None:
+        with attempt(f"look up the position in {partition}"):
+            position: int | None = self._consumer.position(partition.native, timeout_ms=0)
+        return position
+
+    def end(self, partition: Partition) -> int | None:
+        """As of the last fetch."""
+        end: int | None = self._consumer.highwater(partition.native)
+        return end
+
+    def committed(self, partition: Partition) -> int | None:
+        with attempt("look up the group's offsets"):
+            offset: int | None = self._consumer.committed(partition.native, timeout_ms=30_000)
+        return offset

@@ -1,0 +1,75 @@
+"""Reads partitions up to where they ended when asked, outside any group."""
+
+import time
+from collections.abc import Iterator
+
+from stream_blr.transport.kafka import client
+from stream_blr.transport.kafka.client import Partition, Record, Unavailable, attempt
+from stream_blr.transport.kafka.cluster import Cluster
+
+
+class LogReader:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._consumer = client.open_consumer(cluster.settings, in_group=False)
+        self._assigned: set[Partition] = set()
+        self._ends: dict[Partition, int] = {}
+        self.positions: dict[Partition, int] = {}
+        self._last_progress = time.monotonic()
+        # Another replica's open transaction holds a reader up until the broker aborts it.
+        self._patience = cluster.settings.transaction_timeout_seconds + 60
+
+    def close(self) -> None:
+        client.close(self._consumer)
+
+    def begin(self, partition: Partition, start: int | None = None) -> None:
+        self._ends[partition] = self._cluster.end_offsets([partition])[partition]
+        earliest = self._cluster.start_offsets([partition])[partition]
+        self.positions[partition] = max(start or 0, earliest)
+        self._last_progress = time.monotonic()
+        self._assigned.add(partition)
+        with attempt(f"read {partition}"):
+            self._consumer.assign([each.native for each in self._assigned])
+            self._consumer.seek(partition.native, self.positions[partition])
+            self._consumer.resume(partition.native)
+
+    def cancel(self, partition: Partition) -> None:
+        if self._ends.pop(partition, None) is not None:
+            self._consumer.pause(partition.native)
+
+    def has_grown(self, partition: Partition) -> bool:
+        with attempt(f"look up the end of {partition}"):
+            end = self._consumer.end_offsets([partition.native], timeout_ms=10_000)[partition]
+        return bool(end > self.positions[partition])
+
+    def poll(self, timeout: float) -> tuple[dict[Partition, list[Record]], list[Partition]]:
+        """New records, and the partitions that are now read to their end."""
+        with attempt(f"read {', '.join(map(str, self._ends))}"):
+            is_waiting = all(self.positions[partition] < end for partition, end in self._ends.items())
+            records = self._consumer.poll(timeout_ms=timeout * 1000, max_records=10_000) if is_waiting else {}
+            # A log may end in a commit marker or an aborted record, so only the position tells its end.
+            for partition in self._ends:
+                position = self._consumer.position(partition.native, timeout_ms=100)
+                if position is not None and position != self.positions[partition]:
+                    self.positions[partition], self._last_progress = position, time.monotonic()
+        finished = [partition for partition, end in self._ends.items() if self.positions[partition] >= end]
+        for partition in finished:
+            self.cancel(partition)
+        if self._ends and time.monotonic() > self._last_progress + self._patience:
+            raise Unavailable(f"cannot read {next(iter(self._ends))} to its end: a transaction may be hanging")
+        return {Partition(*partition): found for partition, found in records.items()}, finished
+
+    def read(self, partition: Partition, start: int | None = None) -> Iterator[Record]:
+        self.begin(partition, start)
+        while partition in self._ends:
+            yield from self.poll(0.02)[0].get(partition, ())
+
+
+def keep_latest(kept: dict[bytes, bytes], records: Iterator[Record] | list[Record]) -> dict[bytes, bytes]:
+    """What compaction would leave."""
+    for record in records:
+        if record.value is None:
+            kept.pop(record.key, None)
+        elif record.key is not None:
+            kept[record.key] = record.value
+    return kept

@@ -1,0 +1,66 @@
+"""Where each partition resumes. Group offsets expire, so a marker stored with the state decides."""
+
+import logging
+
+from msgspec import Struct
+
+from stream_blr.errors import Failure
+from stream_blr.records import MARKER_PREFIX, DamagedRecord, unpack
+from stream_blr.settings.schema import Hazard, Settings
+from stream_blr.transport.kafka.client import Partition
+from stream_blr.transport.kafka.cluster import Cluster
+from stream_blr.transport.kafka.topology import Role, Topology
+
+log = logging.getLogger(__name__)
+
+
+class Marker(Struct, frozen=True):
+    topic: str
+    topic_id: str
+    position: int
+    control_topic_id: str
+    control_position: int
+
+
+def marker_key(role: Role, number: int) -> bytes:
+    """By role and not by name, so that pointing a group at another topic is noticed."""
+    return MARKER_PREFIX + f"{role}:{number}".encode()
+
+
+def applied_commands(marker: Marker | None, control_topic_id: str) -> int:
+    return marker.control_position if marker and marker.control_topic_id == control_topic_id else 0
+
+
+def resume_point(
+    partition: Partition, stored: bytes | None, cluster: Cluster, topology: Topology, settings: Settings
+) -> tuple[Marker | None, int]:
+    """The stored marker and the offset to read from, or a stop where events would be lost or learned twice."""
+
+    def unless_accepted(hazard: Hazard, cause: str, remedy: str) -> None:
+        if hazard not in settings.recovery.accept:
+            raise Failure(f"{cause}. Set recovery.accept to {hazard} to {remedy}, or use a new kafka.group_id.")
+        log.warning("%s; recovery.accept has %s, so going on", cause, hazard)
+
+    role, marker = topology.role(partition.topic), None
+    start, end = cluster.start_offsets([partition])[partition], cluster.end_offsets([partition])[partition]
+    try:
+        marker = None if stored is None else unpack(marker_key(role, partition.number), stored, Marker)
+    except DamagedRecord:
+        if "damaged_state" not in settings.recovery.accept:
+            raise
+    position = marker.position if marker else cluster.group_offset(partition)
+    if position is None:
+        # A partition that was added later holds nothing older than the deployment.
+        is_original = role == "input" and partition.number < topology.state.partition_count
+        return None, end if is_original and settings.kafka.start_from == "latest" else start
+    if stored is None:
+        cause = f"the group has read {partition} before, but the state topic {topology.state.name} has no record of it"
+        unless_accepted("lost_state", cause, "go on from the group's offsets")
+    if position > end or (marker and marker.topic_id != topology.sources[role].id):
+        cause = f"the topic {partition.topic} was recreated, truncated or replaced since this group read it"
+        unless_accepted("new_input", cause, "keep the calibrations and read it from its start")
+        return marker, start
+    if position < start:
+        cause = f"offsets {position} to {start - 1} of {partition} passed retention before they were read"
+        unless_accepted("input_gap", cause, "go on without them")
+    return marker, max(position, start)

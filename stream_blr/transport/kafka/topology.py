@@ -1,0 +1,125 @@
+"""The topics of a deployment: waited for, created and checked."""
+
+import logging
+from dataclasses import dataclass
+from typing import Literal
+
+from stream_blr.errors import Failure
+from stream_blr.settings.schema import Settings
+from stream_blr.transport.kafka.client import Unavailable
+from stream_blr.transport.kafka.cluster import Cluster, Topic
+from stream_blr.transport.kafka.control import ControlLog
+
+log = logging.getLogger(__name__)
+
+Role = Literal["input", "reference", "routed"]
+
+# The active segment is never compacted, so small ones keep a restore short.
+_COMPACTED = {
+    "cleanup.policy": "compact",
+    "segment.bytes": str(32 * 2**20),
+    "segment.ms": "600000",
+    "min.cleanable.dirty.ratio": "0.3",
+}
+MOVE_TO_A_NEW_GROUP = "run `stream-blr export`, then `stream-blr import` with a new kafka.group_id"
+
+
+@dataclass(frozen=True)
+class Topology:
+    sources: dict[Role, Topic]
+    state: Topic
+    control: Topic
+    output: Topic
+    rejected: Topic
+
+    @property
+    def is_routed(self) -> bool:
+        return "routed" in self.sources
+
+    def role(self, topic: str) -> Role:
+        return next(role for role, source in self.sources.items() if source.name == topic)
+
+    def learns_from(self, topic: str) -> bool:
+        return self.role(topic) == ("routed" if self.is_routed else "input")
+
+    def check_unchanged(self, cluster: Cluster) -> None:
+        """Fetches and sends go by name, so they would carry on over a recreated or widened topic."""
+        watched = (*self.sources.values(), self.state, self.control)
+        found = cluster.describe(*(topic.name for topic in watched))
+        for topic in watched:
+            if found.get(topic.name) != topic:
+                raise Unavailable(f"the topic {topic.name} was deleted, recreated or given more partitions")
+
+
+def check_compacted(cluster: Cluster, topic: Topic) -> None:
+    if (policy := cluster.cleanup_policy(topic.name)) != "compact":
+        raise Failure(
+            f"the topic {topic.name} has cleanup.policy={policy}, so retention would delete calibrations: "
+            "set its cleanup.policy to compact"
+        )
+
+
+def check_state_partitions(state: Topic, learned_from: Topic) -> None:
+    if state.partition_count != learned_from.partition_count:
+        raise Failure(
+            f"the topic {learned_from.name} has {learned_from.partition_count} partitions and {state.name} has "
+            f"{state.partition_count}, so sensors would be parted from their calibrations. If nothing is learned "
+            f"yet, delete {state.name}; otherwise {MOVE_TO_A_NEW_GROUP}."
+        )
+
+
+def ensure_control_topic(cluster: Cluster) -> Topic:
+    topic = cluster.ensure(cluster.settings.own_topic("control"), 1, _COMPACTED)
+    check_compacted(cluster, topic)
+    return topic
+
+
+def find_sources(cluster: Cluster, settings: Settings) -> dict[Role, Topic]:
+    names: dict[Role, str] = {"input": settings.kafka.input_topic}
+    if settings.reference and settings.reference.topic:
+        names["reference"] = settings.reference.topic
+    found = cluster.describe(*names.values())
+    for role, name in names.items():
+        if name not in found:
+            raise Unavailable(f"the {role} topic {name} does not exist")
+    return {role: found[name] for role, name in names.items()}
+
+
+def prepare(cluster: Cluster, control: ControlLog, sources: dict[Role, Topic], settings: Settings) -> Topology:
+    kafka, width = settings.kafka, sources["input"].partition_count
+    state = cluster.ensure(kafka.own_topic("state"), width, _COMPACTED)
+    check_compacted(cluster, state)
+    if control.routed is None and (proposal := routing(None, sources, settings)) is not None:
+        control.decide_routing(proposal)
+    if routing(control.routed, sources, settings):
+        routed = cluster.ensure(kafka.own_topic("routed"), state.partition_count, {"cleanup.policy": "delete"})
+        if "compact" in cluster.cleanup_policy(routed.name):
+            raise Failure(f"the topic {routed.name} is compacted, which would lose events: set cleanup.policy=delete")
+        sources = sources | {"routed": routed}
+    check_state_partitions(state, sources.get("routed", sources["input"]))
+    if control.state_topic_id != state.id:
+        if control.state_topic_id and "lost_state" not in settings.recovery.accept:
+            raise Failure(
+                f"the state topic {state.name} was recreated, so the calibrations are lost. Set recovery.accept to "
+                "lost_state to go on without them, or use a new kafka.group_id to learn from the start."
+            )
+        control.remember_state_topic(state)
+    output = cluster.ensure(kafka.output_topic, width, {"cleanup.policy": "delete"})
+    rejected = cluster.ensure(kafka.own_topic("rejected"), 1, {"cleanup.policy": "delete"})
+    for topic in (output, rejected):
+        if "compact" in cluster.cleanup_policy(topic.name):
+            log.warning("the topic %s is compacted, so it will keep only each sensor's last record", topic.name)
+    return Topology(sources, state, control.topic, output, rejected)
+
+
+def routing(stored: bool | None, sources: dict[Role, Topic], settings: Settings) -> bool | None:
+    """Whether the input is re-keyed. Under `auto`, a topic of several partitions waits for its first event."""
+    wanted = True if "reference" in sources else settings.input.repartition
+    if wanted == "auto":
+        return False if stored is None and sources["input"].partition_count == 1 else stored
+    if stored not in (None, wanted):
+        raise Failure(
+            f"this group {'re-keys' if stored else 'does not re-key'} its input, and input.repartition or "
+            f"reference.topic now asks for the opposite. Change it back, or {MOVE_TO_A_NEW_GROUP}."
+        )
+    return wanted

@@ -1,0 +1,46 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.broker import Broker, NoBroker, jars
+from tests.support.deployment import Deployment
+from tests.support.tools import unavailable
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def can_run_kafka():
+    try:
+        jars()
+    except NoBroker as cause:
+        unavailable(f"no Kafka broker can be run: {cause}")
+
+
+@pytest.fixture(scope="session")
+def kafka_address(request):
+    """A broker that tests share, and so must not stop."""
+    if address := os.environ.get("STREAM_BLR_TEST_BROKER"):
+        yield address
+        return
+    request.getfixturevalue("can_run_kafka")
+    with Broker() as broker:
+        yield broker.address
+
+
+@pytest.fixture
+def deploy(request, tmp_path):
+    """Makes a Deployment on the shared broker, or on the one at `address`."""
+    made = []
+
+    def make(partitions=1, address=None, **sections):
+        made.append(Deployment(address or request.getfixturevalue("kafka_address"), tmp_path, partitions, **sections))
+        return made[-1]
+
+    yield make
+    for deployment in made:
+        deployment.close()
