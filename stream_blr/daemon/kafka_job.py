@@ -80,7 +80,7 @@ class KafkaJob:
         commands = self._session.control.commands_from(applied)
         # A reset also mends a damaged record, so it is applied before the record is read.
         keys = [key_for("sensor", sensor) for _, sensor, order in commands if order.calibration is None]
-        keys = [key for key in keys if records.pop(key, None)]
+        keys = [key for key in keys if records.pop(key, None) is not None]
         engine = restore_engine(self._settings, records)
         if engine.discarded:
             log.warning("discarded %d stored records of %s that no longer apply", len(engine.discarded), partition)

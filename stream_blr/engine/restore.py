@@ -17,7 +17,7 @@ def restore_engine(settings: Settings, records: dict[bytes, bytes], hider: Hider
         stored = records.pop(MEANING_KEY, None)
         if records and stored is None:
             raise DamagedRecord(MEANING_KEY, "it is missing")
-        engine.stored_meaning = unpack(MEANING_KEY, stored, Meaning) if stored else None
+        engine.stored_meaning = None if stored is None else unpack(MEANING_KEY, stored, Meaning)
     except DamagedRecord:
         if not drops_damaged:
             raise

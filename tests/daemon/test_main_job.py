@@ -4,13 +4,7 @@ import pytest
 
 from tests.public_data import data_file
 from tests.support.product import by_sensor, fleet_events, json_lines
-
-UCI = {
-    "time": ["Date", "Time"],
-    "x": ["PT08.S1(CO)", "PT08.S2(NMHC)", "PT08.S3(NOx)", "PT08.S4(NO2)", "PT08.S5(O3)", "T", "RH"],
-    "y": "CO(GT)",
-    "missing": [-200],
-}
+from tests.support.published import UCI
 
 
 def test_uci_as_published_goes_through_kafka_with_a_restart_midway(deploy, tmp_path):

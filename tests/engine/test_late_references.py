@@ -1,0 +1,143 @@
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.in_process import Partition
+
+START, HOUR = 1_772_002_800, 3600
+TEXTBOOK = {"kind": "exact", "prior_variance": 100, "noise_variance": 1}
+
+
+def joined(model=TEXTBOOK, checkpoint=None, **reference):
+    return Partition(model=model, reference={"stamp": "start"} | reference, checkpoint=checkpoint or {})
+
+
+def readings(hours, per_hour=4, sensor="a"):
+    steps = [(hour, step) for hour in hours for step in range(per_hour)]
+    return [{"sensor": sensor, "time": START + hour * HOUR + step * 600, "x": hour % 7 + step} for hour, step in steps]
+
+
+def reference(hour, y=None, site="a", **fields):
+    return {
+        "site": site,
+        "time": START + hour * HOUR,
+        "y": 2 * (hour % 7) + 0.1 * (hour % 3) if y is None else y,
+        **fields,
+    }
+
+
+def learned_hours(partition):
+    return [(each["sensor"], int(each["time"][11:13]) - 7) for each in partition.periods]
+
+
+@settings(max_examples=20)
+@given(seed=st.integers(0, 1000), lead=st.floats(0, 1), kind=st.sampled_from(["exact", "adaptive"]))
+def test_any_interleaving_and_restart_gives_the_same_models(seed, lead, kind):
+    draw = random.Random(seed)
+    left = [event for event in readings(range(40)) if draw.random() < 0.9]
+    right = [reference(hour) for hour in range(40) if draw.random() < 0.9]
+    ordered, mixed = joined({"kind": kind}), joined({"kind": kind})
+    ordered.feed(*left, *right)
+    while left or right:
+        mixed.feed((left if left and (not right or draw.random() < lead) else right).pop(0))
+        if draw.random() < 0.1:
+            mixed.restart()
+    assert mixed.models == ordered.models and mixed.periods == ordered.periods and len(mixed.periods) > 15
+
+
+def test_the_mean_of_a_power_is_learned_and_not_the_power_of_the_mean():
+    partition = joined(TEXTBOOK | {"degree": 2})
+    partition.feed(reference(0, y=5), *readings([0, 1]))
+    assert [(each["x"], each["y"]) for each in partition.periods] == [({"intercept": 1, "x": 1.5, "x^2": 3.5}, 5)]
+
+
+def test_a_reference_is_never_used_for_its_own_period():
+    partition = joined()
+    predictions = partition.feed(*map(reference, range(3)), *readings(range(3)))
+    assert [each["n"] for each in predictions] == [0] * 4 + [1] * 4 + [2] * 4
+    partition.restart()
+    (straggler,) = partition.feed(readings([0])[1], readings([1])[1])
+    assert straggler["mean"] == predictions[5]["mean"] and "late" in straggler["flags"]
+    assert partition.reasons == ["late_reading"]
+
+
+def test_a_stamp_at_the_end_belongs_to_the_period_before():
+    partition = joined(stamp="end")
+    partition.feed(reference(2), *readings(range(4)))
+    assert learned_hours(partition) == [("a", 1)]
+
+
+def test_a_period_needs_its_share_of_the_usual_count():
+    partition = joined()
+    partition.feed(*map(reference, range(5)), *readings([0, 1]), *readings([2], 2), *readings([3], 3), *readings([4]))
+    assert [hour for _, hour in learned_hours(partition)] == [0, 1, 3]
+    assert partition.outcomes == {"learned": 3, "incomplete": 1, "expired_reference": 1}
+
+
+def test_repeats_revisions_and_stragglers_are_counted_and_never_learned():
+    partition = joined()
+    partition.feed(reference(0, 1), reference(0, 1), reference(0, 9), *readings(range(4)))
+    partition.feed(reference(0, 9), reference(2, 3), reference(1, 2))
+    assert [each["y"] for each in partition.periods] == [1, 3]
+    assert partition.outcomes == {"learned": 2, "repeated": 1, "revised": 1, "late": 2, "expired_period": 1}
+
+
+def test_each_side_keeps_a_bounded_number_and_a_checkpoint_writes_only_what_is_new():
+    partition = joined(max_pending_periods=5)
+    partition.feed(*readings(range(9)), *(reference(hour, site="b") for hour in range(7)))
+    assert partition.outcomes == {"expired_period": 3, "expired_reference": 2}
+    partition.checkpoint()
+    partition.feed(*readings([9]))
+    first = START // HOUR
+    written = {key: value is not None for key, value in partition.checkpoint().items()}
+    assert written == {b"join:a": True, b"period:%d:a" % (first + 8): True, b"period:%d:a" % (first + 3): False}
+
+
+def test_sites_serve_their_sensors_between_their_dates():
+    stay = {"sensor": "b", "from": "2026-02-25T08:00:00", "until": "2026-02-25T10:30:00"}
+    partition = joined(sites={"park": ["a", stay]})
+    partition.feed(*(event for sensor in "abc" for event in readings(range(5), sensor=sensor)))
+    partition.feed(*(reference(hour, site=site) for hour in range(4) for site in ("park", "c")))
+    assert sorted(learned_hours(partition)) == [("a", 0), ("a", 1), ("a", 2), ("a", 3), ("b", 1), ("b", 2)]
+    partition.checkpoint()
+    assert not any(key.endswith(b":c") for key in partition.stored)
+
+
+def test_a_references_own_uncertainty_adds_to_the_noise():
+    partition = joined({"kind": "exact", "prior_variance": 1, "noise_variance": 1, "intercept": False}, uncertainty="u")
+    partition.feed(reference(0, y=10, u=3), {"sensor": "a", "time": START, "x": 1})
+    assert partition.feed({"sensor": "a", "time": START + HOUR, "x": 1})[0]["mean"] == pytest.approx(10 / (1 + 1 + 9))
+
+
+def test_periods_follow_the_zone_and_a_stamp_off_the_grid_is_rejected():
+    partition = joined(timezone="+05:30")
+    partition.feed(reference(0), reference(0.5))
+    assert partition.reasons == ["misaligned_reference"] and partition.rejections[0]["source"]["offset"] == 0
+
+
+@pytest.mark.parametrize("place", [0, 1, 18])
+@pytest.mark.parametrize("wrong", [[0], [2**32], [2**32, 2**32 + 600], [5, 605, 1205]])
+def test_a_wrong_clock_costs_no_later_period(place, wrong):
+    clean, spoiled, events = joined(), joined(), readings(range(10))
+    clean.feed(*map(reference, range(10)), *events)
+    glitches = [{"sensor": "a", "time": time, "x": 1} for time in wrong]
+    spoiled.feed(*map(reference, range(10)), *events[:place], *glitches, *events[place:])
+    assert spoiled.models == clean.models and len(spoiled.predictions) == len(events) + len(wrong)
+
+
+@pytest.mark.parametrize("hours", [[30], [500_000, 500_001, 500_002]])
+def test_learning_goes_on_after_a_clock_that_ran_ahead_for_a_while(hours):
+    partition = joined()
+    partition.feed(*map(reference, range(10)), *readings(range(3)), *readings(hours), *readings(range(3, 10)))
+    assert {hour for _, hour in learned_hours(partition)} >= {0, 1, 3, 4, 5, 6, 7, 8}
+
+
+def test_a_flood_of_names_cannot_push_a_real_sensor_out():
+    partition = joined(checkpoint={"max_state_bytes": 30_000})
+    flood = [{"sensor": f"n{number}", "time": START, "x": 1} for number in range(500)]
+    partition.feed(*readings(range(3)), *flood, reference(0), reference(1))
+    assert learned_hours(partition) == [("a", 0), ("a", 1)]
+    partition.checkpoint()
+    assert len(partition.stored) < 25

@@ -1,0 +1,100 @@
+import json
+import re
+from base64 import b64encode
+from pathlib import Path
+
+import pytest
+import yaml
+
+from stream_blr.events.outgoing import keyed_messages
+from stream_blr.events.readings import ReadingDecoder
+from stream_blr.events.types import REASONS
+from stream_blr.settings.schema import Settings
+from tests.support.in_process import decode
+
+DOCS = Path(__file__).parents[2] / "docs"
+RECIPES = re.findall(r"## ([^\n]+)\n.*?```json\n(.*?)```.*?```yaml\n(.*?)```", (DOCS / "payloads.md").read_text(), re.S)
+MOMENT = 1772359260
+
+
+def only(decoded):
+    assert not decoded.rejections, decoded.rejections
+    (event,) = decoded.events
+    return event
+
+
+@pytest.mark.parametrize(("title", "samples", "settings"), RECIPES, ids=[recipe[0] for recipe in RECIPES])
+def test_each_recipe_reads_its_sample_directly_and_after_send(title, samples, settings):
+    sections = yaml.safe_load(settings)
+    for sample in samples.encode().splitlines():
+        sent = [value for _, value in keyed_messages(ReadingDecoder(Settings(**sections)), sample, 1000 * MOMENT)]
+        for value, timestamp in ((sample, 1000 * MOMENT), (sent[-1], 0)):
+            event = only(decode(value, key=b"s17", timestamp=timestamp, **sections))
+            features = dict(zip(event.layout.names, event.values, strict=True))
+            assert (event.sensor, event.time, features) == ("s17", MOMENT, {"pm25": 14.2, "rh": 61.0})
+
+
+def test_the_docs_have_every_recipe_and_reason():
+    assert len(RECIPES) == 6
+    assert all(f"| `{reason}` |" in (DOCS / "events.md").read_text() for reason in REASONS)
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        *(MOMENT * 1000**power for power in range(4)),
+        float(MOMENT),
+        str(MOMENT * 1000),
+        "2026-03-01T10:01:00Z",
+        "2026-03-01T10:01Z",
+        "2026-03-01 10:01:00",
+        "2026-03-01t05:01:00-05:00",
+    ],
+)
+def test_times_in_every_unit_and_spelling_agree(time):
+    assert only(decode({"time": time, "x": 1})).time == MOMENT
+
+
+def test_the_sensor_is_the_field_then_the_key_then_default():
+    assert only(decode({"sensor": 17, "x": 1}, key=b"key")).sensor == "17"
+    assert only(decode({"x": 1}, key=b"key")).sensor == "key"
+    assert only(decode({"x": 1})).sensor == "default"
+
+
+def test_a_literal_name_wins_over_a_path_at_each_level():
+    event = {"PM2.5": 1, "PM2": {"5": 2}, "f": {"PM2.5": 3}}
+    assert only(decode(event, input={"x": {"a": "PM2.5", "b": "f.PM2.5"}})).values == (1.0, 3.0)
+
+
+def test_a_y_among_the_features_is_not_one_of_them():
+    event = only(decode({"fields": {"raw": 1, "ref": 2}}, input={"x": "fields", "y": "fields.ref"}))
+    assert (event.layout.names, event.y) == (("raw",), 2.0)
+
+
+@pytest.mark.parametrize("y", [None, "", -200, -200.0, "-200", "n/a"])
+def test_a_y_that_is_null_or_a_marker_means_predict_only(y):
+    assert only(decode({"x": 1, "y": y}, input={"missing": [-200, "n/a"]})).y is None
+
+
+def test_nan_matters_only_in_a_field_that_is_used():
+    assert only(decode(b'{"x": 1, "battery": NaN, "uptime": 1e999}')).values == (1.0,)
+
+
+def test_where_compares_as_text_or_as_numbers_and_only_counts_the_rest():
+    batch = [{"x": 1, "qc": qc, "ok": True} for qc in (0, "0", 0.0, 1, None, [0])]
+    decoded = decode(batch, input={"where": {"qc": 0, "ok": True}})
+    assert ([event.source.index for event in decoded.events], decoded.filtered, decoded.rejections) == (
+        [0, 1, 2],
+        3,
+        [],
+    )
+
+
+def test_one_bad_event_does_not_spoil_its_batch_and_is_kept_alone():
+    decoded = decode([{"x": 1}, {"x": "a"}, {"x": 3}])
+    assert [event.source.index for event in decoded.events] == [0, 2]
+    (rejection,) = decoded.rejections
+    assert (rejection.source.index, rejection.value_base64) == (
+        1,
+        b64encode(json.dumps({"x": "a"}, separators=(",", ":")).encode()).decode(),
+    )
