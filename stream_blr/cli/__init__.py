@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from stream_blr.cli import calibrations, check, replay, streaming
+from stream_blr.cli import calibrations, check, demo, replay, streaming
 from stream_blr.cli.common import say
 from stream_blr.errors import Failure
 
@@ -19,6 +19,7 @@ _app = typer.Typer(
 _app.command()(streaming.run)
 _app.command()(replay.replay)
 _app.command()(streaming.send)
+_app.command()(demo.demo)
 _app.command()(check.check)
 _app.command()(calibrations.inspect)
 _app.command()(calibrations.reset)

@@ -1,0 +1,72 @@
+"""The demo on a broker: the real daemon in a thread, between topics that are deleted afterwards."""
+
+import logging
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+
+from stream_blr.daemon.loop import Stop
+from stream_blr.daemon.supervisor import run_daemon
+from stream_blr.demo.feed import keyed
+from stream_blr.demo.simulation import Sample
+from stream_blr.errors import Failure
+from stream_blr.settings.schema import KafkaSettings, Settings
+from stream_blr.transport.kafka import client
+from stream_blr.transport.kafka.cluster import Cluster
+from stream_blr.transport.kafka.publish import Publisher
+
+log = logging.getLogger(__name__)
+
+_PARTITIONS = 2
+
+
+class BrokerPipeline:
+    def __init__(self, settings: Settings, resources: ExitStack) -> None:
+        kafka = settings.kafka
+        with closing(Cluster(kafka)) as cluster:
+            resources.callback(_delete_traces, kafka)
+            self._input = cluster.ensure(kafka.input_topic, _PARTITIONS)
+            output = cluster.ensure(kafka.output_topic, _PARTITIONS)
+        self._publisher = resources.enter_context(closing(Publisher(kafka)))
+        self._consumer = client.open_consumer(kafka, in_group=False)
+        resources.callback(client.close, self._consumer)
+        with client.attempt("read the predictions"):
+            self._consumer.assign([partition.native for partition in output.partitions])
+            for partition in output.partitions:
+                self._consumer.seek(partition.native, 0)
+        self._settings, self._stop = settings, Stop()
+        self._thread = resources.enter_context(ThreadPoolExecutor(1, "daemon"))
+        self._daemon: Future[None] | None = None
+        resources.callback(setattr, self._stop, "requested", True)
+
+    def send(self, samples: list[Sample]) -> None:
+        self._daemon = self._daemon or self._thread.submit(run_daemon, self._settings, self._stop)
+        self._publisher.publish([keyed(self._input, sample.sensor, sample.encode()) for sample in samples])
+
+    def receive(self, timeout: float) -> list[bytes]:
+        if self._daemon and self._daemon.done():
+            self._daemon.result()  # raises what stopped it
+        with client.attempt("read the predictions"):
+            polled = self._consumer.poll(timeout_ms=1000 * timeout, max_records=10_000)
+        return [record.value for records in polled.values() for record in records]
+
+
+def _delete_traces(kafka: KafkaSettings) -> None:
+    topics = [kafka.input_topic, kafka.output_topic]
+    topics += (kafka.own_topic(role) for role in ("state", "rejected", "control"))
+    try:
+        with ExitStack() as resources:
+            admin = client.open_admin(kafka)
+            resources.callback(client.close, admin)
+            # A group without members or offsets expires by itself, and its offsets go with the topics.
+            existing = resources.enter_context(closing(Cluster(kafka))).describe(*topics)
+            with client.attempt("delete the demo's topics"):
+                admin.delete_topics(list(existing))
+    except Failure as problem:
+        log.warning("the topics that start with %s are left behind: %s", kafka.group_id, problem)
+
+
+@contextmanager
+def broker_pipeline(settings: Settings) -> Iterator[BrokerPipeline]:
+    with ExitStack() as resources:
+        yield BrokerPipeline(settings, resources)
