@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stream_blr.model.contract import Estimates, Floats, Integers
+from stream_blr.model.contract import LARGEST_VALUE, Estimates, Floats, Integers
 from stream_blr.model.jit import helper
-from stream_blr.model.ledger import PAIRS
+from stream_blr.model.ledger import PAIRS, REFUSED
 
 _NUMBERS = 7  # the fields of Estimates before `pairs` and `flags`
 
@@ -33,17 +33,24 @@ def run_kernel(
         raise ValueError(f"each of the {steps} steps needs {columns} columns, a y, its variance and a time")
     if steps and not 0 <= rows.min() <= rows.max() < len(states):
         raise ValueError("a step names a row that does not exist")
-    inputs = [np.require(values, np.float64, "CW") for values in (design, *per_step)]
+    inputs = [np.require(values, np.float64, ["C", "W"]) for values in (design, *per_step)]
     numbers = np.empty((_NUMBERS, steps))
     counts = np.empty((2, steps), dtype=np.int64)
-    kernel(*settings, states, np.require(rows, np.int64, "CW"), *inputs, numbers, counts)
+    kernel(*settings, states, np.require(rows, np.int64, ["C", "W"]), *inputs, numbers, counts)
     return Estimates._make([*numbers, *counts])
 
 
 @helper
-def write_estimate(
-    numbers: Floats, step: int, mean: float, epistemic: float, aleatoric: float, reach: float
-) -> None:
+def is_usable(x: Floats, y: float) -> bool:
+    """A y of NaN is no y, but an x of NaN is unusable."""
+    usable = not abs(y) > LARGEST_VALUE
+    for j in range(len(x)):
+        usable &= abs(x[j]) <= LARGEST_VALUE
+    return usable
+
+
+@helper
+def write_estimate(numbers: Floats, step: int, mean: float, epistemic: float, aleatoric: float, reach: float) -> None:
     numbers[0, step] = mean
     numbers[1, step] = epistemic
     numbers[2, step] = aleatoric
@@ -57,3 +64,9 @@ def write_context(numbers: Floats, counts: Integers, step: int, row: Floats, age
     numbers[6, step] = age if row[PAIRS] > 0 else math.nan
     counts[0, step] = int(row[PAIRS])
     counts[1, step] = flags
+
+
+@helper
+def write_refusal(numbers: Floats, counts: Integers, step: int, row: Floats, age: float) -> None:
+    write_estimate(numbers, step, math.nan, math.nan, math.nan, math.nan)
+    write_context(numbers, counts, step, row, age, REFUSED)

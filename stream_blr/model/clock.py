@@ -44,6 +44,18 @@ def read_clock(row: Floats, time: float) -> tuple[float, bool]:
 
 
 @helper
+def in_steps(row: Floats, age: float, suspect: bool) -> float:
+    """Turn what `read_clock` gave into steps of the sensor's cadence.
+
+    Every pair is at least one step on, so that equal and suspect times still let a model move. The steps
+    that suspect pairs took in that way are not taken again when the trusted clock resumes.
+    """
+    if row[CADENCE] == 0:
+        return 1.0
+    return float(max(age / row[CADENCE] - (0.0 if suspect else row[RIVAL_SUPPORT]), 1.0))
+
+
+@helper
 def advance_clock(row: Floats, time: float) -> None:
     """Note the time of a pair."""
     gap, suspect = read_clock(row, time)

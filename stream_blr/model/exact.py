@@ -16,11 +16,10 @@ from stream_blr.model.exact_kernel import (
     step_exact,
 )
 from stream_blr.model.factors import diagonal_indices, packed_size, square_root
-from stream_blr.model.ledger import PAIRS, is_valid_ledger, ledger_size, read_vitals, warm_up_pairs
+from stream_blr.model.ledger import PAIRS, WARM_START_DEGREES, is_valid_ledger, ledger_size, read_vitals, warm_up_pairs
 from stream_blr.model.quantiles import quantile_curve
 
 MAX_FEATURES = 256
-WARM_START_DEGREES = 4.0  # A factory's noise figure counts as this many pairs.
 
 
 class ExactModel:
@@ -37,9 +36,7 @@ class ExactModel:
         forgetting: float,
     ) -> None:
         if not 1 <= columns <= MAX_FEATURES + intercept:
-            raise ValueError(
-                f"the exact model takes up to {MAX_FEATURES} features, not {columns - intercept}"
-            )
+            raise ValueError(f"the exact model takes up to {MAX_FEATURES} features, not {columns - intercept}")
         if prior_variance is not None and noise_variance is None:
             raise ValueError("a number for prior_variance needs a number for noise_variance")
         self._columns = columns

@@ -5,19 +5,21 @@ With learned noise the posterior is normal-inverse-gamma, and Σ is held in unit
 
 import math
 
-from stream_blr.model.batch import write_context, write_estimate
+from stream_blr.model.batch import is_usable, write_context, write_estimate, write_refusal
 from stream_blr.model.clock import advance_clock, read_clock
 from stream_blr.model.contract import Floats, Integers
-from stream_blr.model.factors import OVERFLOW, condition, diagonal_at, dot, project
+from stream_blr.model.factors import OVERFLOW, SMALLEST_NOISE, condition, diagonal_at, dot, project
 from stream_blr.model.jit import entry_point, helper
 from stream_blr.model.ledger import (
     EXTRAPOLATING,
     OUTLIER,
+    OUTLIER_STDS,
     PAIRS,
-    REFUSED,
     SUSPECT_TIME,
+    UNLISTED_PRIOR,
     WARMING_UP,
     is_extrapolating,
+    is_stuck,
     ledger_size,
     record_pair,
     warm_up_pairs,
@@ -32,13 +34,10 @@ SQUARED_INNOVATIONS = 2
 FIELDS = 3
 
 FLAT_PRIOR = 1e20  # the automatic prior variance of a term wⱼxⱼ, in units of σ²
-UNLISTED_PRIOR = 100.0  # the same beside a warm start, on top of the squared estimate
 UNINFORMED = 1e10  # A pair with xᵀΣx above this many σ² fixes a coefficient and says nothing of the noise.
 SMALLEST_SQUARE = 1e-100
-SMALLEST_NOISE = 1e-200
 FORGETTING_HEADROOM = 100.0  # how far forgetting may raise a variance that no pair is informing
 CEILING_FALL = 0.25  # per pair, so that one spike cannot pin a ceiling down
-OUTLIER_STDS = 5.0
 
 
 @helper
@@ -120,9 +119,8 @@ def step_exact(
         if is_pair and (known_noise > 0 or aleatoric > SMALLEST_NOISE):
             noise += min(y_variance[step] / unit, OVERFLOW * min(own_noise, 1.0))
         largest = epistemic + spread / own_noise / forgetting + mean * mean + error * error / (spread + noise)
-        if not largest < OVERFLOW:
-            write_estimate(numbers, step, math.nan, math.nan, math.nan, math.nan)
-            write_context(numbers, counts, step, row, age, REFUSED)
+        if not (largest < OVERFLOW and is_usable(x, y[step])):
+            write_refusal(numbers, counts, step, row, age)
             continue
 
         if row[PAIRS] < fields[PAIRS_NEEDED]:
@@ -141,7 +139,7 @@ def step_exact(
             if ceilings[j] == 0 and x[j] != 0:
                 ceilings[j] = factors[diagonal_at(j)] = term_prior / max(x[j] * x[j], SMALLEST_SQUARE)
         innovation_variance = condition(weights, factors, projection, error, noise)
-        if spread < UNINFORMED * noise:
+        if spread < UNINFORMED * noise and not (forgetting < 1 and is_stuck(row, y[step])):
             # ν ← λν + 1,  S ← λS + e²/s. Summing innovations avoids the cancellation in yᵀy − μᵀΛμ.
             fields[DEGREES] = forgetting * fields[DEGREES] + 1
             fields[SQUARED_INNOVATIONS] *= forgetting

@@ -7,10 +7,11 @@ of positive numbers, so no variance can turn negative, whatever the units of the
 import numpy as np
 
 from stream_blr.model.contract import Floats
-from stream_blr.model.jit import helper
+from stream_blr.model.jit import helper, inlined
 
 # A step that would produce anything larger is refused. The headroom keeps running sums finite.
 OVERFLOW = 1e290
+SMALLEST_NOISE = 1e-200
 
 
 @helper
@@ -23,7 +24,7 @@ def diagonal_at(column: int) -> int:
     return column * (column + 3) // 2
 
 
-@helper
+@inlined
 def dot(left: Floats, right: Floats, size: int) -> float:
     """Sum in four lanes, which the processor overlaps, in an order that is the same on every machine."""
     first = second = third = fourth = 0.0
@@ -39,7 +40,7 @@ def dot(left: Floats, right: Floats, size: int) -> float:
     return float((first + second) + (third + fourth))
 
 
-@helper
+@inlined
 def project(factors: Floats, x: Floats, projection: Floats) -> float:
     """Write f = Uᵀx into `projection`, and return xᵀΣx = Σⱼ Dⱼfⱼ²."""
     variance = 0.0
@@ -51,7 +52,7 @@ def project(factors: Floats, x: Floats, projection: Floats) -> float:
     return variance
 
 
-@helper
+@inlined
 def condition(mean: Floats, factors: Floats, projection: Floats, error: float, noise: float) -> float:
     """Learn one pair by Bierman's form of the Sherman–Morrison update, and return s.
 

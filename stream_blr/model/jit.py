@@ -1,6 +1,6 @@
-"""The two ways in which a function is compiled.
+"""The ways in which a function is compiled.
 
-Neither allows fast-math, so every sum is taken in the order written. Compiled code allocates nothing, which
+None allows fast-math, so every sum is taken in the order written. Compiled code allocates nothing, which
 lets it drop reference counting, the main cost of slicing a state row.
 
 numba's cache watches only the file of an entry point: after editing a helper, delete `__pycache__`.
@@ -27,4 +27,14 @@ def entry_point(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """Let compiled code call a function. To Python it stays an ordinary one."""
+    return cast(Function, register_jitable(**_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A helper that costs less to run than to call. Inlining a larger one only slows the compiler."""
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def view(function: Function) -> Function:
+    """An inlined helper that returns a slice, which numba allows only with reference counting on."""
+    return cast(Function, register_jitable(forceinline=True, **(_OPTIONS | {"_nrt": True}))(function))

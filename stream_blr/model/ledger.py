@@ -18,10 +18,15 @@ RECENT_COVERAGE = CLOCK_SIZE + 3
 RECENT_SQUARED_ERROR = CLOCK_SIZE + 4
 OUTLIERS = CLOCK_SIZE + 5
 SHIFTS = CLOCK_SIZE + 6
-RANGES = CLOCK_SIZE + 7
+Y_REPEATS = CLOCK_SIZE + 7
+RANGES = CLOCK_SIZE + 8
 _NEVER_NEGATIVE = np.delete(np.arange(RANGES), [LAST_TIME, RIVAL_TIME, LAST_Y])
 
 WARM_UP_PAIRS = 12
+WARM_START_DEGREES = 4.0  # A factory's noise figure counts as this many pairs.
+UNLISTED_PRIOR = 100.0  # in σ², for a term that a warm start leaves out, on top of the squared estimate
+OUTLIER_STDS = 5.0
+STUCK_REPEATS = 12  # A y that repeats more often than this says nothing of the noise.
 SCORE_MEMORY = 200.0  # in pairs
 RANGE_MARGIN = 0.1  # the share of a column's range by which it may be exceeded without a flag
 
@@ -46,6 +51,11 @@ def warm_up_pairs(columns: int) -> int:
 
 
 @helper
+def is_stuck(row: Floats, y: float) -> bool:
+    return bool(y == row[LAST_Y] and row[Y_REPEATS] >= STUCK_REPEATS)
+
+
+@helper
 def is_extrapolating(row: Floats, x: Floats) -> bool:
     lowest, highest = row[RANGES:], row[RANGES + len(x) :]
     outside = False
@@ -66,6 +76,7 @@ def widen_ranges(row: Floats, x: Floats, restart: bool) -> None:
 @helper
 def record_pair(row: Floats, y: float, mean: float, reach: float, flags: int) -> None:
     """Count a pair, and score the interval mean ± reach if there was one."""
+    row[Y_REPEATS] = row[Y_REPEATS] + 1 if y == row[LAST_Y] else 0.0
     row[PAIRS] += 1
     row[LAST_Y] = y
     if flags & OUTLIER:

@@ -17,12 +17,10 @@ def quantile_curve(coverage: float) -> Floats:
     """Fit the log half-width of the central interval, in scales, over 3 ≤ ν ≤ ∞."""
     from scipy.special import stdtrit
 
-    def log_half_width(position: Floats) -> Floats:
-        degrees = 2 * FEWEST_DEGREES / (position + 1)
-        return np.asarray(np.log(-stdtrit(degrees, (1 - coverage) / 2)))
-
     chebyshev = np.polynomial.chebyshev
-    series = chebyshev.chebinterpolate(log_half_width, _POLYNOMIAL_DEGREE)
+    positions = chebyshev.chebpts1(_POLYNOMIAL_DEGREE + 1)
+    quantiles = -stdtrit(2 * FEWEST_DEGREES / (positions + 1), (1 - coverage) / 2)
+    series = chebyshev.chebfit(positions, np.log(quantiles), _POLYNOMIAL_DEGREE)
     return np.ascontiguousarray(chebyshev.cheb2poly(series)[::-1], dtype=np.float64)
 
 

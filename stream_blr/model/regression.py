@@ -17,7 +17,7 @@ from stream_blr.model.factors import (
     project,
     square_root,
 )
-from stream_blr.model.jit import entry_point, helper
+from stream_blr.model.jit import entry_point, inlined
 
 Value = TypeVar("Value", float, Floats)
 
@@ -51,10 +51,11 @@ class BayesianLinearRegression:
         for name, variance in (("prior_variance", prior_variance), ("noise_variance", noise_variance)):
             if not isinstance(variance, Real) or not 1 / LARGEST_VALUE <= float(variance) <= LARGEST_VALUE:
                 raise ValueError(f"{name} must be a number from 1e-100 to 1e100, not {variance!r}")
-        self._size = size = int(n_features)
-        self._noise = float(noise_variance)
+        size = int(n_features)
+        self._size: int = size
+        self._noise: float = float(noise_variance)
         # μ, room to work, and the factors of Σ share one array, since each argument slows a compiled call.
-        self._state = np.zeros(2 * size + packed_size(size))
+        self._state: Floats = np.zeros(2 * size + packed_size(size))
         self._state[2 * size :][diagonal_indices(size)] = prior_variance
 
     @property
@@ -115,7 +116,7 @@ def _as_floats(values: ArrayLike, name: str) -> Floats:
         raise ValueError(f"{name} must hold only numbers: {error}") from None
 
 
-@helper
+@inlined
 def _moments(state: Floats, x: Floats) -> tuple[float, float]:
     """Return xᵀμ and xᵀΣx. The mean is NaN if x is unusable."""
     size = len(x)
@@ -127,7 +128,7 @@ def _moments(state: Floats, x: Floats) -> tuple[float, float]:
     return (mean if usable and mean * mean + epistemic < OVERFLOW else math.nan), epistemic
 
 
-@helper
+@inlined
 def _update(state: Floats, x: Floats, y: float, noise: float) -> tuple[float, float]:
     """Return the prediction and learn the pair. If it is unusable, return a mean of NaN and learn nothing."""
     size = len(x)

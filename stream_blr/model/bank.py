@@ -1,0 +1,233 @@
+"""The bank: how its members are mixed into one estimate, and how each pair judges them.
+
+Just after a pair, members are weighted by how well they have predicted one pair ahead. As the last pair
+ages, the weights pass to an audit, which scores frozen copies of the members on much later pairs.
+"""
+
+import math
+from typing import NamedTuple
+
+from stream_blr.model import adaptive_state as at
+from stream_blr.model.contract import Floats
+from stream_blr.model.factors import SMALLEST_NOISE, dot
+from stream_blr.model.inputs import standardise
+from stream_blr.model.jit import helper
+from stream_blr.model.ledger import UNLISTED_PRIOR, is_stuck
+from stream_blr.model.members import WALK, WHITE_SHARE, forecast, update, walked
+
+EVIDENCE_DISCOUNT = 0.995  # per pair
+SCALE_MEMORY = 500.0  # in pairs
+VOLATILITY_MEMORY = 6.0  # in pairs
+VOLATILITY_SHARE = 0.5  # of a drifting member's variance that follows its latest errors
+LARGEST_SURPRISE = 25.0  # A squared standardised error counts for no more than this.
+FINEST_NOISE = 1e-14  # as a share of y's variance; its square is the least share of y's mean square
+LEVEL_RATE = 0.004  # how fast the share of the noise that grows with the level is learned
+LARGEST_LEVEL_SHARE = 0.95
+TAIL_PRIOR_PAIRS = 100.0
+NORMAL_ABSOLUTE = math.sqrt(2 / math.pi)  # E|t|/std of a normal
+ABSOLUTE_PER_TAIL = 0.315  # That of a Student-t is lower by about this much over ν.
+
+HANDOVER_STEPS = 12.0  # the age at which the audit has half the say
+STATIC_TRUST = 0.98  # the most that one-step evidence can say for "this sensor never drifts"
+FREEZE_STEPS = 168.0  # how long a frozen copy is scored
+LONGEST_CREDIT = 16.0  # A pair after a gap counts as up to this many in the audit.
+AUDIT_MEMORY = 500.0
+AUDIT_PRIOR = 100.0  # the weight of the starting belief that the members' variances are right
+AUDIT_SHARPNESS = 8.0  # A member with 1/8 more squared error than the best has 1/e of its weight.
+YOUTH_PAIRS = 30.0  # After n pairs, long-range variance is widened by this over n.
+
+
+class Mixture(NamedTuple):
+    mean: float
+    epistemic: float
+    aleatoric: float
+    level: float  # mean²/E[y²]
+    loudness: float  # the factor on white noise at this level
+    exposure: float
+    swing: float  # the variance of y about θ alone: how far a passing disturbance can take it
+
+
+@helper
+def weigh(row: Floats, columns: int, work: Floats) -> None:
+    """Write the members' weights for short and for long range."""
+    short, long = work[at.SHORT_WEIGHTS], work[at.LONG_WEIGHTS]
+    best_evidence, least_error = -math.inf, math.inf
+    for member in range(at.MEMBERS):
+        head = at.head_of(row, columns, member)
+        best_evidence = max(best_evidence, head[at.EVIDENCE])
+        least_error = min(least_error, head[at.AUDIT_ERROR])
+    sharpness = AUDIT_SHARPNESS * at.fields_of(row, columns)[at.AUDIT_WEIGHT] / AUDIT_MEMORY
+    sharpness /= max(least_error, SMALLEST_NOISE)
+    short_total = long_total = 0.0
+    for member in range(at.MEMBERS):
+        head = at.head_of(row, columns, member)
+        short[member] = math.exp(head[at.EVIDENCE] - best_evidence)
+        long[member] = math.exp(sharpness * (least_error - head[at.AUDIT_ERROR]))
+        short_total += short[member]
+        long_total += long[member]
+    # Where the static member wins at short range there is no drift, and it should lead at long range too.
+    stable = STATIC_TRUST * short[0] / short_total
+    for member in range(at.MEMBERS):
+        short[member] /= short_total
+        long[member] *= (1 - stable) / long_total
+    long[0] += stable
+
+
+@helper
+def present_scale(head: Floats, member: int) -> float:
+    return float(head[at.SCALE] * (1 + VOLATILITY_SHARE * (head[at.VOLATILITY] - 1) if member else 1.0))
+
+
+@helper
+def noise_floor(fields: Floats) -> float:
+    """Below this, errors are the model's own rounding."""
+    return float(FINEST_NOISE * (fields[at.Y_VARIANCE] + FINEST_NOISE * fields[at.Y_MEAN] ** 2) + SMALLEST_NOISE)
+
+
+@helper
+def tail_degrees(fields: Floats) -> float:
+    """The degrees of freedom of the Student-t whose E|t|/std matches that of past errors."""
+    ratio = fields[at.ABSOLUTE_SURPRISE] / math.sqrt(fields[at.SQUARED_SURPRISE] + SMALLEST_NOISE)
+    return float(1 / min(max((NORMAL_ABSOLUTE - ratio) / ABSOLUTE_PER_TAIL, 0.01), 0.25))
+
+
+@helper
+def predict(row: Floats, x: Floats, intercept: bool, steps: float, work: Floats) -> Mixture:
+    columns = len(x)
+    fields = at.fields_of(row, columns)
+    exposure, unknown_terms = standardise(row, x, intercept, work[at.OFFSETS])
+    weigh(row, columns, work)
+    means, short, long = work[at.MEANS], work[at.SHORT_WEIGHTS], work[at.LONG_WEIGHTS]
+    slow_mean = 0.0
+    for member in range(at.MEMBERS):
+        forecast(row, columns, member, steps, exposure, work)
+        slow_mean += long[member] * dot(at.member_of(row, columns, member)[1], work[at.OFFSETS], columns)
+    short_mean, long_mean = dot(short, means, at.MEMBERS), dot(long, means, at.MEMBERS)
+
+    # White noise grows with the level: L = 1 − γ + γ·mean²/E[y²]
+    mean_square = fields[at.Y_MEAN] ** 2 + fields[at.Y_VARIANCE]
+    level = slow_mean * slow_mean / mean_square if mean_square > SMALLEST_NOISE else 1.0
+    loudness = 1 + fields[at.LEVEL_SHARE] * (level - 1)
+
+    # A mixture's variance is Σₘ wₘ(varianceₘ + (meanₘ − mean)²).
+    short_epistemic = long_epistemic = short_white = calm_white = long_white = swing = 0.0
+    for member in range(at.MEMBERS):
+        head = at.head_of(row, columns, member)
+        scale, present = head[at.SCALE], present_scale(head, member)
+        state, white = work[at.STATE_VARIANCES, member], WHITE_SHARE[member] * loudness
+        short_epistemic += short[member] * (present * state + (means[member] - short_mean) ** 2)
+        long_epistemic += long[member] * (scale * state + (means[member] - long_mean) ** 2)
+        short_white += short[member] * present * white
+        calm_white += short[member] * scale * white
+        long_white += long[member] * scale * white
+        swing += short[member] * present * (white + (1 - WHITE_SHARE[member]) * exposure)
+
+    # The audit scales the whole long-range variance. What white noise does not explain is epistemic.
+    factor = fields[at.AUDIT_FACTOR] * (1 + (1 - short[0]) * YOUTH_PAIRS / fields[at.LEARNED])
+    long_epistemic = max(factor * (long_epistemic + long_white) - calm_white, min(factor, 1.0) * long_epistemic)
+    handover = (steps - 1) / (steps - 1 + HANDOVER_STEPS)
+    epistemic = (1 - handover) * short_epistemic + handover * long_epistemic
+    aleatoric = (1 - handover) * short_white + handover * calm_white
+    epistemic += unknown_terms * (fields[at.Y_VARIANCE] + UNLISTED_PRIOR * aleatoric)
+    mean = short_mean + handover * (long_mean - short_mean)
+    return Mixture(mean, epistemic, aleatoric, level, loudness, exposure, swing)
+
+
+@helper
+def freeze(row: Floats, columns: int) -> None:
+    fields = at.fields_of(row, columns)
+    fields[at.FROZEN_AGE] = fields[at.FROZEN_USE] = 0.0
+    for member in range(at.MEMBERS):
+        frozen, mean, _ = at.member_of(row, columns, member)
+        for j in range(columns):
+            frozen[j] = mean[j]
+
+
+@helper
+def _audit(
+    row: Floats, columns: int, mixture: Mixture, steps: float, y: float, y_variance: float, work: Floats
+) -> None:
+    """Score the frozen copies, as if no pair had come since they were made."""
+    fields, means, weights = at.fields_of(row, columns), work[at.FROZEN_MEANS], work[at.LONG_WEIGHTS]
+    fields[at.FROZEN_AGE] += steps
+    age = fields[at.FROZEN_AGE]
+    for member in range(at.MEMBERS):
+        means[member] = dot(at.member_of(row, columns, member)[0], work[at.OFFSETS], columns)
+    mean, variance = dot(weights, means, at.MEMBERS), 0.0
+    for member in range(at.MEMBERS):
+        white = WHITE_SHARE[member]
+        drift = (1 - white + WALK[member] * walked(age)) * mixture.exposure
+        own = work[at.SLOW_VARIANCES, member] + drift + white * mixture.loudness
+        variance += weights[member] * (at.head_of(row, columns, member)[at.SCALE] * own + (means[member] - mean) ** 2)
+    variance *= fields[at.AUDIT_FACTOR]
+    inverse = 1 / (variance + y_variance + SMALLEST_NOISE)
+
+    credit = min(steps, LONGEST_CREDIT)
+    fields[at.FROZEN_USE] += credit
+    credit *= age / (age + HANDOVER_STEPS) * variance * inverse
+    fields[at.AUDIT_WEIGHT] = min(fields[at.AUDIT_WEIGHT] + credit, AUDIT_MEMORY)
+    for member in range(at.MEMBERS):
+        head = at.head_of(row, columns, member)
+        surprise = min((y - means[member]) ** 2 * inverse, LARGEST_SURPRISE)
+        head[at.AUDIT_ERROR] += credit / (fields[at.AUDIT_WEIGHT] + 1) * (surprise - head[at.AUDIT_ERROR])
+    # κ ← κ(1 + rate·(e²/κV − 1)), a running mean of e²/V
+    rate = credit / min(fields[at.AUDIT_WEIGHT] + AUDIT_PRIOR, AUDIT_MEMORY)
+    factor = fields[at.AUDIT_FACTOR] * (1 + rate * (min((y - mean) ** 2 * inverse, LARGEST_SURPRISE) - 1))
+    fields[at.AUDIT_FACTOR] = min(max(factor, 1e-4), 1e6)
+
+
+@helper
+def _learn_noise_shape(fields: Floats, mixture: Mixture, surprise: float) -> None:
+    """From the mixture's squared standardised error, learn the tails and the share γ."""
+    rate = 1 / min(TAIL_PRIOR_PAIRS + fields[at.LEARNED], 2 * SCALE_MEMORY)
+    fields[at.ABSOLUTE_SURPRISE] += rate * (math.sqrt(surprise) - fields[at.ABSOLUTE_SURPRISE])
+    fields[at.SQUARED_SURPRISE] += rate * (surprise - fields[at.SQUARED_SURPRISE])
+    # A damped step up the likelihood, whose gradient in γ is (e²/V − 1)(level − 1)/2L.
+    excess = mixture.level - 1
+    gradient = (surprise - 1) * excess / (1 + abs(excess)) / max(mixture.loudness, 0.5)
+    rate = LEVEL_RATE + 1 / (YOUTH_PAIRS / 2 + fields[at.LEARNED] / 2)
+    fields[at.LEVEL_SHARE] = min(max(fields[at.LEVEL_SHARE] + rate * gradient, 0.0), LARGEST_LEVEL_SHARE)
+
+
+@helper
+def learn(
+    row: Floats,
+    columns: int,
+    intercept: bool,
+    mixture: Mixture,
+    steps: float,
+    y: float,
+    y_variance: float,
+    work: Floats,
+) -> None:
+    """Learn the pair that `predict` has just predicted."""
+    fields = at.fields_of(row, columns)
+    informative = not is_stuck(row, y)
+    if informative:
+        fields[at.NOISE_PAIRS] += 1
+        _audit(row, columns, mixture, steps, y, y_variance, work)
+        surprise = (y - mixture.mean) ** 2 / (mixture.epistemic + mixture.aleatoric + y_variance)
+        _learn_noise_shape(fields, mixture, min(surprise, LARGEST_SURPRISE))
+    # Twice the rate of a plain mean, so that a poor first estimate fades as 1/n².
+    scale_rate = 1 / min(1 + fields[at.NOISE_PAIRS] / 2, SCALE_MEMORY)
+    for member in range(at.MEMBERS):
+        head = at.head_of(row, columns, member)
+        present = present_scale(head, member)
+        white = WHITE_SHARE[member] * mixture.loudness
+        if informative:
+            own = present * (work[at.STATE_VARIANCES, member] + white)
+            inverse = 1 / (own + y_variance)
+            surprise = min((y - work[at.MEANS, member]) ** 2 * inverse, 1e10)
+            # The log density of a Student-t with ν = 5: −½·log(V·(1 + e²/3V)⁶)
+            log_density = 0.5 * math.log(max(inverse / (1 + surprise / 3) ** 6, 1e-300))
+            head[at.EVIDENCE] = EVIDENCE_DISCOUNT * head[at.EVIDENCE] + log_density
+            # The ratio of this error's variance to the scale, as far as the error is the sensor's own.
+            ratio = (1 + own * inverse * (min(surprise, LARGEST_SURPRISE) - 1)) * present / head[at.SCALE]
+            head[at.VOLATILITY] += (min(ratio, 1e4) - head[at.VOLATILITY]) / VOLATILITY_MEMORY
+            head[at.SCALE] = max(head[at.SCALE] * (1 + scale_rate * (ratio - 1)), noise_floor(fields))
+        update(row, columns, intercept, member, steps, y, white + y_variance / present, work)
+    fields[at.LEARNED] += 1
+    # Just after a shift θ has not settled, and a copy of it would fail the audit for the wrong reason.
+    settling = fields[at.RECENT_SHIFTS] > 0.5
+    if settling or fields[at.FROZEN_USE] >= min(FREEZE_STEPS, fields[at.LEARNED] / 2):
+        freeze(row, columns)

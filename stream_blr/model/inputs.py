@@ -1,0 +1,53 @@
+"""The running centre and spread of x and y, which make the adaptive model independent of their units."""
+
+import math
+
+from stream_blr.model import adaptive_state as at
+from stream_blr.model.contract import Floats
+from stream_blr.model.first_fit import SMALLEST_VARIANCE
+from stream_blr.model.jit import helper
+from stream_blr.model.ledger import RANGES, widen_ranges
+from stream_blr.model.members import drift_share
+
+INPUT_MEMORY = 500.0  # in pairs
+SPREADS_PER_RANGE = 16.0  # A spread never falls below this share of the range, even if the sensor sticks.
+
+
+@helper
+def standardise(row: Floats, x: Floats, intercept: bool, inputs: Floats) -> tuple[float, float]:
+    """Write u and then z. Return Σⱼ shareⱼzⱼ², and how many columns move here for the first time."""
+    columns = len(x)
+    origin, centre, variance = at.inputs_of(row, columns)
+    exposure = unknown_terms = 0.0
+    for j in range(columns):
+        inputs[j] = x[j] - origin[j]
+        z = (x[j] - centre[j]) / math.sqrt(variance[j]) if variance[j] > 0 else 0.0
+        inputs[columns + j] = z
+        exposure += drift_share(j, columns, intercept) * z * z
+        if variance[j] == 0 and inputs[j] != 0:
+            unknown_terms += 1
+    return exposure, unknown_terms
+
+
+@helper
+def track_x(row: Floats, x: Floats, intercept: bool) -> None:
+    columns = len(x)
+    widen_ranges(row, x, False)
+    _, centre, variance = at.inputs_of(row, columns)
+    rate = 1 / min(at.fields_of(row, columns)[at.LEARNED], INPUT_MEMORY)
+    for j in range(int(intercept), columns):
+        if variance[j] > 0:
+            deviation = x[j] - centre[j]
+            if intercept:
+                centre[j] += rate * deviation
+            least = ((row[RANGES + columns + j] - row[RANGES + j]) / SPREADS_PER_RANGE) ** 2
+            tracked = variance[j] + rate * (deviation * (x[j] - centre[j]) - variance[j])
+            variance[j] = max(tracked, least, SMALLEST_VARIANCE)
+
+
+@helper
+def track_y(fields: Floats, y: float) -> None:
+    rate = 1 / min(fields[at.LEARNED], INPUT_MEMORY)
+    deviation = y - fields[at.Y_MEAN]
+    fields[at.Y_MEAN] += rate * deviation
+    fields[at.Y_VARIANCE] += rate * (deviation * (y - fields[at.Y_MEAN]) - fields[at.Y_VARIANCE])

@@ -1,0 +1,93 @@
+"""The adaptive model's two changes of phase: from the warm-up buffer to the bank, and back again."""
+
+from stream_blr.model import adaptive_state as at
+from stream_blr.model.bank import ABSOLUTE_PER_TAIL, NORMAL_ABSOLUTE, freeze, noise_floor
+from stream_blr.model.contract import Floats
+from stream_blr.model.factors import diagonal_at, packed_size
+from stream_blr.model.first_fit import moments
+from stream_blr.model.jit import helper
+from stream_blr.model.ledger import widen_ranges
+from stream_blr.model.members import WHITE_SHARE, drift_share
+
+WIDEST_PRIOR = 1e6  # for a standardised coefficient that the first pairs leave open, in units of σ²
+FIRST_FIT_DOUBT = 4.0  # A few consecutive pairs understate the variances of a sensor that drifts.
+FIRST_LEVEL_SHARE = 0.5
+FIRST_TAIL_DEGREES = 5.0
+
+
+@helper
+def _clear(values: Floats, count: int) -> None:
+    for i in range(count):
+        values[i] = 0.0
+
+
+@helper
+def _start_member(row: Floats, columns: int, intercept: bool, member: int, noise: float, work: Floats) -> None:
+    doubt = FIRST_FIT_DOUBT if member else 1.0
+    head = at.head_of(row, columns, member)
+    head[at.SCALE] = doubt * noise
+    head[at.VOLATILITY] = head[at.AUDIT_ERROR] = 1.0
+    _, mean, covariance = at.member_of(row, columns, member)
+    for k in range(columns):
+        mean[k] = work[at.FIT_MEAN, k]
+        if member:
+            covariance[diagonal_at(columns + k)] = (1 - WHITE_SHARE[member]) * drift_share(k, columns, intercept)
+        # P = Σₖ Dₖuₖuₖᵀ over the columns of U
+        column, variance = work[at.FIT_FACTORS][packed_size(k) :], work[at.FIT_VARIANCE, k]
+        weight = doubt * (min(column[k], WIDEST_PRIOR / variance) if variance > 0 else column[k])
+        for j in range(k + 1):
+            weighted = weight * (column[j] if j < k else 1.0)
+            for i in range(j + 1):
+                covariance[packed_size(j) + i] += weighted * (column[i] if i < k else 1.0)
+
+
+@helper
+def start_bank(row: Floats, columns: int, intercept: bool, squares: float, degrees: float, work: Floats) -> None:
+    """Replace the full buffer by members that all start from the fit in the workspace."""
+    fields = at.fields_of(row, columns)
+    y_mean, y_variance = moments(row, columns, columns, True, work)
+    kept = 0
+    for i in range(int(fields[at.BUFFERED])):
+        if work[at.KEPT, i] > 0:
+            widen_ranges(row, at.buffered_pair(row, columns, i)[:columns], kept == 0)
+            kept += 1
+
+    _clear(fields, len(fields))
+    fields[at.LEARNED] = kept
+    fields[at.NOISE_PAIRS] = max(degrees, 1.0)
+    fields[at.Y_MEAN], fields[at.Y_VARIANCE] = y_mean, y_variance
+    fields[at.LEVEL_SHARE] = FIRST_LEVEL_SHARE
+    fields[at.ABSOLUTE_SURPRISE] = NORMAL_ABSOLUTE - ABSOLUTE_PER_TAIL / FIRST_TAIL_DEGREES
+    fields[at.SQUARED_SURPRISE] = fields[at.AUDIT_FACTOR] = 1.0
+    origin, centre, variance = at.inputs_of(row, columns)
+    for j in range(columns):
+        origin[j] = centre[j] = work[at.FIT_ORIGIN, j]
+        variance[j] = work[at.FIT_VARIANCE, j]
+    # E[σ²] = S/(ν − 2)
+    noise = max(squares / max(degrees - 2, 1.0) if degrees > 0 else y_variance, noise_floor(fields))
+    for member in range(at.MEMBERS):
+        _start_member(row, columns, intercept, member, noise, work)
+    freeze(row, columns)
+
+
+@helper
+def restart(row: Floats, columns: int, intercept: bool, error: float, work: Floats) -> None:
+    """Warm up again. Until then the old coefficients serve as a prior, each in doubt by the latest error."""
+    origin, centre, variance = at.inputs_of(row, columns)
+    means, variances = work[at.FIT_MEAN], work[at.FIT_VARIANCE]
+    noise = min(max(error * error, at.head_of(row, columns, 0)[at.SCALE]), 1e200)
+    for j in range(columns):
+        means[j] = 0.0
+        for member in range(at.MEMBERS):
+            means[j] += work[at.SHORT_WEIGHTS, member] * at.member_of(row, columns, member)[1][j]
+        variances[j] = min(noise / variance[j], 1e250) if variance[j] > 0 else 0.0
+        if intercept and j > 0:
+            # w₀ = θ₀ − Σⱼ θⱼ·originⱼ
+            means[0] -= means[j] * origin[j]
+            variances[0] = min(variances[0] + variances[j] * centre[j] * centre[j], 1e250)
+    fields = at.fields_of(row, columns)
+    _clear(fields, len(fields))
+    fields[at.PRIOR_NOISE], fields[at.RESTARTED] = noise, 1.0
+    prior_means, prior_variances = at.prior_of(row, columns)
+    for j in range(columns):
+        prior_means[j], prior_variances[j] = means[j], variances[j]

@@ -1,0 +1,119 @@
+"""One member of the bank: a Kalman filter on coefficients w = θ + φ, where θ walks and φ reverts to zero.
+
+y = θᵀu + φᵀz + ε, with u = x − origin and z = (x − centre)/spread. Variances are in units of the member's
+noise scale. That keeps the covariance well scaled, so it is held as it is: adding drift to it then costs
+O(d²), where factors would cost O(d³).
+"""
+
+import math
+
+import numpy as np
+
+from stream_blr.model import adaptive_state as at
+from stream_blr.model.contract import Floats
+from stream_blr.model.factors import diagonal_at, packed_size
+from stream_blr.model.jit import helper
+
+# Time is counted in steps, which are the sensor's typical gap between pairs.
+REVERSION_STEPS = np.array([1.0, 12.0, 8.0, 300.0])  # τ, the time constant of φ
+WHITE_SHARE = np.array([1.0, 0.01, 0.4, 0.6])  # r, the variance of ε. That of φ is 1 − r.
+WALK = np.array([0.0, 8e-4, 5e-4, 5e-4])  # q, the variance that θ gains in a step
+OFFSET_SHARE = 0.75  # of all drift. The slopes share the rest.
+WALK_STEPS = 2000.0  # Beyond this, θ's variance grows only with the root of the time.
+
+LARGEST_LEAP = 1e9  # One pair may cut a variance by this factor at most, which leaves it 7 good digits.
+ROUNDING_ALLOWANCE = 1 + 1e-14  # on the diagonal, so that rounding cannot make the covariance indefinite
+
+
+@helper
+def walked(steps: float) -> float:
+    """The steps of a random walk that a time is worth."""
+    return steps / math.sqrt(1 + steps / WALK_STEPS)
+
+
+@helper
+def drift_share(column: int, columns: int, intercept: bool) -> float:
+    if not intercept or columns == 1:
+        return 1.0 / columns
+    return (1 - OFFSET_SHARE) / (columns - 1) if column else OFFSET_SHARE
+
+
+@helper
+def forecast(row: Floats, columns: int, member: int, steps: float, exposure: float, work: Floats) -> None:
+    """Write the member's mean and state variance, `steps` ahead, into the workspace.
+
+    `exposure` is Σⱼ shareⱼzⱼ², the variance that one unit of drift causes at this x.
+    """
+    _, mean, covariance = at.member_of(row, columns, member)
+    inputs, loadings, gain = work[at.OFFSETS], work[at.LOADINGS], work[at.GAINS + member]
+    # a = exp(−h/τ),  v = [u, a·z],  mean = vᵀμ,  variance = vᵀPv,  gain = Pv
+    decay = math.exp(-steps / REVERSION_STEPS[member]) if member else 0.0
+    estimate = variance = slow_variance = 0.0
+    for j in range(len(mean)):
+        loading = inputs[j] if j < columns else decay * inputs[j]
+        column = covariance[packed_size(j) :]
+        above = 0.0
+        for i in range(j):
+            above += column[i] * loadings[i]
+            gain[i] += column[i] * loading
+        loadings[j] = loading
+        gain[j] = above + column[j] * loading
+        estimate += mean[j] * loading
+        variance += (above + gain[j]) * loading
+        if j < columns:
+            slow_variance = variance
+    # Drift adds (1 − a²)(1 − r) through φ, and q·h through θ.
+    drift = (1 - decay * decay) * (1 - WHITE_SHARE[member]) + WALK[member] * walked(steps)
+    work[at.MEANS, member] = estimate
+    work[at.STATE_VARIANCES, member] = max(variance, 0.0) + drift * exposure
+    work[at.SLOW_VARIANCES, member] = max(slow_variance, 0.0)
+    work[at.DECAYS, member] = decay
+
+
+@helper
+def _drift(row: Floats, columns: int, intercept: bool, member: int, steps: float, work: Floats) -> None:
+    """Move a drifting member `steps` ahead, P ← APAᵀ + Q, and its gain with it."""
+    _, mean, covariance = at.member_of(row, columns, member)
+    origin, centre, variance = at.inputs_of(row, columns)
+    inputs, gain, decay = work[at.OFFSETS], work[at.GAINS + member], work[at.DECAYS, member]
+    walk = WALK[member] * walked(steps)
+    renewal = (1 - decay * decay) * (1 - WHITE_SHARE[member])
+    for j in range(columns):
+        share = drift_share(j, columns, intercept)
+        fast = columns + j
+        column = covariance[packed_size(fast) :]
+        for i in range(fast + 1):
+            column[i] *= decay if i < columns else decay * decay
+        column[fast] += renewal * share
+        mean[fast] *= decay
+        gain[fast] = decay * gain[fast] + renewal * share * inputs[fast]
+        if variance[j] > 0:
+            # A slope walks about the present centre, m from the origin: Q = (q/s²)(eⱼ − m·e₀)(eⱼ − m·e₀)ᵀ
+            step, moved = walk * share / variance[j], centre[j] - origin[j]
+            covariance[diagonal_at(j)] += step
+            covariance[packed_size(j)] -= step * moved
+            covariance[0] += step * moved * moved
+            pull = step * (inputs[j] - moved)
+            gain[j] += pull
+            gain[0] -= pull * moved
+
+
+@helper
+def update(
+    row: Floats, columns: int, intercept: bool, member: int, steps: float, y: float, noise: float, work: Floats
+) -> None:
+    """Learn the pair that `forecast` has just predicted."""
+    if member:
+        _drift(row, columns, intercept, member, steps, work)
+    _, mean, covariance = at.member_of(row, columns, member)
+    gain, variance = work[at.GAINS + member], work[at.STATE_VARIANCES, member]
+    # Sherman–Morrison: k = Pv,  s = r + vᵀk,  μ += k·e/s,  P −= kkᵀ/s
+    inverse = 1 / (variance + max(noise, variance / LARGEST_LEAP))
+    error = y - work[at.MEANS, member]
+    for j in range(len(mean)):
+        share = gain[j] * inverse
+        mean[j] += share * error
+        column = covariance[packed_size(j) :]
+        for i in range(j):
+            column[i] -= gain[i] * share
+        column[j] = max(column[j] * ROUNDING_ALLOWANCE - gain[j] * share, 0.0)

@@ -1,0 +1,138 @@
+"""Pairs that do not fit. Each is held back as a fault, until so many come that the change must be real.
+
+The more absurd a value is, the longer it has to last before it is believed.
+"""
+
+import math
+
+from stream_blr.model import adaptive_state as at
+from stream_blr.model.bank import Mixture, freeze
+from stream_blr.model.contract import Floats
+from stream_blr.model.factors import diagonal_at
+from stream_blr.model.first_fit import SMALLEST_VARIANCE
+from stream_blr.model.inputs import track_x
+from stream_blr.model.jit import helper
+from stream_blr.model.ledger import OUTLIER, OUTLIER_STDS, RANGES, SHIFTED, SHIFTS
+from stream_blr.model.lifecycle import restart
+
+FAR = 3.0  # An x is far at this many ranges beyond those learned, and a y at twice as many spreads.
+LEAST_PATIENCE = 3.0  # pairs
+PATIENCE_PER_DOUBLING = 2.0  # more pairs for each doubling of the distance beyond FAR
+MOST_PATIENCE = 45.0
+LONGEST_LONE_RUN = 200.0  # the most patience with a far x that y does not follow
+OTHER_WORLD = 100.0  # At this distance one of the two ranges of x is a fault, and the older is given up.
+GATE_YOUTH_PAIRS = 20.0  # While the noise rests on n pairs, the outlier gate's variance is wider by this/n.
+# What is left of each count after an ordinary pair.
+OUTLIER_RUN_DECAY = 0.5
+FAR_RUN_DECAY = 0.98
+SHIFT_DECAY = 0.97
+RESTART_SHIFTS = 2.5  # This many recent shifts show that more than the offset has changed.
+OPEN_OFFSET = 10.0  # the variance added to the offset at a shift, in units of the noise
+NEW_TERM = 1e4  # the prior variance of a term that varies for the first time, likewise
+
+
+@helper
+def _distances(row: Floats, x: Floats) -> tuple[float, float]:
+    """How many ranges x lies outside those learned, in the columns that have varied and in the others.
+
+    A constant has no range, so any change in it is at least FAR, and more if its magnitude changes more.
+    """
+    columns = len(x)
+    varied = constant = 0.0
+    for j in range(columns):
+        lowest, highest = row[RANGES + j], row[RANGES + columns + j]
+        beyond = max(lowest - x[j], x[j] - highest)
+        if beyond > 0 and highest > lowest:
+            varied = max(varied, beyond / (highest - lowest))
+        elif beyond > 0:
+            size = min(abs(highest), abs(x[j]))
+            constant = max(constant, FAR, beyond / size if size > 0 else 0.0)
+    return varied, constant
+
+
+@helper
+def _patience(distance: float) -> float:
+    return min(LEAST_PATIENCE + PATIENCE_PER_DOUBLING * math.log2(max(distance / FAR, 1.0)), MOST_PATIENCE)
+
+
+@helper
+def _in_y_ranges(fields: Floats, difference: float) -> float:
+    """A y that has never varied has its own size as the yardstick, and zero has none."""
+    span = 2 * math.sqrt(fields[at.Y_VARIANCE]) if fields[at.Y_VARIANCE] > 0 else abs(fields[at.Y_MEAN])
+    return abs(difference) / span if span > 0 else 0.0
+
+
+@helper
+def _admit_far_x(row: Floats, x: Floats, intercept: bool) -> None:
+    """Widen the learned ranges to x, and give a prior to each column that moves for the first time."""
+    columns = len(x)
+    fields = at.fields_of(row, columns)
+    origin, _, variance = at.inputs_of(row, columns)
+    for j in range(columns):
+        if variance[j] == 0 and x[j] != origin[j]:
+            variance[j] = max((x[j] - origin[j]) ** 2, SMALLEST_VARIANCE)
+            for member in range(at.MEMBERS):
+                covariance = at.member_of(row, columns, member)[2]
+                if covariance[diagonal_at(j)] == 0:
+                    covariance[diagonal_at(j)] = NEW_TERM / variance[j]
+    track_x(row, x, intercept)
+    fields[at.FAR_RUN] = 0.0
+
+
+@helper
+def _shift(row: Floats, columns: int, intercept: bool, y: float, error: float, work: Floats) -> None:
+    """Move every member's offset to meet y, or start again if that is not enough."""
+    fields = at.fields_of(row, columns)
+    row[SHIFTS] += 1
+    fields[at.OUTLIER_RUN] = 0.0
+    fields[at.RECENT_SHIFTS] += 1
+    if not intercept or fields[at.RECENT_SHIFTS] >= RESTART_SHIFTS:
+        restart(row, columns, intercept, error, work)
+        return
+    for member in range(at.MEMBERS):
+        _, mean, covariance = at.member_of(row, columns, member)
+        mean[0] += y - work[at.MEANS, member]
+        covariance[0] += OPEN_OFFSET
+    fields[at.Y_MEAN] += error
+    freeze(row, columns)
+
+
+@helper
+def judge(row: Floats, x: Floats, intercept: bool, mixture: Mixture, y: float, y_variance: float, work: Floats) -> int:
+    """Return 0 for a pair that the bank should learn. Deal with any other here, and return its flag."""
+    columns = len(x)
+    fields = at.fields_of(row, columns)
+    error = y - mixture.mean
+    varied, constant = _distances(row, x)
+    if max(varied, constant) >= FAR:
+        # A far x that leaves y where it was is more likely a fault than one that takes y with it.
+        alone = varied if _in_y_ranges(fields, y - fields[at.Y_MEAN]) < FAR else 0.0
+        patience = max(_patience(max(varied, constant)), min(alone, fields[at.LEARNED], LONGEST_LONE_RUN))
+        fields[at.FAR_RUN] += 1
+        if fields[at.FAR_RUN] + 0.5 < patience:
+            return OUTLIER
+        if max(alone, constant) < OTHER_WORLD:
+            _admit_far_x(row, x, intercept)
+            return OUTLIER
+        row[SHIFTS] += 1
+        restart(row, columns, intercept, error, work)
+        return SHIFTED
+
+    gate = OUTLIER_STDS**2 * (1 + GATE_YOUTH_PAIRS / fields[at.NOISE_PAIRS])
+    if error * error > gate * (max(mixture.epistemic + mixture.aleatoric, mixture.swing) + y_variance):
+        fields[at.OUTLIER_RUN] += 1
+        if fields[at.OUTLIER_RUN] < _patience(_in_y_ranges(fields, error)):
+            return OUTLIER
+        _shift(row, columns, intercept, y, error, work)
+        return SHIFTED
+
+    fields[at.OUTLIER_RUN] = _fade(fields[at.OUTLIER_RUN], OUTLIER_RUN_DECAY)
+    fields[at.FAR_RUN] = _fade(fields[at.FAR_RUN], FAR_RUN_DECAY)
+    fields[at.RECENT_SHIFTS] = _fade(fields[at.RECENT_SHIFTS], SHIFT_DECAY)
+    return 0
+
+
+@helper
+def _fade(count: float, decay: float) -> float:
+    """Ends at exactly 0, since arithmetic on subnormal numbers is slow."""
+    return count * decay if count > 0.01 else 0.0

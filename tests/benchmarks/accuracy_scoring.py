@@ -1,0 +1,101 @@
+"""Predict, then learn, and score the 95% intervals against those of a static regression."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_blr.model.adaptive import AdaptiveModel
+from stream_blr.model.contract import Model
+from stream_blr.model.exact import ExactModel
+from tests.benchmarks.accuracy_series import Series
+
+COVERAGE = 0.95
+UNSCORED_PAIRS = 24
+
+Run = tuple[Series, np.ndarray, np.ndarray]  # a series, the rows whose y is shown, and the rows scored
+Schedule = Callable[[Series], Iterable[Run]]
+# From a series and the y that is shown (NaN elsewhere) to the mean, lower and upper of every row.
+Predictor = Callable[[Series, np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
+
+
+class Score(NamedTuple):
+    interval_score: float
+    rmse: float
+    coverage: float
+
+
+class Comparison(NamedTuple):
+    """Geometric means of the ratios to the static regression, and each series' own coverage."""
+
+    interval_score: float
+    rmse: float
+    coverages: dict[str, float]
+
+
+def always(series: Series) -> Iterator[Run]:
+    everything = np.ones(len(series.y), dtype=bool)
+    yield series, everything, everything
+
+
+def windows(series: Series) -> Iterator[Run]:
+    """One week in four is shown, and the rest is scored. Four runs start 0, 1, 2 and 3 weeks in."""
+    week = np.floor((series.time - series.time[0]) / series.window + 1e-9)
+    for start in range(4):
+        shown = (week[week >= start] - start) % 4 == 0
+        yield series.rows(week >= start), shown, ~shown
+
+
+def spot_checks(series: Series) -> Iterator[Run]:
+    """Four weeks are shown, and then one row in 100. Everything after the four weeks is scored."""
+    dense = series.time - series.time[0] < 4 * series.window
+    yield series, dense | (np.arange(len(dense)) % 100 == 0), ~dense
+
+
+def short_histories(series: Series) -> Iterator[Run]:
+    """A new model every two weeks. It is shown three days, and scored on the other eleven."""
+    for piece in series.pieces(2 * series.window):
+        shown = piece.time - piece.time[0] < series.window * 3 / 7
+        yield piece, shown, ~shown
+
+
+def _predict(model: Model, series: Series, shown_y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    size = len(shown_y)
+    design = np.column_stack([np.ones(size), series.x])
+    states = model.initial_state()[np.newaxis]
+    estimates = model.step(states, np.zeros(size, np.int64), design, shown_y, np.zeros(size), series.time)
+    return estimates.mean, estimates.lower, estimates.upper
+
+
+def adaptive(series: Series, shown_y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return _predict(AdaptiveModel(series.x.shape[1] + 1, intercept=True, coverage=COVERAGE), series, shown_y)
+
+
+def exact(forgetting: float) -> Predictor:
+    automatic = {"prior_variance": None, "noise_variance": None, "intercept": True, "coverage": COVERAGE}
+    return lambda series, shown_y: _predict(
+        ExactModel(series.x.shape[1] + 1, forgetting=forgetting, **automatic), series, shown_y
+    )
+
+
+static = exact(forgetting=1.0)
+
+
+def score(predictor: Predictor, series: Series, schedule: Schedule) -> Score:
+    pooled = []
+    for run, shown, scored in schedule(series):
+        learned_before = np.cumsum(shown) - shown
+        results = np.array([run.y, *predictor(run, np.where(shown, run.y, np.nan))])
+        pooled.append(results[:, scored & (learned_before >= UNSCORED_PAIRS)])
+    y, mean, lower, upper = np.hstack(pooled)
+    miss = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
+    interval_score = np.mean(upper - lower + 2 / (1 - COVERAGE) * miss)
+    return Score(interval_score, np.sqrt(np.mean((y - mean) ** 2)), np.mean(miss == 0))
+
+
+def compare(predictor: Predictor, group: list[Series], schedule: Schedule) -> Comparison:
+    scores = np.array([score(predictor, series, schedule) for series in group])
+    baselines = np.array([score(static, series, schedule) for series in group])
+    interval_score, rmse = np.exp(np.log(scores[:, :2] / baselines[:, :2]).mean(axis=0))
+    coverages = {series.name: float(covered) for series, covered in zip(group, scores[:, 2], strict=True)}
+    return Comparison(float(interval_score), float(rmse), coverages)

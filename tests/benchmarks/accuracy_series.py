@@ -1,0 +1,109 @@
+"""The series on which accuracy is measured: public co-locations, and seeded simulations."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tests import public_data
+
+HOUR = 3600.0
+DAY = 24 * HOUR
+WEEK = 7 * DAY
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    time: np.ndarray
+    x: np.ndarray
+    y: np.ndarray
+    window: float = WEEK  # how long the reference stays, in the units of `time`
+
+    def rescaled(self, time: float = 1.0, x: float = 1.0, y: float = 1.0) -> "Series":
+        return Series(self.name, self.time * time, self.x * x, self.y * y, self.window * time)
+
+    def rows(self, chosen: np.ndarray) -> "Series":
+        return replace(self, time=self.time[chosen], x=self.x[chosen], y=self.y[chosen])
+
+    def daily_means(self) -> "Series":
+        days, position, counts = np.unique(self.time // DAY, return_inverse=True, return_counts=True)
+        means = np.column_stack([np.bincount(position, values) / counts for values in (self.y, *self.x.T)])
+        return Series(self.name, days * DAY, means[:, 1:], means[:, 0]).rows(counts >= 18)
+
+    def pieces(self, length: float) -> list["Series"]:
+        piece = (self.time - self.time[0]) // length
+        return [self.rows(piece == number) for number in np.unique(piece)]
+
+
+def _complete(name: str, table: public_data.Table, features: list[str], reference: str) -> Series:
+    x, y = np.column_stack([table[feature] for feature in features]), table[reference]
+    return Series(name, table["time"], x, y).rows(~np.isnan(x.sum(axis=1) + y))
+
+
+def _uci(pollutant: str, features: list[str] | None = None) -> Series:
+    table = public_data.uci()
+    features = features or [*(name for name in table if name.startswith("PT08")), "T", "RH"]
+    return _complete(f"UCI {pollutant}", table, features, f"{pollutant}(GT)")
+
+
+def _denver(unit: str, monitor: str, quantities: tuple[str, ...] = ("PM2_5", "tempf", "humidity")) -> Series:
+    table = public_data.denver()
+    features = [name for name in table if f"({unit})" in name and name.startswith(quantities)]
+    return _complete(f"Denver {unit}", table, features, f"PM2.5({monitor}/AirNow)")
+
+
+_MONITORS = {"CS1": "NJH", **dict.fromkeys(("CS2", "CS3", "CS4"), "I-25 Globeville"), "CS5": "La Casa"}
+
+
+def main_series() -> list[Series]:
+    """The eight series on which the model's constants were chosen."""
+    return [*map(_uci, ("CO", "NOx", "NO2")), *(_denver(*pair) for pair in _MONITORS.items())]
+
+
+def epa_series() -> list[Series]:
+    table = public_data.epa()
+    pairs = {"O3 (ppb)": "O3", "NO2 (ppb)": "NO2", "PM2.5 (µg/m³)": "PM2.5-88101"}
+    return [
+        _complete(f"EPA {feature.split()[0]}", table, [feature, "TEMP (°C)", "RH (%)"], reference)
+        for feature, reference in pairs.items()
+    ]
+
+
+def other_series() -> list[Series]:
+    """Pollutants and units that the main series leave out. CS7's monitor is at another site."""
+    return [_uci("C6H6"), _uci("NMHC"), _denver("CS7", "I-25 Denver")]
+
+
+def one_feature_series() -> list[Series]:
+    sensors = {"CO": "PT08.S1(CO)", "NOx": "PT08.S3(NOx)", "NO2": "PT08.S4(NO2)", "C6H6": "PT08.S2(NMHC)"}
+    uci = [_uci(pollutant, [sensor]) for pollutant, sensor in sensors.items()]
+    return uci + [_denver(unit, monitor, ("PM2_5",)) for unit, monitor in _MONITORS.items()]
+
+
+def _autoregressive(random: np.random.Generator, size: int, correlation: float) -> np.ndarray:
+    values = random.normal(size=size)
+    for i in range(1, size):
+        values[i] = correlation * values[i - 1] + np.sqrt(1 - correlation**2) * values[i]
+    return values
+
+
+def simulated(fault: str, seed: int = 0, hours: int = 4032) -> Series:
+    """An hourly particle sensor with a humidity effect, noise of about 0.5, and one kind of fault."""
+    random = np.random.default_rng(seed)
+    hour = np.arange(hours)
+    raw = 20 * np.exp(0.5 * _autoregressive(random, hours, 0.9))
+    humidity = 55 + 12 * np.sin(2 * np.pi * hour / 24) + 8 * _autoregressive(random, hours, 0.98)
+    truth = 6 + 0.8 * raw - 0.05 * humidity
+    noise = 0.5 * random.normal(size=hours)
+    departures = {
+        "stable": 0.0,
+        "gain ramp": 0.2 * 0.8 * raw * hour / hours,
+        "offset step": 5.0 * (hour >= hours // 2),
+        "random walk": 0.05 * np.cumsum(random.normal(size=hours)),
+        "correlated noise": _autoregressive(random, hours, 0.8),
+        "heavy tails": 0.5 * random.standard_t(3, size=hours),
+        "proportional noise": 0.1 * truth * random.normal(size=hours),
+        "curvature": 0.003 * raw**2,
+        "seasons": 2 * np.sin(2 * np.pi * hour / 2000),
+    }
+    return Series(fault, hour * HOUR, np.column_stack([raw, humidity]), truth + noise + departures[fault])
