@@ -38,3 +38,12 @@ faults: .venv/.dev
 
 soak: .venv/.dev
 	$(BIN)/python -m tests.faults.soak
+
+# The peers pin other versions than the product does, so they get an environment of their own.
+.venv-bench/.ready: pyproject.toml tests/benchmarks/constraints.txt
+	$(call install,.venv-bench,[bench],tests/benchmarks/constraints.txt)
+
+bench: .venv-bench/.ready
+	.venv-bench/bin/python -m tests.benchmarks.accuracy
+	.venv-bench/bin/python -m tests.benchmarks.model_speed
+	.venv-bench/bin/python -m tests.benchmarks.pipeline_speed
