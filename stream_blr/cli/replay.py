@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stream_blr.cli.common import Config, ReferenceFile, progress, reference_settings, say, start
+from stream_blr.cli.report import check_report_path, describe_run
 from stream_blr.daemon.loop import Stop, calm_the_collector
 from stream_blr.errors import UsageError
 
@@ -37,12 +38,16 @@ def replay(
             help="Show the reference only part of the time, such as 1w/4w, and score the rest.",
         ),
     ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Also write the backtest as one self-contained page.")
+    ] = None,
     output_format: Annotated[Format, typer.Option("--format", help="How predictions are written.")] = Format.jsonl,
     config: Config = None,
 ) -> None:
     """Run the engine on a file, without Kafka. Predictions go to standard output."""
     import msgspec
 
+    from stream_blr.daemon.paced_rows import PacedRows
     from stream_blr.daemon.replay_job import Listeners, ReplayJob
     from stream_blr.engine.blueprint import check_model_settings
     from stream_blr.engine.engine import Results
@@ -57,11 +62,19 @@ def replay(
         raise UsageError("only one of FILE and --reference can be standard input")
     hider = Windows(windows) if windows is not None else None
     score, write = Score(settings.output.coverage, only_hidden=hider is not None), _writer(output_format)
+    recorder = None
+    if report:
+        from stream_blr.observe.report import Recorder, render
+
+        check_report_path(report, (file, reference, state, config))
+        recorder = Recorder(settings.metrics.pinned_sensors)
 
     def on_results(results: Results) -> None:
         write(results.predictions)
         sys.stdout.buffer.flush()
-        score.add(score.scored(results))
+        score.add(scored := score.scored(results))
+        if recorder:
+            recorder.add(results, scored, job.engine)
         advance()
 
     def on_rejections(rejections: list[Rejection]) -> None:
@@ -69,14 +82,19 @@ def replay(
 
     with ExitStack() as stack:
         references = stack.enter_context(RowFile(reference, reference_settings(settings))) if reference else None
-        rows = stack.enter_context(RowFile(file, settings.input))
+        rows = stack.enter_context((PacedRows if recorder else RowFile)(file, settings.input))
         store = stack.enter_context(open_store(state, create=True)) if state else None
         stop = stack.enter_context(Stop().on_signals())
         advance = stack.enter_context(progress(rows))
         job = ReplayJob(settings, rows, Listeners(on_results, on_rejections), store, hider)
         calm_the_collector()
         job.run(stop, references)
-    say(_summary(job, score))
+    say(summary := _summary(job, score))
+    if report and recorder:
+        # The page shows the scores in its own way, so it leaves out the line that has them.
+        facts = [describe_run(settings, windows), *(line for line in summary.split("\n") if "RMSE" not in line)]
+        facts += ["stopped before the end of the input"] * stop.requested
+        report.write_text(render(f"Backtest of {rows.name}", facts, recorder, job.engine, score), encoding="utf-8")
 
 
 def _writer(output_format: Format) -> Callable[[list["Prediction"]], object]:
