@@ -1,10 +1,18 @@
 """The pipeline's own metrics."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from importlib.metadata import version
 
 from prometheus_client import CollectorRegistry, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    InfoMetricFamily,
+    Metric,
+)
 from prometheus_client.registry import Collector
 
 from stream_blr.engine.join import OUTCOMES as PERIOD_OUTCOMES
@@ -18,7 +26,8 @@ _EVENT_OUTCOMES = ("learned", "predicted", "rejected", "filtered", "routed", "re
 
 def _counters(name: str, description: str, label: str, values: Iterable[str], counts: Counter[str]) -> Metric:
     family = CounterMetricFamily(f"stream_blr_{name}", description, labels=[label])
-    for value in values:
+    # Known values start at zero, and one that nobody listed is not lost.
+    for value in dict.fromkeys([*values, *counts]):
         family.add_metric([value], counts[value])
     return family
 
@@ -31,12 +40,18 @@ def _histogram(name: str, description: str, distribution: Distribution) -> Metri
 
 
 class PipelineCollector(Collector):
-    def __init__(self, status: Status, coverage: float) -> None:
+    def __init__(self, status: Status, settings: Settings) -> None:
         self._status = status
-        self._coverage = coverage
+        self._coverage = settings.output.coverage
+        self._identity = {
+            "version": version("stream-blr"),
+            "group": settings.kafka.group_id,
+            "kind": settings.model.kind,
+        }
 
     def collect(self) -> Iterator[Metric]:
         status, done, engines = self._status, self._status.committed, self._status.engines.values()
+        yield InfoMetricFamily("stream_blr_build", "The version, consumer group and kind of model.", self._identity)
         yield _counters("events", "Committed events.", "outcome", _EVENT_OUTCOMES, done.events)
         yield _counters("rejections", "Committed rejections.", "reason", REASONS, done.rejections)
         yield _counters(
@@ -69,6 +84,11 @@ class PipelineCollector(Collector):
                 "The last commit, or 0 before the first.",
                 status.last_checkpoint,
             ),
+            (
+                "last_poll_timestamp_seconds",
+                "The loop's last turn, busy or idle.",
+                time.time() - time.monotonic() + status.heartbeat,
+            ),
             ("sensors", "Sensors with a calibration.", sum(len(engine.fleet.sensors) for engine in engines)),
             ("state_bytes", "State held in memory.", sum(engine.state_bytes for engine in engines)),
             ("stated_coverage_ratio", "The coverage that the intervals aim at.", self._coverage),
@@ -83,8 +103,8 @@ class PipelineCollector(Collector):
 
 
 def build_registry(status: Status, settings: Settings) -> CollectorRegistry:
-    registry = CollectorRegistry()
-    registry.register(PipelineCollector(status, settings.output.coverage))
+    registry = CollectorRegistry(auto_describe=True)  # which lets a scrape ask for some names only
+    registry.register(PipelineCollector(status, settings))
     registry.register(SensorCollector(status, settings.metrics))
     ProcessCollector(namespace="stream_blr", registry=registry)
     return registry

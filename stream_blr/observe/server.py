@@ -1,4 +1,4 @@
-"""The read-only port: /metrics, /healthz and /readyz."""
+"""The read-only port: /metrics, /healthz, /readyz, and /worst, which names the sensors behind a fleet-wide alert."""
 
 import logging
 import socket
@@ -10,9 +10,11 @@ from http.server import ThreadingHTTPServer
 from socketserver import TCPServer
 from typing import Any
 
+import msgspec
 from prometheus_client import MetricsHandler
 
 from stream_blr.errors import Failure
+from stream_blr.observe.fleet_snapshot import take_snapshot
 from stream_blr.observe.metrics import build_registry
 from stream_blr.observe.status import Status
 from stream_blr.settings.schema import Settings
@@ -21,6 +23,7 @@ log = logging.getLogger(__name__)
 
 # Longer than any one wait on a broker, since liveness must not depend on Kafka.
 _STALL_SECONDS = 90
+_NAMED_WORST = 20
 
 
 @contextmanager
@@ -41,13 +44,18 @@ def serve(status: Status, settings: Settings) -> Iterator[int]:
                 self._verdict("stalled" if time.monotonic() > status.heartbeat + stall_seconds else None)
             elif path == "/readyz":
                 self._verdict(status.not_ready)
+            elif path == "/worst":
+                worst = take_snapshot(status.engines.values()).worst_sensors(_NAMED_WORST)
+                self._answer(200, "application/json", msgspec.json.format(msgspec.json.encode(worst)) + b"\n")
             else:
                 self.send_error(404)
 
         def _verdict(self, problem: str | None) -> None:
-            body = f"{problem or 'ok'}\n".encode()
-            self.send_response(503 if problem else 200)
-            self.send_header("Content-Type", "text/plain; charset=utf-8")
+            self._answer(503 if problem else 200, "text/plain; charset=utf-8", f"{problem or 'ok'}\n".encode())
+
+        def _answer(self, code: int, content_type: str, body: bytes) -> None:
+            self.send_response(code)
+            self.send_header("Content-Type", content_type)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)
@@ -55,6 +63,7 @@ def serve(status: Status, settings: Settings) -> Iterator[int]:
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         server_bind = TCPServer.server_bind  # HTTPServer's own waits for a name lookup
+        request_queue_size = 64  # the default of 5 drops a probe that arrives along with a few scrapes
 
         def handle_error(self, request: Any, client_address: Any) -> None:
             log.debug("a request to the metrics port failed", exc_info=True)

@@ -1,0 +1,96 @@
+"""Every sensor's latest numbers as columns, copied from running engines without a lock."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+
+from stream_blr.engine.bank import LATEST_COLUMNS, Bank
+from stream_blr.engine.engine import Engine
+from stream_blr.events.types import Prediction
+from stream_blr.model.contract import Floats, Vitals
+
+# The measures that alerts watch, and the sign that makes worse values larger.
+TROUBLES = {
+    "uncertainty_ratio": 1,
+    "recent_coverage_ratio": -1,
+    "last_reading_timestamp_seconds": -1,
+    "last_reference_timestamp_seconds": -1,
+}
+# With fewer pairs, a few misses look like low coverage. deploy/prometheus/alerts.yaml has the same number.
+_PAIRS_TO_JUDGE_COVERAGE = 50
+_HEADINGS = (*LATEST_COLUMNS, *Vitals._fields)
+
+
+@dataclass(frozen=True)
+class FleetSnapshot:
+    names: list[str]
+    columns: dict[str, Floats]  # by metric name, with NaN for what is not known
+
+    def badness(self, trouble: str) -> Floats:
+        values = TROUBLES[trouble] * self.columns[trouble]
+        if trouble == "recent_coverage_ratio":
+            values[self.columns["calibration_pairs"] < _PAIRS_TO_JUDGE_COVERAGE] = math.nan
+        return values
+
+    def worst_sensors(self, count: int) -> dict[str, dict[str, float]]:
+        worst = {}
+        for trouble in TROUBLES:
+            badness = self.badness(trouble)
+            places = (at for at in np.argsort(-badness)[:count] if np.isfinite(badness[at]))
+            worst[trouble] = {self.names[at]: float(self.columns[trouble][at]) for at in places}
+        return worst
+
+
+def _bank_table(bank: Bank) -> tuple[list[str], Floats]:
+    # The loop may add rows meanwhile. Arrays grow before owners do, so taking the owners first is safe.
+    owners = bank.owners[:]
+    is_owned = [owner is not None for owner in owners]
+    vitals = bank.blueprint.model.vitals(bank.states[: len(owners)])
+    table = np.column_stack([bank.latest[: len(owners)], *vitals])
+    return [str(owner) for owner in compress(owners, is_owned)], table[np.array(is_owned, np.bool_)]
+
+
+def _uncalibrated_row(prediction: Prediction) -> list[float]:
+    known = {name: getattr(prediction, name) for name in LATEST_COLUMNS[1:]}
+    known |= {"time": prediction.time.timestamp(), "pairs": 0, "outliers": 0, "shifts": 0}
+    return [known.get(heading, math.nan) for heading in _HEADINGS]
+
+
+def take_snapshot(engines: Iterable[Engine]) -> FleetSnapshot:
+    names: list[str] = []
+    tables = [np.zeros((0, len(_HEADINGS)))]
+    for engine in engines:
+        for bank in list(engine.fleet.banks.values()):
+            owners, table = _bank_table(bank)
+            names += owners
+            tables.append(table)
+        if uncalibrated := engine.uncalibrated.copy():
+            names += uncalibrated
+            tables.append(np.array(list(map(_uncalibrated_row, uncalibrated.values()))))
+    return FleetSnapshot(names, _by_metric(dict(zip(_HEADINGS, np.concatenate(tables).T, strict=True))))
+
+
+def _by_metric(raw: dict[str, Floats]) -> dict[str, Floats]:
+    with np.errstate(all="ignore"):  # a row read in the middle of an update, or a sensor without noise
+        epistemic, aleatoric = np.sqrt(raw["epistemic_variance"]), np.sqrt(raw["aleatoric_variance"])
+        ratio = epistemic / np.fmax(aleatoric, raw["recent_rmse"])
+    return {
+        "prediction": raw["mean"],
+        "prediction_lower": raw["lower"],
+        "prediction_upper": raw["upper"],
+        "epistemic_std": epistemic,
+        "aleatoric_std": aleatoric,
+        "uncertainty_ratio": ratio,
+        "reference_value": raw["last_y"],
+        "recent_coverage_ratio": raw["recent_coverage"],
+        "recent_rmse": raw["recent_rmse"],
+        # Readings are not stored, so after a restore the last pair is the last one known.
+        "last_reading_timestamp_seconds": np.where(np.isnan(raw["time"]), raw["last_pair_time"], raw["time"]),
+        "last_reference_timestamp_seconds": raw["last_pair_time"],
+        "calibration_pairs": raw["pairs"],
+        "calibration_outliers": raw["outliers"],
+        "calibration_shifts": raw["shifts"],
+    }

@@ -1,0 +1,154 @@
+import random
+import shutil
+import subprocess
+import threading
+
+import numpy as np
+import pytest
+from prometheus_client import generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
+from stream_blr.engine.engine import Engine
+from stream_blr.engine.restore import restore_engine
+from stream_blr.events.readings import ReadingDecoder
+from stream_blr.observe.fleet_snapshot import take_snapshot
+from stream_blr.observe.metrics import build_registry
+from stream_blr.observe.sensor_metrics import Listing
+from stream_blr.observe.status import Status
+from stream_blr.settings.schema import MetricsSettings, Settings
+from tests.support.product import as_bytes, fleet_events
+from tests.support.tools import unavailable
+
+TEXTBOOK = {"kind": "exact", "prior_variance": 1.0, "noise_variance": 0.25}
+
+
+class Replica:
+    def __init__(self, model=TEXTBOOK, **metrics):
+        self.settings, self.status = Settings(model=model, metrics=metrics), Status()
+        self.status.engines = {0: Engine(self.settings)}
+        self.registry = build_registry(self.status, self.settings)
+
+    def process(self, events):
+        messages = [(offset, None, as_bytes(event), 0) for offset, event in enumerate(events)]
+        return self.status.engines[0].process(ReadingDecoder(self.settings).decode(messages, "t", 0).events).predictions
+
+    def scrape(self):
+        """Values by metric, then by the value of its label."""
+        found = {}
+        for family in text_string_to_metric_families(generate_latest(self.registry).decode()):
+            for sample in family.samples:
+                label = next(iter(sample.labels.values()), None)
+                found.setdefault(sample.name.removeprefix("stream_blr_"), {})[label] = sample.value
+        return found
+
+
+def ever_more_uncertain(count, start=0):
+    return [{"sensor": f"s{n}", "time": 1_772_000_000 + n, "x": n, "y": 1} for n in range(start, count)]
+
+
+@pytest.mark.parametrize("model", [TEXTBOOK, {}], ids=["exact", "adaptive"])
+def test_series_show_each_sensors_last_prediction_and_reference(model):
+    replica = Replica(model)
+    predictions = replica.process(fleet_events(600, sensors=3))
+    found = replica.scrape()
+    for sensor, last in {each.sensor: each for each in predictions}.items():
+        pairs = [each for each in predictions if each.sensor == sensor and each.y is not None]
+        expected = {
+            "prediction": last.mean,
+            "prediction_lower": last.lower,
+            "prediction_upper": last.upper,
+            "epistemic_std": last.epistemic_variance**0.5,
+            "aleatoric_std": last.aleatoric_variance**0.5,
+            "reference_value": pairs[-1].y,
+            "last_reading_timestamp_seconds": last.time.timestamp(),
+            "last_reference_timestamp_seconds": pairs[-1].time.timestamp(),
+            "calibration_pairs": len(pairs),
+        }
+        assert {name: found[name][sensor] for name in expected} == pytest.approx(expected, rel=1e-12)
+        usual_error = max(found["recent_rmse"][sensor], expected["aleatoric_std"])
+        assert found["uncertainty_ratio"][sensor] == pytest.approx(expected["epistemic_std"] / usual_error)
+    assert not [name for name in found if name.startswith("unlisted")]
+
+
+def test_the_cap_goes_to_pins_and_then_to_the_most_uncertain_and_the_rest_is_covered():
+    replica = Replica(max_sensors=3, pinned_sensors=["s0", "never-seen"])
+    replica.process(ever_more_uncertain(10))
+    found = replica.scrape()
+    assert found["epistemic_std"].keys() == found["prediction"].keys() == {"s0", "s8", "s9"}
+    assert found["unlisted_last_reading_timestamp_seconds"][None] == 1_772_000_001
+    assert found["fleet_epistemic_std"]["50"] == pytest.approx(np.median(np.hypot(1, range(10))))
+    assert found["unlisted_uncertainty_ratio"][None] == pytest.approx(np.hypot(1, 7))
+
+
+def test_low_coverage_beyond_the_cap_counts_only_with_enough_pairs():
+    replica, draw = Replica(max_sensors=0), random.Random(0)
+    wild = [{"sensor": "wild", "time": n, "x": 1, "y": draw.gauss(0, 30)} for n in range(60)]
+    replica.process(wild[:40])
+    assert "unlisted_recent_coverage_ratio" not in replica.scrape()
+    replica.process(wild[40:])
+    assert replica.scrape()["unlisted_recent_coverage_ratio"][None] < 0.2
+    assert "epistemic_std" not in replica.scrape()
+    assert list(take_snapshot(replica.status.engines.values()).worst_sensors(5)["recent_coverage_ratio"]) == ["wild"]
+
+
+def test_the_listing_does_not_flap_but_follows_real_change():
+    now, names, noise = 0, [f"s{number}" for number in range(50)], np.random.default_rng(0)
+    listing = Listing(MetricsSettings(max_sensors=5), lambda: now)
+    first = listing.choose(names, noise.uniform(1, 1.2, 50)).keys()
+    for _ in range(41):
+        assert listing.choose(names, noise.uniform(1, 1.2, 50)).keys() == first
+        now += 15
+    worse, far_worse = [at for at, name in enumerate(names) if name not in first][:2]
+    uncertainty = np.ones(50)
+    uncertainty[[worse, far_worse]] = 2, 10
+    assert listing.choose(names, uncertainty).keys() - first == {names[far_worse]}
+    now += 60
+    assert listing.choose(names, uncertainty).keys() - first == {names[worse], names[far_worse]}
+
+
+def test_series_go_with_their_sensor_and_come_back_with_a_restore():
+    replica = Replica()
+    replica.process([*ever_more_uncertain(2), {"sensor": "only-asked", "time": 5, "x": 1}])
+    assert replica.scrape()["calibration_pairs"] == {"s0": 1, "s1": 1, "only-asked": 0}
+    engine = replica.status.engines[0]
+    engine.reset("s0")
+    assert "s0" not in replica.scrape()["calibration_pairs"]
+    replica.status.engines = {}
+    assert "calibration_pairs" not in replica.scrape()
+    stored = {key: value for key, value in engine.take_changes().items() if value}
+    replica.status.engines = {0: restore_engine(replica.settings, stored)}
+    found = replica.scrape()
+    assert found["last_reading_timestamp_seconds"] == {"s1": 1_772_000_001} and "prediction" not in found
+
+
+def test_hostile_names_survive_a_scrape_that_promtool_finds_clean():
+    names = ['a"} 1\nstream_blr_ready 7\n#', "back\\slash\\n", "{{x}} ${y}", "温度 🌡", "cr\rnul\0", "x" * 256]
+    replica = Replica(max_sensors=len(names) + 1)
+    replica.status.lag = {("topic", 0): 3}
+    replica.process([*({"sensor": name, "x": 1e6, "y": 1} for name in names), *fleet_events(400, sensors=3)])
+    found = replica.scrape()
+    assert found["epistemic_std"].keys() > set(names) and found["ready"] == {None: 0}
+    if not shutil.which("promtool"):
+        unavailable("promtool is not installed")
+    checked = subprocess.run(
+        ["promtool", "check", "metrics"], input=generate_latest(replica.registry), capture_output=True
+    )
+    assert (checked.returncode, checked.stdout + checked.stderr) == (0, b"")
+
+
+def test_a_hundred_thousand_sensors_are_scraped_while_they_arrive():
+    replica, scrapes = Replica(), []
+
+    def arrive():
+        for start in range(0, 100_000, 2000):
+            replica.process(ever_more_uncertain(start + 2000, start))
+
+    loop = threading.Thread(target=arrive)
+    loop.start()
+    while loop.is_alive():
+        scrapes.append(replica.scrape())
+        loop.join(0.05)
+    found = replica.scrape()
+    assert found["sensors"][None] == 100_000 and len(found["epistemic_std"]) == 200
+    assert found["fleet_epistemic_std"]["100"] == pytest.approx(99_999)
+    assert all(sum(map(len, each.values())) < 3200 for each in (*scrapes, found))
