@@ -2,7 +2,7 @@ PYTHON ?= python3
 KAFKA_PORT ?= 9092
 BIN := .venv/bin
 
-.PHONY: demo test lint kafka faults soak bench
+.PHONY: demo test lint kafka faults soak bench image-test dashboard
 
 # $(call install,FOLDER,EXTRAS,CONSTRAINTS)
 define install
@@ -47,3 +47,9 @@ bench: .venv-bench/.ready
 	.venv-bench/bin/python -m tests.benchmarks.accuracy
 	.venv-bench/bin/python -m tests.benchmarks.model_speed
 	.venv-bench/bin/python -m tests.benchmarks.pipeline_speed
+
+image-test: .venv/.dev
+	$(BIN)/pytest -v -s tests/deploy/image_checks.py
+
+dashboard: .venv/.dev
+	$(BIN)/python -m deploy.grafana.dashboard
