@@ -75,7 +75,7 @@ class AdaptiveModel:
         if fields[at.LEARNED] == 0:
             return True
         return bool(
-            min(fields[at.LEARNED], fields[at.NOISE_PAIRS]) >= 1
+            min(fields[at.LEARNED], fields[at.NOISE_PAIRS], fields[at.LEVEL_INFORMATION]) >= 1
             and fields[at.LEVEL_SHARE] < 1
             and state[self._scales].min() > 0
             and state[self._variances].min() >= 0
@@ -87,10 +87,14 @@ class AdaptiveModel:
     def coefficients(self, state: Floats) -> Coefficients | None:
         """A column that has never varied and has no warm start has a NaN uncertainty."""
         fields = at.fields_of(state, self._columns)
+        if fields[at.LEARNED] == 0 and fields[at.PRIOR_NOISE] == 0:
+            return None
+        # Raw units can overflow where the model's own do not.
         with np.errstate(all="ignore"):
-            if fields[at.LEARNED] > 0:
-                return self._from_bank(state)
-            return self._from_buffer(state) if fields[at.PRIOR_NOISE] > 0 else None
+            fit = self._from_bank(state) if fields[at.LEARNED] > 0 else self._from_buffer(state)
+        if not np.isfinite([*fit.values, fit.noise_std]).all():
+            return None
+        return Coefficients(fit.values, np.where(np.isfinite(fit.stds), fit.stds, np.nan), fit.noise_std)
 
     def _to_raw(self, origin: Floats) -> Floats:
         """The matrix that turns coefficients of x − origin into coefficients of x."""

@@ -21,7 +21,7 @@ VOLATILITY_MEMORY = 6.0  # in pairs
 VOLATILITY_SHARE = 0.5  # of a drifting member's variance that follows its latest errors
 LARGEST_SURPRISE = 25.0  # A squared standardised error counts for no more than this.
 FINEST_NOISE = 1e-14  # as a share of y's variance; its square is the least share of y's mean square
-LEVEL_RATE = 0.004  # how fast the share of the noise that grows with the level is learned
+MOST_LEVEL_INFORMATION = 400.0  # so that γ, the share of the noise that grows with the level, can still move
 LARGEST_LEVEL_SHARE = 0.95
 TAIL_PRIOR_PAIRS = 100.0
 NORMAL_ABSOLUTE = math.sqrt(2 / math.pi)  # E|t|/std of a normal
@@ -66,7 +66,8 @@ def weigh(row: Floats, columns: int, work: Floats) -> None:
         short_total += short[member]
         long_total += long[member]
     # Where the static member wins at short range there is no drift, and it should lead at long range too.
-    stable = STATIC_TRUST * short[0] / short_total
+    # The odds are squared, since a slow filter can always pass for a static one at little cost.
+    stable = STATIC_TRUST * short[0] ** 2 / (short[0] ** 2 + (short_total - short[0]) ** 2)
     for member in range(at.MEMBERS):
         short[member] /= short_total
         long[member] *= (1 - stable) / long_total
@@ -182,11 +183,11 @@ def _learn_noise_shape(fields: Floats, mixture: Mixture, surprise: float) -> Non
     rate = 1 / min(TAIL_PRIOR_PAIRS + fields[at.LEARNED], 2 * SCALE_MEMORY)
     fields[at.ABSOLUTE_SURPRISE] += rate * (math.sqrt(surprise) - fields[at.ABSOLUTE_SURPRISE])
     fields[at.SQUARED_SURPRISE] += rate * (surprise - fields[at.SQUARED_SURPRISE])
-    # A damped step up the likelihood, whose gradient in γ is (e²/V − 1)(level − 1)/2L.
-    excess = mixture.level - 1
-    gradient = (surprise - 1) * excess / (1 + abs(excess)) / max(mixture.loudness, 0.5)
-    rate = LEVEL_RATE + 1 / (YOUTH_PAIRS / 2 + fields[at.LEARNED] / 2)
-    fields[at.LEVEL_SHARE] = min(max(fields[at.LEVEL_SHARE] + rate * gradient, 0.0), LARGEST_LEVEL_SHARE)
+    # A Newton step up the likelihood: g = ∂ log L/∂γ,  J += g²,  γ += (e²/V − 1)·g/J
+    slope = min(max((mixture.level - 1) / mixture.loudness, -2.0), 2.0)
+    fields[at.LEVEL_INFORMATION] = min(fields[at.LEVEL_INFORMATION] + slope * slope, MOST_LEVEL_INFORMATION)
+    share = fields[at.LEVEL_SHARE] + (surprise - 1) * slope / fields[at.LEVEL_INFORMATION]
+    fields[at.LEVEL_SHARE] = min(max(share, 0.0), LARGEST_LEVEL_SHARE)
 
 
 @helper

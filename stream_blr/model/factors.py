@@ -2,6 +2,9 @@
 
 The factors are packed column by column: column j holds U[0:j, j] and then D[j]. Updates scale D by ratios
 of positive numbers, so no variance can turn negative, whatever the units of the features.
+
+The loops take two columns at a time, after a single one if their number is odd. That halves the passes
+over x and k.
 """
 
 import numpy as np
@@ -12,6 +15,8 @@ from stream_blr.model.jit import helper, inlined
 # A step that would produce anything larger is refused. The headroom keeps running sums finite.
 OVERFLOW = 1e290
 SMALLEST_NOISE = 1e-200
+
+_index = np.uint64  # Unsigned, so that numba does not test for a negative index.
 
 
 @helper
@@ -26,30 +31,47 @@ def diagonal_at(column: int) -> int:
 
 @inlined
 def dot(left: Floats, right: Floats, size: int) -> float:
-    """Sum in four lanes, which the processor overlaps, in an order that is the same on every machine."""
-    first = second = third = fourth = 0.0
-    blocks = size >> 2
-    for block in range(blocks):
-        i = np.uint64(4 * block)  # Unsigned, so that numba does not test for a negative index.
-        first += left[i] * right[i]
-        second += left[i + np.uint64(1)] * right[i + np.uint64(1)]
-        third += left[i + np.uint64(2)] * right[i + np.uint64(2)]
-        fourth += left[i + np.uint64(3)] * right[i + np.uint64(3)]
-    for rest in range(4 * blocks, size):
-        first += left[np.uint64(rest)] * right[np.uint64(rest)]
-    return float((first + second) + (third + fourth))
+    total = 0.0
+    for i in range(size):
+        total += left[i] * right[i]
+    return total
 
 
 @inlined
 def project(factors: Floats, x: Floats, projection: Floats) -> float:
     """Write f = Uᵀx into `projection`, and return xᵀΣx = Σⱼ Dⱼfⱼ²."""
-    variance = 0.0
-    for j in range(len(x)):
-        column = factors[packed_size(j) :]
-        f = x[j] + dot(column, x, j)
-        projection[j] = f
-        variance += column[j] * f * f
-    return variance
+    odd = len(x) & 1
+    projection[0] = x[0]
+    variance = factors[0] * x[0] * x[0] if odd else 0.0
+    for pair in range(len(x) >> 1):
+        first = 2 * pair + odd
+        j, k = _index(first), _index(first + 1)
+        left, right = factors[_index(packed_size(first)) :], factors[_index(packed_size(first + 1)) :]
+        # Four independent sums, which the processor overlaps.
+        left_a, right_a = (left[0] * x[0], right[0] * x[0]) if odd else (0.0, 0.0)
+        left_b = right_b = 0.0
+        for above in range(pair):
+            a, b = _index(2 * above + odd), _index(2 * above + odd + 1)
+            left_a += left[a] * x[a]
+            left_b += left[b] * x[b]
+            right_a += right[a] * x[a]
+            right_b += right[b] * x[b]
+        f = projection[j] = x[j] + (left_a + left_b)
+        g = projection[k] = (x[k] + right[j] * x[j]) + (right_a + right_b)
+        variance += left[j] * f * f + right[k] * g * g
+    return float(variance)
+
+
+@inlined
+def _shrink(
+    column: Floats, j: np.uint64, projection: Floats, total: float, inverse: float
+) -> tuple[float, float, float]:
+    """kⱼ = Dⱼfⱼ,  sⱼ = sⱼ₋₁ + Dⱼfⱼ²,  Dⱼ ← Dⱼ·sⱼ₋₁/sⱼ. From sⱼ₋₁ and its inverse, return fⱼ/sⱼ₋₁, sⱼ and 1/sⱼ."""
+    f = projection[j]
+    projection[j] = column[j] * f
+    grown = total + projection[j] * f
+    column[j] *= total * (1.0 / grown)
+    return f * inverse, grown, 1.0 / grown
 
 
 @inlined
@@ -58,26 +80,28 @@ def condition(mean: Floats, factors: Floats, projection: Floats, error: float, n
 
     k = Σx,  s = σ² + xᵀk,  μ += k·error/s,  Σ −= kkᵀ/s.  `projection` holds Uᵀx before and k after.
     """
-    total = noise
-    inverse = 1.0 / total
-    for j in range(len(mean)):
-        column = factors[packed_size(j) :]
-        f = projection[j]
-        weighted = column[j] * f
-        pull = f * inverse
-        # sⱼ = sⱼ₋₁ + Dⱼfⱼ²,  Dⱼ ← Dⱼ·sⱼ₋₁/sⱼ
-        before = total
-        total += weighted * f
-        inverse = 1.0 / total
-        column[j] *= before * inverse
-        # Uᵢⱼ ← Uᵢⱼ − kᵢfⱼ/sⱼ₋₁,  kᵢ ← kᵢ + UᵢⱼDⱼfⱼ
-        for i in range(j):
-            entry = column[i]
-            column[i] = entry - projection[i] * pull
-            projection[i] += entry * weighted
-        projection[j] = weighted
-    for j in range(len(mean)):
-        mean[j] += projection[j] * inverse * error
+    odd = len(mean) & 1
+    total, inverse = noise, 1.0 / noise
+    if odd:
+        _, total, inverse = _shrink(factors, _index(0), projection, total, inverse)
+    for pair in range(len(mean) >> 1):
+        first = 2 * pair + odd
+        j, k = _index(first), _index(first + 1)
+        left, right = factors[_index(packed_size(first)) :], factors[_index(packed_size(first + 1)) :]
+        left_pull, total, inverse = _shrink(left, j, projection, total, inverse)
+        right_pull, total, inverse = _shrink(right, k, projection, total, inverse)
+        left_gain, right_gain = projection[j], projection[k]
+        # For each column in turn: Uᵢⱼ ← Uᵢⱼ − kᵢfⱼ/sⱼ₋₁,  kᵢ ← kᵢ + UᵢⱼDⱼfⱼ
+        for i in range(first):
+            gain, left_entry, right_entry = projection[i], left[i], right[i]
+            left[i] = left_entry - gain * left_pull
+            gain += left_entry * left_gain
+            right[i] = right_entry - gain * right_pull
+            projection[i] = gain + right_entry * right_gain
+        projection[j] = left_gain + right[j] * right_gain
+        right[j] -= left_gain * right_pull
+    for i in range(len(mean)):
+        mean[i] += projection[i] * inverse * error
     return total
 
 

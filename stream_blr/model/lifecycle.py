@@ -1,9 +1,9 @@
 """The adaptive model's two changes of phase: from the warm-up buffer to the bank, and back again."""
 
 from stream_blr.model import adaptive_state as at
-from stream_blr.model.bank import ABSOLUTE_PER_TAIL, NORMAL_ABSOLUTE, freeze, noise_floor
+from stream_blr.model.bank import ABSOLUTE_PER_TAIL, FINEST_NOISE, NORMAL_ABSOLUTE, freeze, noise_floor
 from stream_blr.model.contract import Floats
-from stream_blr.model.factors import diagonal_at, packed_size
+from stream_blr.model.factors import SMALLEST_NOISE, diagonal_at, packed_size
 from stream_blr.model.first_fit import moments
 from stream_blr.model.jit import helper
 from stream_blr.model.ledger import widen_ranges
@@ -11,7 +11,8 @@ from stream_blr.model.members import WHITE_SHARE, drift_share
 
 WIDEST_PRIOR = 1e6  # for a standardised coefficient that the first pairs leave open, in units of σ²
 FIRST_FIT_DOUBT = 4.0  # A few consecutive pairs understate the variances of a sensor that drifts.
-FIRST_LEVEL_SHARE = 0.5
+FIRST_LEVEL_SHARE = 0.25
+FIRST_LEVEL_INFORMATION = 20.0
 FIRST_TAIL_DEGREES = 5.0
 
 
@@ -19,6 +20,13 @@ FIRST_TAIL_DEGREES = 5.0
 def _clear(values: Floats, count: int) -> None:
     for i in range(count):
         values[i] = 0.0
+
+
+@helper
+def y_never_varied(row: Floats, columns: int) -> bool:
+    """If so, the noise is at its floor for want of evidence, and any change in y looks like an outlier."""
+    rounding = (10 * FINEST_NOISE * at.fields_of(row, columns)[at.Y_MEAN]) ** 2 + 2 * SMALLEST_NOISE
+    return bool(at.head_of(row, columns, 0)[at.SCALE] < rounding)
 
 
 @helper
@@ -46,6 +54,8 @@ def start_bank(row: Floats, columns: int, intercept: bool, squares: float, degre
     """Replace the full buffer by members that all start from the fit in the workspace."""
     fields = at.fields_of(row, columns)
     y_mean, y_variance = moments(row, columns, columns, True, work)
+    if y_variance == 0 and fields[at.Y_VARIANCE] > 0:
+        y_variance, degrees = fields[at.Y_VARIANCE], 0.0
     kept = 0
     for i in range(int(fields[at.BUFFERED])):
         if work[at.KEPT, i] > 0:
@@ -56,7 +66,7 @@ def start_bank(row: Floats, columns: int, intercept: bool, squares: float, degre
     fields[at.LEARNED] = kept
     fields[at.NOISE_PAIRS] = max(degrees, 1.0)
     fields[at.Y_MEAN], fields[at.Y_VARIANCE] = y_mean, y_variance
-    fields[at.LEVEL_SHARE] = FIRST_LEVEL_SHARE
+    fields[at.LEVEL_SHARE], fields[at.LEVEL_INFORMATION] = FIRST_LEVEL_SHARE, FIRST_LEVEL_INFORMATION
     fields[at.ABSOLUTE_SURPRISE] = NORMAL_ABSOLUTE - ABSOLUTE_PER_TAIL / FIRST_TAIL_DEGREES
     fields[at.SQUARED_SURPRISE] = fields[at.AUDIT_FACTOR] = 1.0
     origin, centre, variance = at.inputs_of(row, columns)
@@ -85,8 +95,11 @@ def restart(row: Floats, columns: int, intercept: bool, error: float, work: Floa
             # w₀ = θ₀ − Σⱼ θⱼ·originⱼ
             means[0] -= means[j] * origin[j]
             variances[0] = min(variances[0] + variances[j] * centre[j] * centre[j], 1e250)
+    # If y moves rarely, the next warm-up may miss it again. Then this jump stands in, as its resolution.
+    rounding_variance = noise / 12 if y_never_varied(row, columns) else 0.0
     fields = at.fields_of(row, columns)
     _clear(fields, len(fields))
+    fields[at.Y_VARIANCE] = rounding_variance
     fields[at.PRIOR_NOISE], fields[at.RESTARTED] = noise, 1.0
     prior_means, prior_variances = at.prior_of(row, columns)
     for j in range(columns):

@@ -12,8 +12,8 @@ from stream_blr.model.factors import diagonal_at
 from stream_blr.model.first_fit import SMALLEST_VARIANCE
 from stream_blr.model.inputs import track_x
 from stream_blr.model.jit import helper
-from stream_blr.model.ledger import OUTLIER, OUTLIER_STDS, RANGES, SHIFTED, SHIFTS
-from stream_blr.model.lifecycle import restart
+from stream_blr.model.ledger import OUTLIER, OUTLIER_STDS, RANGES, SHIFTED, SHIFTS, WARM_UP_PAIRS
+from stream_blr.model.lifecycle import restart, y_never_varied
 
 FAR = 3.0  # An x is far at this many ranges beyond those learned, and a y at twice as many spreads.
 LEAST_PATIENCE = 3.0  # pairs
@@ -32,9 +32,10 @@ NEW_TERM = 1e4  # the prior variance of a term that varies for the first time, l
 
 
 @helper
-def _distances(row: Floats, x: Floats) -> tuple[float, float]:
+def _distances(row: Floats, x: Floats, doubt: float) -> tuple[float, float]:
     """How many ranges x lies outside those learned, in the columns that have varied and in the others.
 
+    Each range is first widened by the share `doubt` of its magnitude.
     A constant has no range, so any change in it is at least FAR, and more if its magnitude changes more.
     """
     columns = len(x)
@@ -43,7 +44,7 @@ def _distances(row: Floats, x: Floats) -> tuple[float, float]:
         lowest, highest = row[RANGES + j], row[RANGES + columns + j]
         beyond = max(lowest - x[j], x[j] - highest)
         if beyond > 0 and highest > lowest:
-            varied = max(varied, beyond / (highest - lowest))
+            varied = max(varied, beyond / (highest - lowest + doubt * max(highest, -lowest)))
         elif beyond > 0:
             size = min(abs(highest), abs(x[j]))
             constant = max(constant, FAR, beyond / size if size > 0 else 0.0)
@@ -86,7 +87,7 @@ def _shift(row: Floats, columns: int, intercept: bool, y: float, error: float, w
     row[SHIFTS] += 1
     fields[at.OUTLIER_RUN] = 0.0
     fields[at.RECENT_SHIFTS] += 1
-    if not intercept or fields[at.RECENT_SHIFTS] >= RESTART_SHIFTS:
+    if not intercept or fields[at.RECENT_SHIFTS] >= RESTART_SHIFTS or y_never_varied(row, columns):
         restart(row, columns, intercept, error, work)
         return
     for member in range(at.MEMBERS):
@@ -103,8 +104,9 @@ def judge(row: Floats, x: Floats, intercept: bool, mixture: Mixture, y: float, y
     columns = len(x)
     fields = at.fields_of(row, columns)
     error = y - mixture.mean
-    varied, constant = _distances(row, x)
-    if max(varied, constant) >= FAR:
+    if max(_distances(row, x, 0.0)) >= FAR:
+        # A few pairs may all lie in a corner of the true range, as with a saturated humidity.
+        varied, constant = _distances(row, x, WARM_UP_PAIRS / fields[at.LEARNED])
         # A far x that leaves y where it was is more likely a fault than one that takes y with it.
         alone = varied if _in_y_ranges(fields, y - fields[at.Y_MEAN]) < FAR else 0.0
         patience = max(_patience(max(varied, constant)), min(alone, fields[at.LEARNED], LONGEST_LONE_RUN))
@@ -126,7 +128,8 @@ def judge(row: Floats, x: Floats, intercept: bool, mixture: Mixture, y: float, y
         _shift(row, columns, intercept, y, error, work)
         return SHIFTED
 
-    fields[at.OUTLIER_RUN] = _fade(fields[at.OUTLIER_RUN], OUTLIER_RUN_DECAY)
+    if not y_never_varied(row, columns):
+        fields[at.OUTLIER_RUN] = _fade(fields[at.OUTLIER_RUN], OUTLIER_RUN_DECAY)
     fields[at.FAR_RUN] = _fade(fields[at.FAR_RUN], FAR_RUN_DECAY)
     fields[at.RECENT_SHIFTS] = _fade(fields[at.RECENT_SHIFTS], SHIFT_DECAY)
     return 0

@@ -98,6 +98,9 @@ def test_no_allowed_input_spoils_a_state_or_an_estimate(new, seed, wild, run):
         assert not (estimates.epistemic_variance < 0).any()
         assert not (estimates.std <= 0).any()
         assert flagged(estimates, Flag.WARMING_UP | Flag.REFUSED)[np.isnan(estimates.upper)].all()
+        if found := sensor.coefficients:
+            assert np.isfinite([*found.values, found.noise_std]).all()
+            assert not np.isinf(found.stds).any()
     assert not np.isinf(sensor.vitals).any()
 
 

@@ -167,6 +167,30 @@ def test_a_y_that_is_constant_at_first_is_learned_later(constant, x_too):
     assert 0.92 < coverage(estimates, y, slice(100, None)) < 0.98
 
 
+def test_a_humidity_that_starts_saturated_is_soon_believed():
+    design, y = pairs(100)
+    noise = y - design @ WEIGHTS
+    design[:30, 2] = 99.9 - 0.01 * (np.arange(30) % 2)
+    y = design @ WEIGHTS + noise
+    assert rmse(adaptive().step(design, y), y, slice(38, None)) < 1.3 * NOISE
+
+
+def test_a_rain_gauge_that_starts_dry():
+    random = np.random.default_rng(0)
+    rain = random.exponential(3, 3000) * (random.random(3000) < 0.1) * (np.arange(3000) > 50)
+    y = 1.2 * rain * (1 + 0.1 * random.normal(size=3000))
+    estimates = adaptive(2).step(np.column_stack([np.ones(3000), rain]), y)
+    assert rmse(estimates, y, slice(500, None)) < 0.2 * y.std()
+
+
+def test_a_coarse_reference_that_moves_rarely():
+    x = np.sin(np.arange(5000) / 300)
+    y = np.round(3 * x)
+    estimates = adaptive(2).step(np.column_stack([np.ones(5000), x]), y)
+    assert flagged(estimates, Flag.OUTLIER).mean() < 0.02
+    assert coverage(estimates, y, slice(24, None)) > 0.93
+
+
 def test_a_laboratory_calibration_at_zero_and_span():
     random = np.random.default_rng(0)
     x = np.repeat([0.0, 400.0], 40) + 0.5 * random.normal(size=80)
