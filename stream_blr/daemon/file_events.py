@@ -11,17 +11,15 @@ from stream_blr.transport.local.files import BadRow
 
 def decode_rows(decoder: Decoder, rows: list[Row], name: str, first_offset: int, earlier_rows: int = 0) -> Decoded:
     """A row without a time is stamped with its number, in seconds, counting on from a state's earlier inputs."""
-    events, rejections, filtered, offset = [], [], 0, first_offset
+    parts, offset = [], first_offset
     for kind, group in groupby(rows, type):
         run = list(group)
         if kind is BadRow:
             for at, row in enumerate(cast("list[BadRow]", run), offset):
-                rejections.append(Unusable("bad_row", row.message).reject(Source(name, 0, at), None, row.raw))
+                rejection = Unusable("bad_row", row.message).reject(Source(name, 0, at), None, row.raw)
+                parts.append(Decoded([], [rejection], 0))
         else:
             stamps = count(1000 * (earlier_rows + offset), 1000)
-            decoded = decoder.decode(zip(count(offset), repeat(None), cast("list[bytes]", run), stamps), name, 0)
-            events += decoded.events
-            rejections += decoded.rejections
-            filtered += decoded.filtered
+            parts.append(decoder.decode(zip(count(offset), repeat(None), cast("list[bytes]", run), stamps), name, 0))
         offset += len(run)
-    return Decoded(events, rejections, filtered)
+    return Decoded.joined(parts)

@@ -64,9 +64,7 @@ def check_kafka(settings: Settings) -> Iterator[Finding]:
                 decoders[role].decode(map(as_message, reader.read(partition, end - share)), *partition, needs_key)
                 for partition, end in ends.items()
             ]
-            events = [event for part in parts for event in part.events]
-            rejections = [rejection for part in parts for rejection in part.rejections]
-            yield topic.name, Decoded(events, rejections, sum(part.filtered for part in parts))
+            yield topic.name, Decoded.joined(parts)
 
 
 def _stored_routing(cluster: Cluster, control: Topic | None) -> bool | None:

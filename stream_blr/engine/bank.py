@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterable
-from datetime import UTC, datetime
 from enum import IntFlag
-from functools import cache
-from itertools import chain, repeat
+from functools import cache, lru_cache
+from itertools import chain, repeat, starmap
 from operator import attrgetter
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_blr.engine.blueprint import Blueprint
+from stream_blr.events.times import to_datetimes
 from stream_blr.events.types import Layout, Prediction, Reading
 from stream_blr.model.contract import Estimates, Flag, Floats, Integers
 
@@ -33,6 +34,17 @@ def flag_names(bits: int) -> tuple[str, ...]:
     return tuple(str(flag.name).lower() for flag in (*Flag, *EngineFlag) if bits & flag)
 
 
+@lru_cache(64)
+def _struct_for(names: tuple[str, ...]) -> type[msgspec.Struct] | None:
+    """Gives the same JSON as a dict, and is several times quicker to make."""
+    fields = {f"field{place}": name for place, name in enumerate(names)}
+    try:
+        return msgspec.defstruct("Features", list(fields), rename=fields, gc=False)
+    except ValueError:  # a name that JSON must escape
+        return None
+
+
+_WORTH_A_STRUCT = 32
 LATEST_COLUMNS = ("time", "mean", "lower", "upper", "epistemic_variance", "aleatoric_variance")
 
 
@@ -114,7 +126,7 @@ class Bank:
         self._remember(rows, time, estimates)
         sensors, sources = map(attrgetter("sensor"), readings), map(attrgetter("source"), readings)
         refused = [readings[at] for at in np.flatnonzero(estimates.flags & int(Flag.REFUSED))]
-        return self.predictions(sensors, times, self._echo(values), ys, estimates, sources), learned, refused
+        return self.predictions(sensors, time, self._echo(values), ys, estimates, sources), learned, refused
 
     def _remember(self, rows: Integers, time: Floats, estimates: Estimates) -> None:
         columns = np.column_stack([time, *(getattr(estimates, name) for name in LATEST_COLUMNS[1:])])
@@ -122,14 +134,16 @@ class Bank:
         self.latest[rows[trusted]] = columns[trusted]
 
     def _echo(self, values: list[tuple[float, ...]]) -> Iterable[Any]:
-        if self.layout.shape == "object":
-            return map(dict, map(zip, repeat(self.layout.names), values))
-        return values if self.layout.shape == "list" else chain.from_iterable(values)
+        if self.layout.shape != "object":
+            return values if self.layout.shape == "list" else chain.from_iterable(values)
+        if len(values) >= _WORTH_A_STRUCT and (kind := _struct_for(self.layout.names)):
+            return starmap(kind, values)
+        return map(dict, map(zip, repeat(self.layout.names), values))
 
     def predictions(
         self,
         sensors: Iterable[str],
-        times: Iterable[float],
+        times: Floats,
         xs: Iterable[Any],
         ys: Iterable[float | None],
         estimates: Estimates,
@@ -137,7 +151,7 @@ class Bank:
     ) -> list[Prediction]:
         # Column by column, so that no Python code runs per event.
         mean, epistemic, aleatoric, std, lower, upper, age, pairs, flags = (column.tolist() for column in estimates)
-        moments = map(datetime.fromtimestamp, times, repeat(UTC))
+        moments = to_datetimes(times)
         identity = repeat(self._model_name), sensors, moments, xs, ys
         numbers = mean, epistemic, aleatoric, std, lower, upper, pairs, age
         return list(map(Prediction, *identity, *numbers, map(flag_names, flags), sources))

@@ -172,9 +172,7 @@ class Engine:
             is_known = estimates.flags[0] & EngineFlag.ALREADY_LEARNED
             self._results.join_outcomes["learned" if learned else "late" if is_known else "unusable"] += 1
         x = dict(zip(bank.blueprint.features.columns, design[0].tolist(), strict=True))
-        self._results.period_predictions += bank.predictions(
-            [name], [middle], [x], [reference.y], estimates, [_NO_SOURCE]
-        )
+        self._results.period_predictions += bank.predictions([name], time, [x], [reference.y], estimates, [_NO_SOURCE])
 
     def _run_queue(self) -> list[Prediction]:
         if not self._order:

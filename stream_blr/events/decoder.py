@@ -11,6 +11,8 @@ from stream_blr.events.values import Document, ValueSet, check_range, getter, re
 from stream_blr.model.contract import LARGEST_VALUE
 from stream_blr.settings.fields import SourceSettings
 
+YEAR_9999 = 253370764800000  # in milliseconds
+
 
 class Decoder(ABC):
     def __init__(self, settings: SourceSettings, section: str, name_field: str | None, default: str) -> None:
@@ -84,7 +86,7 @@ class Decoder(ABC):
         try:
             if value is not None:
                 return self._parse_time(value)
-            if self._settings.time is None and 0 <= timestamp < _YEAR_9999:
+            if self._settings.time is None and 0 <= timestamp < YEAR_9999:
                 return timestamp / 1000
         except TimeError as error:
             raise Unusable("bad_time", f"the field {' + '.join(self._settings.time_fields)!r} {error}") from None
@@ -105,7 +107,6 @@ class Decoder(ABC):
         return y
 
 
-_YEAR_9999 = 253370764800000
 _UNKEYED = (
     "the message has no key and the topic has several partitions, which would split the sensor's model: "
     "key it by sensor, or set input.repartition to true"

@@ -1,17 +1,21 @@
 """Documents to readings."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from itertools import islice, repeat
 from operator import itemgetter
 from typing import Any
 
-from stream_blr.events.decoder import Decoder
-from stream_blr.events.types import MAX_NAME_BYTES, Event, Layout, Reading, Source, Unusable
+from stream_blr.events import columns
+from stream_blr.events.decoder import YEAR_9999, Decoder
+from stream_blr.events.types import MAX_NAME_BYTES, Decoded, Event, Layout, Message, Reading, Source, Unusable
 from stream_blr.events.values import Document, check_range, getter, read_name, read_number
 from stream_blr.model.contract import LARGEST_VALUE
 from stream_blr.settings.schema import MAX_FEATURES, Settings
 
 _REMEMBERED_LAYOUTS = 256
+# One odd message sends its whole run the slow way, and a very short run does not repay the shortcut.
+_SHORTEST_RUN, _LONGEST_RUN = 32, 500
 
 
 class ReadingDecoder(Decoder):
@@ -32,6 +36,48 @@ class ReadingDecoder(Decoder):
         self._number_layout = Layout("number", (self._x_field,))
         self._list_layout = lru_cache(_REMEMBERED_LAYOUTS)(self._new_list_layout)
         self._object_layout = lru_cache(_REMEMBERED_LAYOUTS)(self._new_object_layout)
+        self._is_plain = not (fields.where or fields.ranges or fields.base64 or fields.batch or fields.serial)
+
+    def decode(self, messages: Iterable[Message], topic: str, partition: int, needs_key: bool = False) -> Decoded:
+        parts, remaining = [], iter(messages)
+        while run := list(islice(remaining, _LONGEST_RUN)):
+            try:
+                columns.require(self._is_plain and len(run) >= _SHORTEST_RUN)
+                parts.append(Decoded(self._decode_ordinary(run, topic, partition, needs_key), [], 0))
+            except (ValueError, KeyError, Unusable):
+                parts.append(super().decode(run, topic, partition, needs_key))
+        return Decoded.joined(parts)
+
+    def _decode_ordinary(self, run: list[Message], topic: str, partition: int, needs_key: bool) -> list[Event]:
+        offsets, keys, values, timestamps = zip(*run, strict=True)
+        columns.require(not needs_key or None not in keys)
+        documents = columns.documents(values)
+        sensors = list(map(self._get_name, documents))
+        sensors = list(map(self.name, documents, keys)) if None in sensors else columns.names(sensors)
+        times = list(map(self._get_time, documents))
+        if self._settings.time is None and columns.kinds(times) == {type(None)}:
+            columns.require(min(timestamps) >= 0 and max(timestamps) < YEAR_9999)
+            times = [timestamp / 1000 for timestamp in timestamps]
+        else:
+            times = list(map(self._parse_time, times))
+        layout, features = self._feature_columns(documents)
+        markers = self._missing.numbers
+        rows = zip(*(columns.numbers(column, self._limit, markers) for column in features), strict=True)
+        ys = columns.numbers(list(map(self._get_y, documents)), LARGEST_VALUE, markers, optional=True)
+        sources = map(Source, repeat(topic), repeat(partition), offsets)
+        return list(map(Reading, sensors, times, repeat(layout), rows, ys, repeat(None), sources, values))
+
+    def _feature_columns(self, documents: list[Document]) -> tuple[Layout, list[list[Any]]]:
+        if self._named_getters:
+            return self._named_layout, [list(map(get, documents)) for get in self._named_getters]
+        xs = list(map(self._get_x, documents))
+        if (kinds := columns.kinds(xs)) not in ({dict}, {list}):
+            return self._number_layout, [xs]
+        columns.require(len(set(map(len, xs))) == 1)
+        layout = self._object_layout(tuple(xs[0]))[0] if kinds == {dict} else self._list_layout(len(xs[0]))
+        columns.require(len(layout.names) == len(xs[0]))
+        places = layout.names if kinds == {dict} else range(len(layout.names))
+        return layout, [list(map(itemgetter(place), xs)) for place in places]
 
     def _add(
         self, events: list[Event], document: Document, name: str, time: float, source: Source, original: bytes

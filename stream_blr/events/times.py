@@ -1,7 +1,11 @@
 """Times as events spell them, to seconds since the epoch."""
 
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+
+import numpy as np
+from numpy.typing import NDArray
 
 from stream_blr.settings.fields import EPOCH_FORMATS, SourceSettings, parse_timezone
 
@@ -102,6 +106,12 @@ def _in_range(seconds: float) -> float:
 
 def to_datetime(seconds: float) -> datetime:
     return _EPOCH + timedelta(seconds=seconds)
+
+
+def to_datetimes(seconds: NDArray[np.float64]) -> Iterator[datetime]:
+    whole = np.floor(seconds)
+    microseconds = whole.astype(np.int64) * 10**6 + np.rint((seconds - whole) * 1e6).astype(np.int64)
+    return map(_EPOCH.__add__, microseconds.view("timedelta64[us]").tolist())
 
 
 def to_iso(seconds: float) -> str:

@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from datetime import datetime
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -57,7 +58,7 @@ class Prediction(Struct, gc=False):
     model: str
     sensor: str
     time: datetime
-    x: float | tuple[float, ...] | dict[str, float]
+    x: float | tuple[float, ...] | dict[str, float] | Struct
     y: float | None
     mean: float
     epistemic_variance: float
@@ -118,6 +119,12 @@ class Decoded(NamedTuple):
     events: list[Event]
     rejections: list[Rejection]
     filtered: int
+
+    @classmethod
+    def joined(cls, parts: list["Decoded"]) -> "Decoded":
+        events = list(chain.from_iterable(part.events for part in parts))
+        rejections = list(chain.from_iterable(part.rejections for part in parts))
+        return cls(events, rejections, sum(part.filtered for part in parts))
 
 
 def brief(names: tuple[str, ...]) -> str:

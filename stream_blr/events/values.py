@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable
+from operator import methodcaller
 from typing import Any
 
 from stream_blr.events.types import MAX_NAME_BYTES, Unusable
@@ -18,7 +19,7 @@ def getter(path: str) -> Getter:
     """Follows dots into objects and lists, with a literal name winning at each level. None if absent."""
     dots = [at for at, letter in enumerate(path) if letter == "."]
     if not dots:
-        return lambda document: document.get(path)
+        return methodcaller("get", path)
     # The ways to go on from each position in the path: a key, and where the rest starts.
     ends = [len(path), *reversed(dots)]
     steps = {at + 1: [(path[at + 1 : end], end + 1) for end in ends if end > at] for at in (-1, *dots)}
