@@ -63,7 +63,9 @@ def run_loop(job: Job, interval: float, stop: Stop) -> None:
         if not job.step(min(left, _IDLE_POLL_SECONDS)):
             break
         if (job.cannot_wait or time.monotonic() >= due) and job.has_uncommitted:
-            due = time.monotonic() + interval
+            started = time.monotonic()
             job.checkpoint()
+            # In a backlog a checkpoint can outlast the interval, and must not crowd out the work between two.
+            due = max(started + interval, time.monotonic() + 0.75 * interval)
     if job.has_uncommitted:
         job.checkpoint()

@@ -25,7 +25,7 @@ class Decoder(ABC):
         self._y_range = settings.ranges.get(settings.y) or settings.ranges.get("y")
         self._time_getters = [getter(field) for field in settings.time_fields]
         self._get_time = self._time_getters[0] if len(self._time_getters) == 1 else self._join_time_fields
-        self._parse_time = TimeParser(settings, section).parse
+        self._times = TimeParser(settings, section)
         self._where = [(getter(field), ValueSet(values)) for field, values in settings.where.items()]
         self._missing = ValueSet(settings.missing)
 
@@ -85,7 +85,7 @@ class Decoder(ABC):
         value = self._get_time(document)
         try:
             if value is not None:
-                return self._parse_time(value)
+                return self._times.parse(value)
             if self._settings.time is None and 0 <= timestamp < YEAR_9999:
                 return timestamp / 1000
         except TimeError as error:

@@ -59,7 +59,7 @@ class ReadingDecoder(Decoder):
             columns.require(min(timestamps) >= 0 and max(timestamps) < YEAR_9999)
             times = [timestamp / 1000 for timestamp in timestamps]
         else:
-            times = list(map(self._parse_time, times))
+            times = self._times.parse_many(times)
         layout, features = self._feature_columns(documents)
         markers = self._missing.numbers
         rows = zip(*(columns.numbers(column, self._limit, markers) for column in features), strict=True)

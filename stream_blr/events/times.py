@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +48,14 @@ class TimeParser:
         if type(value) is int or type(value) is float:
             return self._from_text(str(value)) if self._pattern else self._from_count(value)
         raise TimeError("is not a time")
+
+    def parse_many(self, values: list[Any]) -> list[float]:
+        with suppress(TypeError, LookupError, ValueError):
+            if not self._pattern and set(map(itemgetter(16, -1), values)) == {(":", "Z")}:
+                seconds = list(map(datetime.timestamp, map(datetime.fromisoformat, values)))
+                if min(seconds) >= _EARLIEST and max(seconds) <= _LATEST:
+                    return seconds
+        return list(map(self.parse, values))
 
     def resolve(self, moment: datetime) -> float:
         """Place a time that may carry no zone."""
