@@ -13,7 +13,7 @@ from tests.benchmarks.accuracy_scoring import Predictor, Schedule, always, windo
 from tests.benchmarks.accuracy_series import Series
 
 Row = tuple[str, Predictor, list[Series], Schedule]
-UNSEEN_FAULTS = ("random walk", "correlated noise", "heavy tails", "proportional noise", "curvature", "seasons")
+OTHER_FAULTS = ("random walk", "correlated noise", "heavy tails", "proportional noise", "curvature", "seasons")
 
 
 def river(smoothing: float | None) -> Predictor:
@@ -51,7 +51,7 @@ def models() -> Iterator[Row]:
         yield from _both_ways(name, data.main_series(), predictor)
 
 
-def units_and_cadences() -> Iterator[Row]:
+def units_and_schedules() -> Iterator[Row]:
     main = data.main_series()
     rescalings = {
         "10 Hz": {"time": 0.1 / data.HOUR},
@@ -62,10 +62,11 @@ def units_and_cadences() -> Iterator[Row]:
     for name, factors in rescalings.items():
         yield from _both_ways(name, [series.rescaled(**factors) for series in main])
     yield "Dense, then spot checks", scoring.adaptive, main, scoring.spot_checks
+    yield "Highest 5% of y, windows", scoring.adaptive, main, scoring.highest_values
 
 
 def simulations() -> Iterator[Row]:
-    for fault in ("stable", "gain ramp", "offset step", *UNSEEN_FAULTS):
+    for fault in ("stable", "gain ramp", "offset step", *OTHER_FAULTS):
         group = [replace(data.simulated(fault, seed), name=str(seed)) for seed in range(100, 105)]
         yield from _both_ways(fault.capitalize(), group)
 
@@ -92,7 +93,7 @@ def main() -> None:
     if not public_data.data_folder().is_dir():
         raise SystemExit(f"The other tables need the public data in {public_data.data_folder()}.")
     print_table("UCI and Denver", models())
-    print_table("Other units and cadences", units_and_cadences())
+    print_table("Other units and schedules", units_and_schedules())
     print_table("Held out", held_out())
 
 

@@ -52,6 +52,12 @@ def spot_checks(series: Series) -> Iterator[Run]:
     yield series, dense | (np.arange(len(dense)) % 100 == 0), ~dense
 
 
+def highest_values(series: Series) -> Iterator[Run]:
+    """As `windows`, but only the highest 5% of y is scored."""
+    for run, shown, scored in windows(series):
+        yield run, shown, scored & (run.y >= np.quantile(series.y, 0.95))
+
+
 def short_histories(series: Series) -> Iterator[Run]:
     """A new model every two weeks. It is shown three days, and scored on the other eleven."""
     for piece in series.pieces(2 * series.window):

@@ -9,6 +9,7 @@ from tests import public_data
 HOUR = 3600.0
 DAY = 24 * HOUR
 WEEK = 7 * DAY
+NOISE = 0.5  # the simulations' white noise
 
 
 @dataclass(frozen=True)
@@ -88,13 +89,13 @@ def _autoregressive(random: np.random.Generator, size: int, correlation: float) 
 
 
 def simulated(fault: str, seed: int = 0, hours: int = 4032) -> Series:
-    """An hourly particle sensor with a humidity effect, noise of about 0.5, and one kind of fault."""
+    """An hourly particle sensor with a humidity effect, white noise, and one kind of fault."""
     random = np.random.default_rng(seed)
     hour = np.arange(hours)
     raw = 20 * np.exp(0.5 * _autoregressive(random, hours, 0.9))
     humidity = 55 + 12 * np.sin(2 * np.pi * hour / 24) + 8 * _autoregressive(random, hours, 0.98)
     truth = 6 + 0.8 * raw - 0.05 * humidity
-    noise = 0.5 * random.normal(size=hours)
+    noise = NOISE * random.normal(size=hours)
     departures = {
         "stable": 0.0,
         "gain ramp": 0.2 * 0.8 * raw * hour / hours,

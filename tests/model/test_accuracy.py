@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.benchmarks.accuracy_scoring import Comparison, adaptive, always, compare, spot_checks, windows
-from tests.benchmarks.accuracy_series import HOUR, epa_series, main_series, one_feature_series, simulated
+from tests.benchmarks.accuracy_scoring import Comparison, adaptive, always, compare, score, spot_checks, static, windows
+from tests.benchmarks.accuracy_series import HOUR, NOISE, epa_series, main_series, one_feature_series, simulated
 
 
 def assert_meets(result: Comparison, interval_score: float, rmse: float, lowest: float, highest: float):
@@ -36,6 +36,14 @@ def test_a_stable_sensor_loses_almost_nothing(schedule, seed):
     assert_meets(compare(adaptive, [simulated("stable", seed)], schedule), 1.03, 1.02, 0.93, 0.97)
 
 
-@pytest.mark.parametrize("fault", ["gain ramp", "offset step"])
-def test_a_drifting_sensor_is_followed(fault):
-    assert_meets(compare(adaptive, [simulated(fault)], always), 0.50, 0.40, 0.93, 0.97)
+@pytest.mark.parametrize("seed", range(3))
+def test_an_offset_step_is_followed(seed):
+    assert_meets(compare(adaptive, [simulated("offset step", seed)], always), 0.50, 0.40, 0.93, 0.97)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_gain_ramp_is_followed_nearly_as_well_as_by_knowing_it(seed):
+    # The noise alone is about 0.4 of the static model's error, by seed, so the limit on RMSE is set from it.
+    ramp = simulated("gain ramp", seed)
+    floor = NOISE / score(static, ramp, always).rmse
+    assert_meets(compare(adaptive, [ramp], always), 0.50, 1.06 * floor, 0.93, 0.97)
