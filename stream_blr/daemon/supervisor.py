@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from stream_blr.daemon.kafka_job import KafkaJob
 from stream_blr.daemon.loop import Stop, calm_the_collector, run_loop
 from stream_blr.engine.blueprint import check_model_settings, load_kernels
-from stream_blr.errors import UsageError
+from stream_blr.errors import Failure, UsageError
 from stream_blr.observe.advice import Advice
 from stream_blr.observe.server import serve
 from stream_blr.observe.status import Status
@@ -23,6 +23,17 @@ _REPEAT_WARNING_SECONDS = 30
 
 
 def run_daemon(settings: Settings, stop: Stop) -> None:
+    try:
+        _supervise(settings, stop)
+    except Failure as failure:
+        if settings.log.format != "json":
+            raise
+        # The line that matters most must not be the one that a log collector cannot parse.
+        log.error("%s", failure)
+        raise SystemExit(failure.exit_status) from None
+
+
+def _supervise(settings: Settings, stop: Stop) -> None:
     if settings.reference and not settings.reference.topic:
         raise UsageError("the settings have a reference section, so `run` needs reference.topic")
     check_model_settings(settings)

@@ -14,6 +14,9 @@ import time
 from pathlib import Path
 
 POM = Path(__file__).with_name("pom.xml")
+# Kafka 4.3.1 drops a transaction's markers while a partition has no leader (KAFKA-20734), which leaves the
+# transaction hanging. A lone broker has no leaders while it restarts, so the tests that restart one use this.
+RESTARTABLE_VERSION = "4.1.1"
 CLUSTER_ID = "c3RyZWFtLWJsci10ZXN0cw"
 
 # Let faults play out in seconds rather than minutes.
@@ -33,21 +36,24 @@ class NoBroker(Exception):
     """This machine cannot run one."""
 
 
-def jars():
+def jars(kafka_version=None):
     if not shutil.which("java"):
         raise NoBroker("Java 17 or newer is not installed")
     banner = subprocess.run(["java", "-version"], capture_output=True, text=True).stderr
     if not (version := re.search(r'version "(\d+)', banner)) or int(version[1]) < 17:
         raise NoBroker("Java is older than 17")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stream-blr"
-    folder = cache / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
+    pom = POM.read_text()
+    if kafka_version:
+        pom = re.sub(r"(kafka_2.13</artifactId>\s*<version>)[^<]+", rf"\g<1>{kafka_version}", pom)
+    folder = cache / f"kafka-{hashlib.sha256(pom.encode()).hexdigest()[:12]}"
     if not folder.exists():
         if not shutil.which("mvn"):
             raise NoBroker("Maven is not installed")
         print("Fetching Apache Kafka's jars with Maven, once.", file=sys.stderr)
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            shutil.copy(POM, scratch)
+            Path(scratch, POM.name).write_text(pom)
             command = ["mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=libs"]
             fetched = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
             if fetched.returncode:
@@ -66,8 +72,8 @@ def free_port():
 class Broker:
     """One node, both broker and controller. `properties` override any of its configuration."""
 
-    def __init__(self, port=None, properties=None, format_options=()):
-        self._classpath = str(jars() / "*")
+    def __init__(self, port=None, properties=None, format_options=(), version=None):
+        self._classpath = str(jars(version) / "*")
         self.port = port or free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.folder = Path(tempfile.mkdtemp(prefix="stream-blr-kafka-"))

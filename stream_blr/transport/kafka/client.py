@@ -13,10 +13,13 @@ from kafka import errors
 from kafka.admin import ConfigResource
 from kafka.consumer.fetcher import Fetcher
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
+from kafka.coordinator.consumer import ConsumerCoordinator
 from kafka.partitioner import murmur2
+from kafka.record.default_records import DefaultRecordBatch
 
 from stream_blr.errors import Failure, UsageError
 from stream_blr.settings.schema import KafkaSettings
+from stream_blr.transport.kafka import workarounds
 from stream_blr.transport.kafka.options import RESERVED_OPTIONS, connection_options
 
 # kafka-python ships no types.
@@ -126,6 +129,7 @@ def _open(kind: Any, settings: KafkaSettings, **own: Any) -> Any:
 
     def network(**options: Any) -> Any:
         networks.append(kind.DEFAULT_CONFIG["kafka_client"](**options))
+        workarounds.forbid_creating_topics(networks[-1])
         return networks[-1]
 
     options = connection_options(settings) | own | settings.client_options | {"kafka_client": network}
@@ -238,17 +242,6 @@ def partition_for(key: bytes, partitions: int) -> int:
     return int(murmur2(key) & 0x7FFFFFFF) % partitions
 
 
-def _tolerate_empty_control_batches() -> None:
-    """Compaction can leave a control batch without its record, on which a read_committed fetch raises."""
-    original = Fetcher.PartitionRecords._contains_abort_marker
-
-    def contains_abort_marker(records: Any, batch: Any) -> bool:
-        try:
-            return bool(original(records, batch))
-        except StopIteration:
-            return False
-
-    Fetcher.PartitionRecords._contains_abort_marker = contains_abort_marker
-
-
-_tolerate_empty_control_batches()
+workarounds.finish_every_join(ConsumerCoordinator)
+workarounds.tolerate_empty_control_batches(Fetcher.PartitionRecords)
+workarounds.tolerate_binary_header_names(DefaultRecordBatch)

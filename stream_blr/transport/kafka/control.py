@@ -23,6 +23,7 @@ class _Routing(Struct):
 
 class _StateTopic(Struct):
     id: str
+    partition_count: int | None = None
 
 
 class Order(Struct):
@@ -42,7 +43,7 @@ class ControlLog:
     def __init__(self, cluster: Cluster, topic: Topic) -> None:
         self.topic = topic
         self.routed: bool | None = None  # None until it is decided
-        self.state_topic_id: str | None = None
+        self.state_topic: _StateTopic | None = None
         # A reset and an import have keys of their own, so that compaction keeps the last of each.
         self._commands: dict[bytes, Command] = {}
         self.damage: list[DamagedRecord] = []
@@ -74,7 +75,7 @@ class ControlLog:
         if value is None:
             self._commands.pop(key, None)
         elif key == _STATE_TOPIC_KEY:
-            self.state_topic_id = unpack(key, value, _StateTopic).id
+            self.state_topic = unpack(key, value, _StateTopic)
         elif kind == "routing":
             self.routed = unpack(key, value, _Routing).routed if self.routed is None else self.routed
         else:
@@ -85,7 +86,7 @@ class ControlLog:
         self._append([(f"routing:{uuid.uuid4()}".encode(), _Routing(routed))])
 
     def remember_state_topic(self, topic: Topic) -> None:
-        self._append([(_STATE_TOPIC_KEY, _StateTopic(topic.id))])
+        self._append([(_STATE_TOPIC_KEY, _StateTopic(topic.id, topic.partition_count))])
 
     def issue(self, orders: dict[str, Order]) -> None:
         self._append(

@@ -46,7 +46,6 @@ class Group:
         self._changes.append((False, partitions))
 
     def poll(self, timeout: float, max_records: int) -> Polled:
-        """While `member` is None, call this again at once: a join that ends between polls is thrown away."""
         with attempt("read the input"):
             seconds = timeout if self.member else _JOINING_POLL_SECONDS
             records = self._consumer.poll(timeout_ms=seconds * 1000, max_records=max_records)
@@ -64,7 +63,8 @@ class Group:
             # A member that is evicted in the middle of a join comes back without being told what it lost.
             if last and last.member_id != member.member_id and self._consumer.assignment() - assigned:
                 raise Unavailable("this replica was evicted from the group")
-            missed = bool(last) and member.generation_id - last.generation_id not in (0, 1)
+            # Before the first stable poll, any number of generations may have gone by.
+            missed = not last or member.generation_id - last.generation_id not in (0, 1)
             self.rebalances += not last or member.generation_id != last.generation_id
             self._last_member = member
         kept = {Partition(*partition): found for partition, found in records.items() if partition not in revoked}

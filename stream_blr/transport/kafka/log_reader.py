@@ -39,7 +39,8 @@ class LogReader:
 
     def has_grown(self, partition: Partition) -> bool:
         with attempt(f"look up the end of {partition}"):
-            end = self._consumer.end_offsets([partition.native], timeout_ms=10_000)[partition]
+            timeout_ms = self._cluster.settings.transaction_timeout_seconds * 1000
+            end = self._consumer.end_offsets([partition.native], timeout_ms=timeout_ms)[partition]
         return bool(end > self.positions[partition])
 
     def poll(self, timeout: float) -> tuple[dict[Partition, list[Record]], list[Partition]]:
@@ -56,7 +57,9 @@ class LogReader:
         for partition in finished:
             self.cancel(partition)
         if self._ends and time.monotonic() > self._last_progress + self._patience:
-            raise Unavailable(f"cannot read {next(iter(self._ends))} to its end: a transaction may be hanging")
+            raise Unavailable(
+                f"cannot read {next(iter(self._ends))} to its end: a transaction may be hanging (see docs/guarantees.md)"
+            )
         return {Partition(*partition): found for partition, found in records.items()}, finished
 
     def read(self, partition: Partition, start: int | None = None) -> Iterator[Record]:

@@ -1,15 +1,14 @@
 """Sending records and knowing that they arrived, with or without a transaction."""
 
-import threading
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
 from time import monotonic, time
-from typing import Any
 
 from stream_blr.settings.schema import KafkaSettings
 from stream_blr.transport.kafka import client
 from stream_blr.transport.kafka.client import GroupMetadata, Partition, Producer, Unavailable, attempt
+from stream_blr.transport.kafka.workarounds import TransactionSteps
 
 # Topic, partition, key and value.
 Outgoing = tuple[str, int, bytes | None, bytes | None]
@@ -47,31 +46,16 @@ def _transactional_id(group: str) -> str:
     return f"{group}-{uuid.uuid4()}"
 
 
-def within(seconds: float, action: Callable[..., None], *arguments: Any) -> None:
-    """The client's transaction calls have no timeout, and would wait out any outage."""
-    raised: list[Exception] = []
-
-    def run() -> None:
-        try:
-            action(*arguments)
-        except Exception as error:
-            raised.append(error)
-
-    thread = threading.Thread(target=run, name="transaction", daemon=True)
-    thread.start()
-    thread.join(seconds)
-    if thread.is_alive():
-        raise Unavailable("a checkpoint got no answer in time; the restore will show whether it took effect")
-    if raised:
-        raise raised[0]
-
-
 class Transactions:
     """Never used again after an error: the client would carry an aborted transaction's offsets into the next."""
 
     def __init__(self, settings: KafkaSettings) -> None:
-        self._timeout = settings.transaction_timeout_seconds
-        self._producer = client.open_producer(settings, _transactional_id(settings.group_id))
+        self._settings = settings
+        self._open()
+
+    def _open(self) -> None:
+        self._producer = client.open_producer(self._settings, _transactional_id(self._settings.group_id))
+        self._steps = TransactionSteps(self._producer, self._settings.transaction_timeout_seconds)
         try:
             with attempt("start transactions"):
                 self._producer.init_transactions()
@@ -86,16 +70,17 @@ class Transactions:
         # The broker checks the member only along with an offset, and lets a generation of -1 through.
         if not positions or member.generation_id < 0:
             raise Unavailable("a checkpoint was refused, because the broker could not have fenced it")
+        if self._steps.has_repeated_a_commit:
+            # The first try may yet arrive, and would commit half of this transaction. A new epoch fences it.
+            self.close()
+            self._open()
         with attempt("checkpoint"):
             # 1. The records are all in the log first, so a new owner's restore waits for this transaction.
             self._producer.begin_transaction()
-            _deliver(self._producer, records, self._timeout)
+            _deliver(self._producer, records, self._settings.transaction_timeout_seconds)
             # 2. The broker refuses these if the group has moved on without this replica.
-            within(
-                self._timeout,
-                self._producer.send_offsets_to_transaction,
-                client.group_offsets(positions),
-                member,
-            )
+            if not self._steps.send_offsets(client.group_offsets(positions), member):
+                raise Unavailable("a checkpoint got no answer in time")
             # 3. All of it becomes visible at once.
-            within(self._timeout, self._producer.commit_transaction)
+            if not self._steps.commit():
+                raise Unavailable("a checkpoint got no answer in time; the restore will show whether it took effect")

@@ -91,8 +91,9 @@ class Session:
             restored = [
                 self._start(stored) for stored in self._restorer.poll(0 if polled.records else _BUSY_POLL_SECONDS)
             ]
-            if time.monotonic() > self._next_topic_check:
-                self._check_topics()
+        # Also while joining, where the client would wait out an outage without a word.
+        if time.monotonic() > self._next_topic_check:
+            self._check_topics()
         return Arrivals(polled.revoked, restored, self._hand_out(polled.records))
 
     def _read_control(self) -> None:

@@ -97,19 +97,29 @@ def prepare(cluster: Cluster, control: ControlLog, sources: dict[Role, Topic], s
             raise Failure(f"the topic {routed.name} is compacted, which would lose events: set cleanup.policy=delete")
         sources = sources | {"routed": routed}
     check_state_partitions(state, sources.get("routed", sources["input"]))
-    if control.state_topic_id != state.id:
-        if control.state_topic_id and "lost_state" not in settings.recovery.accept:
-            raise Failure(
-                f"the state topic {state.name} was recreated, so the calibrations are lost. Set recovery.accept to "
-                "lost_state to go on without them, or use a new kafka.group_id to learn from the start."
-            )
-        control.remember_state_topic(state)
+    _check_same_state_topic(control, state, settings)
     output = cluster.ensure(kafka.output_topic, width, {"cleanup.policy": "delete"})
     rejected = cluster.ensure(kafka.own_topic("rejected"), 1, {"cleanup.policy": "delete"})
     for topic in (output, rejected):
         if "compact" in cluster.cleanup_policy(topic.name):
             log.warning("the topic %s is compacted, so it will keep only each sensor's last record", topic.name)
     return Topology(sources, state, control.topic, output, rejected)
+
+
+def _check_same_state_topic(control: ControlLog, state: Topic, settings: Settings) -> None:
+    known = control.state_topic
+    if known is None or known.id != state.id:
+        if known and "lost_state" not in settings.recovery.accept:
+            raise Failure(
+                f"the state topic {state.name} was recreated, so the calibrations are lost. Set recovery.accept to "
+                "lost_state to go on without them, or use a new kafka.group_id to learn from the start."
+            )
+        control.remember_state_topic(state)
+    elif known.partition_count not in (None, state.partition_count):
+        raise Failure(
+            f"the state topic {state.name} went from {known.partition_count} to {state.partition_count} partitions, "
+            f"so sensors would be parted from their calibrations: {MOVE_TO_A_NEW_GROUP}."
+        )
 
 
 def routing(stored: bool | None, sources: dict[Role, Topic], settings: Settings) -> bool | None:

@@ -1,0 +1,149 @@
+"""A loopback proxy between a daemon and its broker, which stages faults at exact points of Kafka's protocol."""
+
+import json
+import socket
+import threading
+from contextlib import suppress
+from enum import IntEnum
+
+from tests.support.product import wait_for
+
+
+class Api(IntEnum):
+    PRODUCE = 0
+    FETCH = 1
+    JOIN_GROUP = 11
+    SYNC_GROUP = 14
+    ADD_PARTITIONS_TO_TXN = 24
+    END_TXN = 26
+    TXN_OFFSET_COMMIT = 28
+
+
+class Hold:
+    """One request, or its answer, kept back. Unless it is released, it is lost."""
+
+    def __init__(self, api, containing, skip, answer):
+        self.is_for_answer = answer
+        self.frame = self._client = None
+        self.is_answered = False
+        self._api, self._containing, self._skip = api, containing.encode(), skip
+        self._released = threading.Event()
+
+    def claims(self, request):
+        if int.from_bytes(request[4:6]) != self._api or self._containing not in request:
+            return False
+        self._skip -= 1
+        return self._skip == -1
+
+    def keep(self, frame, client):
+        self._client, self.frame = client, frame
+        self._released.wait()
+        return self.frame
+
+    def wait(self):
+        wait_for(lambda: self.frame, f"a {self._api.name} request")
+        return self
+
+    def disconnect_client(self):
+        """The broker's side stays open, so a request can still arrive late."""
+        _hang_up(self._client)
+
+    def release(self):
+        self._released.set()
+
+    def drop(self):
+        self.frame = b""
+        self.release()
+
+
+def _hang_up(connection):
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+
+
+def _frames(stream):
+    while len(size := stream.read(4)) == 4:
+        yield size + stream.read(int.from_bytes(size))
+
+
+class Proxy:
+    """Answers HTTP CONNECT, so the broker need not advertise it. Every connection goes to that one broker."""
+
+    def __init__(self, broker_address):
+        host, port = broker_address.split(":")
+        self._broker = host, int(port)
+        self._server = socket.create_server(("127.0.0.1", 0))
+        self.url = f"http://127.0.0.1:{self._server.getsockname()[1]}"
+        self._holds, self._connections = [], set()
+        self._lock = threading.Lock()
+        self._is_silent = False
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def env(self, **client_options):
+        return {"STREAM_BLR_KAFKA__CLIENT_OPTIONS": json.dumps({"proxy_url": self.url, **client_options})}
+
+    def hold(self, api, containing="", skip=0, answer=False):
+        self._holds.append(Hold(api, containing, skip, answer))
+        return self._holds[-1]
+
+    def fall_silent(self):
+        """As when a cable is pulled: nothing passes, and nobody is told."""
+        self._is_silent = True
+
+    def recover(self):
+        for connection in list(self._connections):
+            _hang_up(connection)
+        self._is_silent = False
+
+    def close(self):
+        _hang_up(self._server)
+        self._server.close()
+        for hold in self._holds:
+            hold.drop()
+        self.recover()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=self._serve, args=(self._server.accept()[0],), daemon=True).start()
+
+    def _serve(self, client):
+        self._connections.add(client)
+        with (
+            suppress(OSError),
+            client,
+            client.makefile("rb") as stream,
+            socket.create_connection(self._broker) as broker,
+        ):
+            for connection in (client, broker):
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while stream.readline().strip():
+                pass
+            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            awaited = {}
+            threading.Thread(target=self._pass_answers, args=(broker, client, awaited), daemon=True).start()
+            try:
+                self._pass_requests(stream, client, broker, awaited)
+            finally:
+                broker.shutdown(socket.SHUT_WR)
+        self._connections.discard(client)
+
+    def _pass_requests(self, stream, client, broker, awaited):
+        for request in _frames(stream):
+            with self._lock:
+                hold = next((hold for hold in self._holds if hold.claims(request)), None)
+            if hold:
+                awaited[request[8:12]] = hold  # by correlation id
+                request = request if hold.is_for_answer else hold.keep(request, client)
+            if not self._is_silent:
+                broker.sendall(request)
+
+    def _pass_answers(self, broker, client, awaited):
+        with suppress(OSError), broker.makefile("rb") as stream:
+            for answer in _frames(stream):
+                if hold := awaited.pop(answer[4:8], None):
+                    hold.is_answered = True
+                    answer = hold.keep(answer, client) if hold.is_for_answer else answer
+                if not self._is_silent:
+                    client.sendall(answer)
+        _hang_up(client)

@@ -1,0 +1,158 @@
+"""kafka-python's traps that no fault in the other files springs."""
+
+import time
+from contextlib import closing
+
+import kafka.producer.sender
+import pytest
+from kafka.record.util import calc_crc32c
+from kafka.structs import ConsumerGroupMetadata
+
+from stream_blr.settings.schema import KafkaSettings
+from stream_blr.transport.kafka.client import Partition, Unavailable
+from stream_blr.transport.kafka.group import Group
+from stream_blr.transport.kafka.publish import Transactions
+from tests.faults.proxy import Api
+from tests.faults.staging import NO_CHECKPOINTS, PATIENT, Feed, group_offsets, start_and_settle
+from tests.support.product import wait_for
+
+
+@pytest.fixture
+def deployment(deploy):
+    return deploy(partitions=2, kafka=PATIENT)
+
+
+@pytest.fixture
+def group(deployment):
+    with closing(Group(KafkaSettings(**deployment.settings["kafka"]), [deployment.input])) as group:
+        yield group
+
+
+@pytest.fixture
+def member(group):
+    while not group.member:
+        group.poll(0, 1)
+    return group.member
+
+
+@pytest.fixture
+def transactions(deployment):
+    deployment.create_topic(deployment.output, 1)
+    with closing(Transactions(KafkaSettings(**deployment.settings["kafka"]))) as transactions:
+        yield transactions
+
+
+def commit_one(transactions, deployment, member, positions):
+    positions = {Partition(deployment.input, number): offset for number, offset in positions.items()}
+    transactions.commit([(deployment.output, 0, b"key", b"value")], positions, member)
+
+
+def with_a_skipped_sequence(request):
+    """Changes the request's first record batch, which it finds by its checksum."""
+    for start in range(len(request)):
+        end = start + 12 + int.from_bytes(request[start + 8 : start + 12])
+        batch = bytearray(request[start:end]) if start + 61 < end <= len(request) else b""
+        if batch and calc_crc32c(batch[21:]) == int.from_bytes(batch[17:21]):
+            batch[53:57] = (int.from_bytes(batch[53:57]) + 1000).to_bytes(4)
+            batch[17:21] = calc_crc32c(batch[21:]).to_bytes(4)
+            return request[:start] + batch + request[end:]
+    raise AssertionError("the request holds no batch")
+
+
+def test_a_failed_send_fails_the_checkpoint(deploy, proxy):
+    deployment = deploy()
+    feed = Feed(deployment)
+    daemon = deployment.start(proxy.env())
+    feed.send_and_wait()
+    send = proxy.hold(Api.PRODUCE)
+    feed.send()
+    send.frame = with_a_skipped_sequence(send.wait().frame)
+    send.release()
+    deployment.assert_equals_replay(feed.events)
+    assert "OutOfOrderSequenceNumber" in daemon.log
+
+
+def test_an_evicted_members_generation_of_minus_one_commits_nothing(deployment, member, transactions):
+    with pytest.raises(Unavailable):
+        commit_one(transactions, deployment, ConsumerGroupMetadata(deployment.group, -1, ""), {0: 1})
+    assert deployment.records(deployment.output) == []
+
+
+def test_a_stale_member_cannot_commit_by_leaving_out_its_offsets(deployment, member, transactions):
+    with pytest.raises(Unavailable):
+        commit_one(transactions, deployment, member._replace(member_id="evicted"), {})
+    assert deployment.records(deployment.output) == []
+
+
+def test_the_offsets_of_a_failed_transaction_are_never_sent_again(deployment, member, transactions):
+    with pytest.raises(Unavailable):
+        commit_one(transactions, deployment, member._replace(member_id="evicted"), {0: 7})
+    with pytest.raises(Unavailable):
+        commit_one(transactions, deployment, member, {1: 1})
+    with closing(Transactions(KafkaSettings(**deployment.settings["kafka"]))) as successor:
+        commit_one(successor, deployment, member, {1: 2})
+    assert wait_for(lambda: group_offsets(deployment), "the offsets") == {1: 2}
+
+
+def end_a_join_between_polls(group, proxy):
+    sync = proxy.hold(Api.SYNC_GROUP, answer=True)
+    wait_for(lambda: group.poll(0, 1) and sync.frame, "a join")
+    sync.release()
+    time.sleep(0.5)  # the work between two polls
+
+
+@pytest.fixture
+def proxied_group(deployment, proxy):
+    # Metadata is refreshed often, so that the leader soon sees a new partition.
+    options = {"proxy_url": proxy.url, "metadata_max_age_ms": 200}
+    settings = KafkaSettings(**deployment.settings["kafka"], client_options=options)
+    with closing(Group(settings, [deployment.input])) as group:
+        yield group
+
+
+def test_a_join_that_ends_between_polls_is_not_thrown_away(proxied_group, proxy):
+    end_a_join_between_polls(proxied_group, proxy)
+    proxy.hold(Api.JOIN_GROUP)
+    wait_for(lambda: proxied_group.poll(0, 1) and proxied_group.rebalances, "the first join to count", seconds=20)
+
+
+def test_a_leader_that_rejoins_for_new_metadata_does_not_stall(deployment, proxied_group, proxy):
+    wait_for(lambda: proxied_group.poll(0, 1).assigned, "an assignment")
+    with deployment.admin() as admin:
+        admin.create_partitions({deployment.input: 3})
+    end_a_join_between_polls(proxied_group, proxy)
+    wait_for(lambda: proxied_group.poll(0, 1).assigned, "the new partition", seconds=20)
+
+
+def test_asking_about_a_missing_topic_does_not_create_it(deployment):
+    missing = f"{deployment.group}-missing"
+    with closing(Group(KafkaSettings(**deployment.settings["kafka"]), [missing])) as group:
+        for _ in range(10):
+            group.poll(0.1, 1)
+    with deployment.admin() as admin:
+        assert missing not in admin.list_topics()
+
+
+def test_the_send_queue_is_bounded_however_long_the_interval(deploy):
+    deployment = deploy(kafka=PATIENT)
+    daemon = start_and_settle(deployment, NO_CHECKPOINTS)
+    deployment.produce([b"?" * 2**16] * 400, compression_type="lz4")  # 35 MB of rejections
+    daemon.wait_for(lambda: daemon.metric("events_total", outcome="rejected"), "a checkpoint forced by size")
+
+
+def test_a_transaction_that_is_asked_to_retry_hardly_sleeps(deployment, member, transactions, monkeypatch):
+    sleeps = []
+
+    class Clock:
+        monotonic = time.monotonic
+
+        def sleep(seconds):
+            sleeps.append(seconds)
+            time.sleep(seconds)
+
+    monkeypatch.setattr(kafka.producer.sender, "time", Clock)
+    for position in range(2000):
+        commit_one(transactions, deployment, member, {0: position})
+        if sleeps:
+            break
+    assert max(sleeps) <= 0.01

@@ -1,0 +1,177 @@
+import base64
+import re
+from pathlib import Path
+
+import pytest
+from kafka.admin import ACL, ACLOperation, ACLPermissionType, ACLResourcePatternType, ResourcePattern, ResourceType
+
+from tests.faults.secured_broker import KEY_PASSWORD, LISTENERS, PASSWORD, SecuredBroker, make_certificates
+from tests.faults.staging import Feed
+from tests.support.product import wait_for
+
+pytestmark = pytest.mark.slow
+
+MANUAL = Path(__file__).parents[2] / "docs" / "kafka.md"
+DOCUMENTED_ACLS = [
+    (kind, name, pattern, operation)
+    for kind, name, pattern, operations in re.findall(
+        r"^\| (Topic|Group|TransactionalId) \| `(\S+)` \| (literal|prefixed) \| (.+) \|$", MANUAL.read_text(), re.M
+    )
+    for operation in operations.split(", ")
+]
+WRONG_PASSWORD = "incorrect-donkey"
+
+
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("certificates")
+    make_certificates(folder)
+    (folder / "password").write_text(f"{PASSWORD}\n")
+    (folder / "key-password").write_text(f"{KEY_PASSWORD}\n")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def broker(can_run_kafka, certificates):
+    with SecuredBroker(certificates) as broker:
+        yield broker
+
+
+@pytest.fixture
+def deployment(deploy, broker):
+    return deploy(partitions=2, address=broker.address, log={"level": "debug"})
+
+
+@pytest.fixture
+def connect(broker, certificates):
+    """The environment for a listener. A setting that names a file is looked up among the certificates."""
+
+    def environment(listener, **settings):
+        defaults = {"bootstrap_servers": broker.addresses[listener], "security_protocol": LISTENERS[listener]}
+        if "SSL" in LISTENERS[listener]:
+            defaults["ssl_cafile"] = "ca.crt"
+        if "SASL" in LISTENERS[listener]:
+            defaults["sasl_username"] = "admitted"
+        return {
+            f"STREAM_BLR_KAFKA__{name.upper()}": str(certificates / value) if name.endswith("file") else value
+            for name, value in (defaults | settings).items()
+            if value is not None
+        }
+
+    return environment
+
+
+def assert_keeps_secrets(log):
+    for secret in (PASSWORD, KEY_PASSWORD, WRONG_PASSWORD):
+        assert secret not in log and base64.b64encode(secret.encode()).decode() not in log
+
+
+CERTIFIED = {"ssl_certfile": "admitted.crt", "ssl_keyfile": "admitted.key"}
+WAYS_IN = {
+    "tls": ("TLS", {}),
+    "mutual_tls": ("MUTUAL", CERTIFIED | {"ssl_password_file": "key-password"}),
+    "plain": ("SASLTLS", {"sasl_mechanism": "PLAIN", "sasl_password": PASSWORD}),
+    "scram_256": ("SASL", {"sasl_mechanism": "SCRAM-SHA-256", "sasl_password": PASSWORD}),
+    "scram_512": ("SASLTLS", {"sasl_mechanism": "SCRAM-SHA-512", "sasl_password_file": "password"}),
+}
+REFUSALS = {
+    "wrong_plain_password": ("SASLTLS", {"sasl_mechanism": "PLAIN", "sasl_password": WRONG_PASSWORD}, "the login"),
+    "wrong_scram_password": ("SASL", {"sasl_mechanism": "SCRAM-SHA-256", "sasl_password": WRONG_PASSWORD}, "the login"),
+    "mechanism_not_offered": ("SASL", {"sasl_mechanism": "SCRAM-SHA-512", "sasl_password": PASSWORD}, "sasl_mechanism"),
+    "untrusted_broker": ("TLS", {"ssl_cafile": "stranger.crt"}, "kafka.ssl_cafile"),
+    "no_client_certificate": ("MUTUAL", {}, "kafka.ssl_certfile"),
+    "untrusted_client": ("MUTUAL", {"ssl_certfile": "stranger.crt", "ssl_keyfile": "stranger.key"}, "ssl_certfile"),
+}
+
+
+@pytest.mark.parametrize(("listener", "settings"), WAYS_IN.values(), ids=WAYS_IN)
+def test_a_secured_listener(deployment, connect, listener, settings):
+    feed = Feed(deployment)
+    feed.send(20_000)  # so that requests and answers span many TLS records
+    daemon = deployment.start(connect(listener, **settings))
+    deployment.assert_equals_replay(feed.events)
+    assert_keeps_secrets(daemon.log)
+
+
+@pytest.mark.parametrize(("listener", "settings", "named"), REFUSALS.values(), ids=REFUSALS)
+def test_wrong_credentials_stop_the_daemon(deployment, connect, listener, settings, named):
+    daemon = deployment.start(connect(listener, **settings))
+    assert named in daemon.wait_for_failure()
+    assert_keeps_secrets(daemon.log)
+
+
+def test_a_wrong_password_for_the_key_is_a_wrong_setting(deployment, connect):
+    daemon = deployment.start(connect("MUTUAL", **CERTIFIED, ssl_password=WRONG_PASSWORD))
+    assert "ssl_password" in daemon.wait_for_failure(status=2)
+    assert_keeps_secrets(daemon.log)
+
+
+@pytest.mark.parametrize("listener", ["TLS", "SASL"])
+def test_plaintext_to_a_secured_listener_names_the_protocol(deployment, connect, listener):
+    daemon = deployment.start(connect(listener, security_protocol="PLAINTEXT", ssl_cafile=None, sasl_username=None))
+    daemon.wait_for_log("kafka.security_protocol PLAINTEXT")
+
+
+def grant(deployment, acls):
+    def snake(name):
+        return re.sub(r"(?<=.)([A-Z])", r"_\1", name).upper()
+
+    names = {"INPUT": deployment.input, "OUTPUT": deployment.output}
+    names |= {"GROUP": deployment.group, "GROUP-": f"{deployment.group}-"}
+    granted = [
+        ACL(
+            "User:limited",
+            "*",
+            ACLOperation[snake(operation)],
+            ACLPermissionType.ALLOW,
+            ResourcePattern(ResourceType[snake(kind)], names[name], ACLResourcePatternType[pattern.upper()]),
+        )
+        for kind, name, pattern, operation in acls
+    ]
+    with deployment.admin() as admin:
+        assert not admin.create_acls(granted)["failed"]
+        wait_for(lambda: admin.describe_acls(granted[-1])[0], "the ACLs to apply")
+
+
+@pytest.fixture
+def limited(deployment, connect):
+    # The topics are renamed, or the ACL on the group's prefix would cover them.
+    deployment.input, deployment.output = f"in.{deployment.group}", f"out.{deployment.group}"
+    deployment.configure(kafka={"input_topic": deployment.input, "output_topic": deployment.output})
+    deployment.create_topic(deployment.input, 1)
+    return connect("SASL", sasl_mechanism="PLAIN", sasl_username="limited", sasl_password=PASSWORD)
+
+
+@pytest.mark.parametrize("by_hand", [False, True], ids=["creating_its_topics", "with_topics_made_by_hand"])
+def test_the_documented_acls_are_sufficient(deployment, limited, by_hand):
+    deployment.configure(input={"repartition": True})
+    grant(deployment, [acl for acl in DOCUMENTED_ACLS if not (by_hand and acl[3] == "Create")])
+    if by_hand:
+        deployment.create_topic(deployment.output, 1)
+        for role, policy in (
+            ("state", "compact"),
+            ("control", "compact"),
+            ("rejected", "delete"),
+            ("routed", "delete"),
+        ):
+            deployment.create_topic(f"{deployment.group}-{role}", 1, {"cleanup.policy": policy})
+    feed = Feed(deployment)
+    deployment.produce([b"junk"])
+    daemon = deployment.start(limited)
+    feed.send_and_wait()
+    daemon.stop()
+    deployment.start(limited)
+    feed.send()
+    deployment.assert_equals_replay(feed.events)
+    assert len(deployment.rejections()) == 1
+    for command in (["check"], ["inspect"], ["reset", "s1"]):
+        deployment.command(*command, env=limited)
+
+
+@pytest.mark.parametrize("missing", DOCUMENTED_ACLS, ids="-".join)
+def test_each_documented_acl_is_needed_and_its_lack_is_named(deployment, limited, missing):
+    grant(deployment, [acl for acl in DOCUMENTED_ACLS if acl != missing])
+    Feed(deployment).send()
+    message = deployment.start(limited).wait_for_failure()
+    named = {"Topic": deployment.group, "Group": "the consumer group", "TransactionalId": "the transactional id"}
+    assert "permission (ACL)" in message and named[missing[0]] in message
