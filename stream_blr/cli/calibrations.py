@@ -127,6 +127,9 @@ def import_(
         if taken := tuple(each.sensor for each in existing if each.sensor in imports):
             raise Failure(f"nothing was imported, as these have a calibration: {brief(taken)}. --replace overwrites.")
         stored.add(imports, replace)
+    for sensor, imported in imports.items():
+        if (imported.record.learned_until or 0) > datetime.now(UTC).timestamp() + 86400:
+            say(f"warning: {sensor!r} will learn nothing until its last_learned, which lies in the future")
     say(f"imported {len(imports):,} calibration(s)")
 
 

@@ -24,7 +24,7 @@ def check(
     from stream_blr.daemon.sampling import check_file, check_kafka
     from stream_blr.engine.blueprint import check_model_settings
 
-    settings = start(config)
+    settings = start(config, runs_model=True)
     check_model_settings(settings)
     print(f"the settings are valid; the model is {settings.model.kind}")
     findings = [check_file(file, settings, None)] if file else []

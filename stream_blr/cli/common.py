@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stream_blr.errors import UsageError
-from stream_blr.observe.logs import configure_logs, printable
+from stream_blr.observe.logs import announce_compilation, configure_logs, printable
 
 if TYPE_CHECKING:
     from stream_blr.settings.fields import ReferenceSettings
@@ -32,11 +32,13 @@ def say(message: str) -> None:
     print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
-def start(config: Path | None) -> "Settings":
+def start(config: Path | None, runs_model: bool = False) -> "Settings":
     from stream_blr.settings.loading import load_settings
 
     settings = load_settings(config)
     configure_logs(settings.log.format, settings.log.level)
+    if runs_model:
+        announce_compilation()
     return settings
 
 

@@ -32,7 +32,7 @@ def demo(
         raise UsageError("--figure only draws, so it takes neither --feed nor --bootstrap-servers")
     if feed is not None and not feed > 0:
         raise UsageError("--feed takes a positive number of seconds, or inf")
-    settings = start(config)
+    settings = start(config, runs_model=True)
     if figure is not None:
         from stream_blr.demo.figure import draw
 

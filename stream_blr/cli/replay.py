@@ -56,7 +56,7 @@ def replay(
     from stream_blr.transport.local.files import RowFile
     from stream_blr.transport.local.store import open_store
 
-    settings = start(config)
+    settings = start(config, runs_model=True)
     check_model_settings(settings)
     if file == reference == "-":
         raise UsageError("only one of FILE and --reference can be standard input")

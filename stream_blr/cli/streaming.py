@@ -12,7 +12,7 @@ from stream_blr.errors import UsageError
 def run(config: Config = None) -> None:
     """Run the daemon: consume events, predict, learn and publish."""
     with Stop().on_signals() as stop:
-        settings = start(config)
+        settings = start(config, runs_model=True)
         from stream_blr.daemon.supervisor import run_daemon
 
         run_daemon(settings, stop)

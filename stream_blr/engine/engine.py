@@ -39,7 +39,7 @@ class Engine:
     def __init__(self, settings: Settings, hider: Hider | None = None) -> None:
         self.fleet = Fleet(settings, hider)
         budget = settings.checkpoint.max_state_bytes
-        self.join = settings.reference and Join(settings.reference, budget, self.fleet.sensors)
+        self.join = Join(settings.reference, budget, self.fleet.sensors) if settings.reference else None
         self.meaning = Meaning.of(settings)
         self.stored_meaning: Meaning | None = None
         self.discarded: list[bytes] = []  # keys to delete at the next checkpoint

@@ -2,11 +2,11 @@
 
 None allows fast-math, so every sum is taken in the order written. Compiled code allocates nothing, which
 lets it drop reference counting, the main cost of slicing a state row.
-
-numba's cache watches only the file of an entry point: after editing a helper, delete `__pycache__`.
 """
 
+import zlib
 from collections.abc import Callable
+from importlib.resources import files
 from typing import TypeVar, cast
 
 from numba import njit
@@ -15,10 +15,14 @@ from numba.extending import register_jitable
 Function = TypeVar("Function", bound=Callable[..., object])
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_SOURCES = sorted((file for file in files("stream_blr.model").iterdir() if file.name.endswith(".py")), key=str)
+_EDITION = zlib.crc32(b"".join(file.read_bytes() for file in _SOURCES))
 
 
 def entry_point(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code for the next start."""
+    # numba's cache goes by this name and watches only this function's file, so a changed helper would go unseen.
+    function.__qualname__ += f"_{_EDITION:08x}"
     try:
         return cast(Function, njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:  # No folder is writable, so each start compiles afresh.

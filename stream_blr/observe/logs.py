@@ -27,6 +27,24 @@ class _Formatter(logging.Formatter):
         return f"{time} {record.levelname:<7} {printable(message)}"
 
 
+def announce_compilation() -> None:
+    """Or the first start would look like a hang."""
+    from numba.core import event
+
+    class Announcer(event.Listener):  # type: ignore[misc]
+        has_spoken = False
+
+        def on_start(self, _: object) -> None:
+            if not self.has_spoken:
+                logging.getLogger(__name__).info("compiling the model's kernels; later starts find them cached")
+                self.has_spoken = True
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    event.register("numba:compile", Announcer())
+
+
 def configure_logs(style: str, level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(style == "json"))
