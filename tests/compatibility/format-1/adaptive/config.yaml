@@ -1,0 +1,2 @@
+model:
+  kind: adaptive

@@ -1,0 +1,6 @@
+input:
+  serial: unit
+model:
+  degree: 2
+  forgetting: 0.99
+  kind: exact

@@ -1,0 +1,3 @@
+reference:
+  period_seconds: 4
+  stamp: start

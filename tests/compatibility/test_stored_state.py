@@ -1,0 +1,82 @@
+"""State that a release stored must open in every later one. Add a folder for a new format; never change one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from stream_blr.engine.portable import Imported
+from stream_blr.events.routed import decode_routed
+from stream_blr.records import FORMAT, unpack
+from stream_blr.transport.kafka.control import Order, _Routing, _StateTopic
+from stream_blr.transport.kafka.markers import Marker
+from tests.support.product import json_lines, stream_blr
+
+HERE = Path(__file__).parent
+SAMPLES = sorted(path.parent for path in HERE.glob("format-*/*/state.db"))
+
+
+def flat(value):
+    if isinstance(value, dict):
+        return [leaf for item in sorted(value.items()) for leaf in flat(list(item))]
+    return [leaf for item in value for leaf in flat(item)] if isinstance(value, list) else [value]
+
+
+def assert_close(found, expected):
+    """Later releases may add fields."""
+    assert len(found) == len(expected) > 0
+    for one, other in zip(found, expected, strict=True):
+        close = [pytest.approx(leaf, rel=1e-7) if isinstance(leaf, float) else leaf for leaf in flat(other)]
+        assert flat({name: one[name] for name in other}) == close
+
+
+def test_the_present_format_has_samples():
+    assert {path.name for path in SAMPLES if path.parent.name == f"format-{FORMAT}"} == {"exact", "adaptive", "late"}
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_a_stored_sample_opens_whole_and_continues(sample, tmp_path):
+    folder = shutil.copytree(sample, tmp_path / "sample")
+
+    def run(*arguments):
+        return stream_blr(*arguments, cwd=folder).stdout
+
+    exported = json.loads((folder / "export.json").read_text())["calibrations"]
+    assert_close(json.loads(run("export", "--state", "state.db"))["calibrations"], exported)
+    run("import", "export.json", "--state", "imported.db")
+    assert_close(json.loads(run("export", "--state", "imported.db"))["calibrations"], exported)
+    # The state has seen the start of these events, and holds periods that wait for these references.
+    references = ["--reference", "references.jsonl"] if (folder / "references.jsonl").exists() else []
+    continued = json_lines(run("replay", "events.jsonl", "--state", "state.db", *references))
+    assert_close(continued, json_lines((folder / "predictions.jsonl").read_text()))
+
+
+def test_the_records_that_only_kafka_holds_open():
+    stored = json.loads((HERE / "format-1" / "kafka.json").read_text())
+    records = {key.encode(): bytes.fromhex(value) for key, value in stored.items()}
+
+    def read(key, kind):
+        return unpack(key, records[key], kind)
+
+    assert read(b"marker:input:0", Marker) == Marker("sensor-events", "id-1", 42, "id-2", 3)
+    assert (read(b"routing:0", _Routing).routed, read(b"state-topic", _StateTopic).id) == (True, "id-3")
+    assert read(b"reset:s0", Order) == Order()
+    imported = unpack(b"s0", read(b"import:s0", Order).calibration, Imported)
+    assert (imported.model["kind"], imported.record.layout.names) == ("exact", ("raw", "rh"))
+    routed = decode_routed([(0, None, records[key], 0) for key in (b"reading", b"reference")], "t", 0, False).events
+    assert json.loads(msgspec.json.encode(routed)) == [
+        [
+            "reading/1",
+            "s0",
+            60,
+            ["list", ["x[0]"]],
+            [1.5],
+            2,
+            "A",
+            {"topic": "t", "partition": 1, "offset": 2, "index": 3},
+            "e30=",
+        ],
+        ["reference/1", "s0", 3600, 2.5, 0.25],
+    ]
