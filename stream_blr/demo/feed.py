@@ -16,6 +16,7 @@ from stream_blr.transport.kafka.publish import Outgoing, Publisher
 log = logging.getLogger(__name__)
 
 SPIKY, JUMPY, ABANDONED = SENSORS[-3:]
+TICKS_PER_DAY = 3000  # slow enough that a scrape every few seconds draws a curve
 
 _TICK_SECONDS = 0.1
 _PARTITIONS = 4
@@ -55,7 +56,7 @@ def live_events(fleet: SimulatedFleet, now: float, age: int) -> Iterator[tuple[s
 
 def feed(settings: KafkaSettings, seconds: float, stop: Stop) -> int:
     """Returns the number of events sent. Time spent waiting for the broker does not count."""
-    fleet, age, sent, warned = SimulatedFleet(), 0, 0, ""
+    fleet, age, sent, warned = SimulatedFleet(TICKS_PER_DAY), 0, 0, ""
 
     def has_more() -> bool:
         return age * _TICK_SECONDS < seconds and not stop.requested

@@ -71,7 +71,7 @@ def show(settings: Settings, opener: AbstractContextManager[Pipeline], route: st
 
 
 def _play(pipeline: Pipeline, board: Scoreboard, stop: Stop) -> Iterator[int]:
-    fleet, clock = SimulatedFleet(), count()
+    fleet, clock = SimulatedFleet(86400 // _TICK_SECONDS), count()
     for frame, length in enumerate(_PACE):
         if stop.requested:
             return

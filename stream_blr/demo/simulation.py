@@ -9,7 +9,6 @@ import msgspec
 SENSORS = tuple(f"sim-{number}" for number in range(1, 9))
 REFERENCE_SHARE = 0.2
 
-_DAY_TICKS = 144
 _DRIFT_TICKS = 9000  # Drift is a slow swing, so that a feed can run for ever.
 _GAIN_DRIFT, _OFFSET_DRIFT = 0.03, 1.0
 _NOISE_STD = 0.4
@@ -37,8 +36,8 @@ class _Sensor:
         self._per_humidity, self._per_degree = draw.uniform(0.05, 0.2), draw.uniform(-0.2, 0.2)
         self._phase = draw.uniform(0, math.tau)
 
-    def read(self, tick: int, time: float) -> Sample:
-        noise, day = self._random.gauss, math.tau * tick / _DAY_TICKS + self._phase
+    def read(self, tick: int, days: float, time: float) -> Sample:
+        noise, day = self._random.gauss, math.tau * days + self._phase
         truth = (22 + 9 * math.sin(2 * day) + 6 * math.sin(0.37 * day)) * math.exp(noise(0, 0.08))
         humidity, temperature = 60 + 18 * math.cos(day) + noise(0, 3), 15 + 6 * math.sin(0.8 * day) + noise(0, 1)
         drift = math.sin(math.tau * tick / _DRIFT_TICKS + self._phase)
@@ -53,8 +52,9 @@ class _Sensor:
 class SimulatedFleet:
     """Seeded by the sensors' names, so every run is the same."""
 
-    def __init__(self) -> None:
+    def __init__(self, ticks_per_day: int) -> None:
+        self._ticks_per_day = ticks_per_day
         self._sensors = [_Sensor(name) for name in SENSORS]
 
     def read(self, tick: int, time: float) -> list[Sample]:
-        return [sensor.read(tick, time) for sensor in self._sensors]
+        return [sensor.read(tick, tick / self._ticks_per_day, time) for sensor in self._sensors]

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from stream_blr.demo.feed import ABANDONED, live_events
+from stream_blr.demo.feed import ABANDONED, TICKS_PER_DAY, live_events
 from stream_blr.demo.simulation import SENSORS, SimulatedFleet
 from tests.support.product import COMMAND, clean_environment, json_lines, stream_blr, write_events
 
@@ -78,7 +78,7 @@ def test_the_feed_sends_current_keyed_events(deploy):
 
 
 def test_the_feed_has_troubles_to_show(tmp_path):
-    fleet = SimulatedFleet()
+    fleet = SimulatedFleet(TICKS_PER_DAY)
     events = [value for age in range(400) for _, value in live_events(fleet, 1_772_000_000 + age / 10, age)]
     done = stream_blr("replay", write_events(tmp_path / "feed.jsonl", events), cwd=tmp_path)
     assert len({rejection["reason"] for rejection in json_lines(done.stderr)}) == 3
