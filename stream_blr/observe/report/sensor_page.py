@@ -36,7 +36,9 @@ def _prediction_chart(title: str, points: list[Point], as_errors: bool = False) 
     if as_errors:
         lower, upper, y, mean = lower - mean, upper - mean, y - mean, np.zeros_like(mean)
     # The first few intervals can be enormous, and must not flatten the rest.
-    limits = np.array([*extent(y, mean, ignored_share=0.005), *extent(lower, upper, ignored_share=0.02)])
+    band, values = extent(lower, upper, ignored_share=0.02), extent(y, mean, ignored_share=0.005)
+    # Nor may spikes flatten the band, which is what the errors are drawn for.
+    limits = np.array([*band, *(np.clip(values, 2 * band[0], 2 * band[1]) if as_errors else values)])
     chart = Chart(extent(time), extent(limits, margin=0.03), *_WIDE)
     for stretch in _hidden_stretches(points):
         chart.shade(*stretch)
@@ -65,11 +67,10 @@ def _predictions(trace: Trace, coverage: float) -> Iterator[Element]:
     yield _prediction_chart(f"{subject} against the reference", points)
     if track.pairs.items:
         yield _prediction_chart("Reference minus prediction", points, as_errors=True)
-    thinning = (
-        f" One in {track.pairs.stride:,} of the predictions with a reference is drawn, and one in "
-        f"{track.plain.stride:,} of the rest; scores count them all."
-    )
-    yield note("Values beyond a chart's range are drawn at its edge." + thinning * track.is_thinned)
+    strides = {"with": track.pairs.stride, "without": track.plain.stride}
+    shares = [f"one in {stride:,} predictions {kind} a reference" for kind, stride in strides.items() if stride > 1]
+    thinning = f" These charts show {' and '.join(shares)}; scores count them all." if shares else ""
+    yield note(f"Values beyond a chart's range are drawn at its edge.{thinning}")
     if len(points) > 2 * len(track.latest):
         yield _prediction_chart(f"Close-up of the last {len(track.latest)}", _in_order(track.latest))
 

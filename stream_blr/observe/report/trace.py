@@ -59,10 +59,6 @@ class Track:
         (self.plain if prediction.y is None else self.pairs).offer(point)
         self.latest.append(point)
 
-    @property
-    def is_thinned(self) -> bool:
-        return max(self.pairs.stride, self.plain.stride) > 1
-
     def whole(self) -> list[Point]:
         return self.pairs.items + self.plain.items
 
