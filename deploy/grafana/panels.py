@@ -1,0 +1,83 @@
+"""The dashboard's building blocks."""
+
+from string import ascii_uppercase
+from typing import Any, NamedTuple
+
+from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, table, timeseries
+from grafana_foundation_sdk.models import common as look
+from grafana_foundation_sdk.models.dashboard import DataTransformerConfig, DynamicConfigValue, Threshold
+from grafana_foundation_sdk.models.prometheus import PromQueryFormat
+
+SOURCE = look.DataSourceRef(type_val="prometheus", uid="${datasource}")
+
+
+class Column(NamedTuple):
+    title: str
+    query: str
+    unit: str = "none"
+
+
+def metric(name: str, *matchers: str) -> str:
+    return f"stream_blr_{name}{{" + ", ".join(['job=~"$job"', 'instance=~"$instance"', *matchers]) + "}"
+
+
+def properties(**values: object) -> list[DynamicConfigValue]:
+    """`custom_lineWidth` gives custom.lineWidth."""
+    return [DynamicConfigValue(name.replace("_", "."), value) for name, value in values.items()]
+
+
+def fixed(color: str) -> dict[str, str]:
+    return {"mode": "fixed", "fixedColor": color}
+
+
+def _query(place: int, expression: str) -> prometheus.Dataquery:
+    return prometheus.Dataquery().datasource(SOURCE).ref_id(ascii_uppercase[place]).expr(expression)
+
+
+def _described(panel: Any, title: str, description: str, unit: str, width: int, height: int) -> Any:
+    return panel.title(title).description(description).unit(unit).datasource(SOURCE).span(width).height(height)
+
+
+def figure(
+    title: str, description: str, query: str, unit: str = "short", warn_above: float | None = None
+) -> stat.Panel:
+    steps = [Threshold(color="text"), *([] if warn_above is None else [Threshold(value=warn_above, color="orange")])]
+    return (
+        _described(stat.Panel(), title, description, unit, 4, 4)
+        .with_target(_query(0, query).instant())
+        .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
+        .thresholds(dashboard.ThresholdsConfig().steps(steps))
+    )
+
+
+def graph(
+    title: str, description: str, queries: dict[str, str], unit: str = "none", width: int = 8, height: int = 8
+) -> timeseries.Panel:
+    """`queries` are by legend."""
+    legend = common.VizLegendOptions().show_legend(True).display_mode(look.LegendDisplayMode.LIST)
+    return (
+        _described(timeseries.Panel(), title, description, unit, width, height)
+        .targets([_query(place, queries[name]).legend_format(name).range() for place, name in enumerate(queries)])
+        .legend(legend.placement(look.LegendPlacement.BOTTOM))
+        .tooltip(common.VizTooltipOptions().mode(look.TooltipDisplayMode.MULTI))
+        .show_points(look.VisibilityMode.NEVER)
+    )
+
+
+def ranking(title: str, description: str, columns: list[Column], link: str) -> table.Panel:
+    """A row for each sensor, in falling order of the first column."""
+    queries = [_query(at, column.query).instant().format(PromQueryFormat.TABLE) for at, column in enumerate(columns)]
+    titles = {f"Value #{letter}": column.title for letter, column in zip(ascii_uppercase, columns, strict=False)}
+    tidying = {"excludeByName": {"Time": True}, "renameByName": titles}
+    panel = (
+        _described(table.Panel(), title, description, "none", 16, 10)
+        .targets(queries)
+        .with_transformation(DataTransformerConfig(id_val="merge", options={}))
+        .with_transformation(DataTransformerConfig(id_val="organize", options=tidying))
+        .sort_by([common.TableSortByFieldState().display_name(columns[0].title).desc(True)])
+        .min_width(90)
+        .override_by_name("sensor", properties(links=[{"title": "Show this sensor", "url": link}]))
+    )
+    for column in columns:
+        panel.override_by_name(column.title, properties(unit=column.unit))
+    return panel

@@ -1,0 +1,11 @@
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: stream-blr
+spec:
+  jobLabel: app.kubernetes.io/name # gives job="stream-blr", which StreamBlrDown looks for
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: stream-blr
+  podMetricsEndpoints:
+    - {port: metrics, interval: 15s}

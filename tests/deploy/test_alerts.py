@@ -1,0 +1,138 @@
+"""Each case changes a few series of a healthy, idle replica, and names every alert that is then firing."""
+
+import re
+
+import pytest
+import yaml
+
+from tests.deploy.programs import ALERTS, ALERTS_FILE, DEPLOY, ROOT, run
+
+MINUTES = 180
+DAY = 86400
+NOW = f"0+60x{MINUTES}"  # the tests' clock starts at zero
+
+
+def steady(value):
+    return f"{value}+0x{MINUTES}"
+
+
+def rising(per_minute):
+    return f"0+{per_minute}x{MINUTES}"
+
+
+HEALTHY = {
+    "up": steady(1),
+    "ready": steady(1),
+    "process_start_time_seconds": steady(-DAY),
+    "restores_total": steady(4),
+    "last_poll_timestamp_seconds": NOW,
+    "last_checkpoint_timestamp_seconds": steady(-DAY),
+    'consumer_lag_records partition="0"': steady(0),
+    'events_total outcome="learned"': steady(9000),
+    'events_total outcome="routed"': steady(0),
+    'events_total outcome="rejected"': steady(900),
+    "stated_coverage_ratio": steady(0.95),
+    'calibration_pairs sensor="a"': steady(500),
+    'uncertainty_ratio sensor="a"': steady(2.5),
+    'recent_coverage_ratio sensor="a"': steady(0.9),
+    'last_reference_timestamp_seconds sensor="a"': steady(-21 * DAY),
+    'last_reading_timestamp_seconds sensor="a"': NOW,
+    "unlisted_uncertainty_ratio": steady(2.5),
+    "unlisted_recent_coverage_ratio": steady(0.9),
+    "unlisted_last_reference_timestamp_seconds": steady(-21 * DAY),
+    "unlisted_last_reading_timestamp_seconds": NOW,
+}
+LAG, COMMITTING = 'consumer_lag_records partition="0"', {"last_checkpoint_timestamp_seconds": NOW}
+SILENT = {'last_reading_timestamp_seconds sensor="a"': steady(0)}
+MISSING = {'recent_coverage_ratio sensor="a"': steady(0.8)}
+BUSY = {'events_total outcome="learned"': rising(100)}
+SENSOR_TROUBLES = {
+    "UncertaintyHigh": ("uncertainty_ratio", 4),
+    "CoverageLow": ("recent_coverage_ratio", 0.8),
+    "ReferenceStale": ("last_reference_timestamp_seconds", -31 * DAY),
+    "SensorSilent": ("last_reading_timestamp_seconds", 0),
+}
+
+# The changed series, and the alerts: each a name and the label that it must carry.
+CASES = {
+    "healthy and idle for a day": ({}, []),
+    "idle since its start": ({"last_checkpoint_timestamp_seconds": steady(0)}, []),
+    "an event after a long pause": ({LAG: f"0+0x{MINUTES - 1} 1"}, []),
+    "a brief extrapolation": ({'uncertainty_ratio sensor="a"': f"1+0x{MINUTES - 10} 9+0x10"}, []),
+    "low coverage of few pairs": (MISSING | {'calibration_pairs sensor="a"': steady(20)}, []),
+    "coverage that is low as stated": (MISSING | {"stated_coverage_ratio": steady(0.8)}, []),
+    "not heard since a restore": (SILENT | {"restores_total": "4+0x120 6+0x60"}, []),
+    "not heard since a start": (SILENT | {"process_start_time_seconds": steady(7200)}, []),
+    "a few rejections": (BUSY | {'events_total outcome="rejected"': rising(2)}, []),
+    "many rejections": (
+        BUSY | {'events_total outcome="rejected"': rising(8), 'events_total outcome="routed"': rising(100)},
+        [("Rejections", 'job="stream-blr"')],
+    ),
+    "a backlog that shrinks": (COMMITTING | {LAG: f"9000000-1000x{MINUTES}"}, []),
+    "a small lag that grows": (COMMITTING | {LAG: rising(1)}, []),
+    "a backlog that grows": (COMMITTING | {LAG: rising(1000)}, [("LagGrowing", 'job="stream-blr"')]),
+    "records waiting": ({LAG: steady(5)}, [("CheckpointStalled", 'instance="one"')]),
+    "a hung loop": ({"last_poll_timestamp_seconds": steady(0)}, [("CheckpointStalled", 'instance="one"')]),
+    "a short rebalance": ({"ready": f"1+0x{MINUTES - 3} 0+0x3"}, []),
+    "no broker": ({"ready": steady(0)}, [("NotReady", 'instance="one"')]),
+    "a restart": ({"up": f"1+0x{MINUTES - 3} 0+0x3"}, []),
+    "a failing scrape": (dict.fromkeys(HEALTHY) | {"up": steady(0)}, [("Down", 'instance="one"')]),
+    "no target at all": (dict.fromkeys(HEALTHY), [("Down", 'instance=""')]),
+}
+for alert, (name, value) in SENSOR_TROUBLES.items():
+    listed, unlisted = {f'{name} sensor="a"': steady(value)}, {f"unlisted_{name}": steady(value)}
+    CASES[f"{alert} of a listed sensor"] = listed, [(alert, 'sensor="a"')]
+    CASES[f"{alert} beyond the cap"] = unlisted, [(alert, 'sensor=""')]
+    CASES[f"{alert} of both"] = listed | unlisted, [(alert, 'sensor="a"'), (alert, 'sensor=""')]
+
+
+def series(key):
+    name, *labels = key.split()
+    labels = ", ".join(['job="stream-blr"', 'instance="one"', *labels])
+    return f"{'' if name == 'up' else 'stream_blr_'}{name}{{{labels}}}"
+
+
+def count_is(matchers, count):
+    query = f'count(ALERTS{{alertstate="firing", {matchers}}}) or vector(0)'
+    return {"expr": query, "eval_time": f"{MINUTES}m", "exp_samples": [{"labels": "{}", "value": count}]}
+
+
+def promtool_test(folder, changes, **checks):
+    inputs = [{"series": series(key), "values": values} for key, values in (HEALTHY | changes).items() if values]
+    tests = [{"interval": "1m", "input_series": inputs, **checks}]
+    (folder / "case.yaml").write_text(yaml.safe_dump({"rule_files": [str(ALERTS_FILE)], "tests": tests}))
+    run("promtool", "test", "rules", folder / "case.yaml")
+
+
+@pytest.mark.parametrize(("changes", "firing"), CASES.values(), ids=CASES)
+def test_alerts_fire_and_stay_quiet(tmp_path, changes, firing):
+    each = [count_is(f'alertname="StreamBlr{alert}", {label}', 1) for alert, label in firing]
+    promtool_test(tmp_path, changes, promql_expr_test=[count_is('severity!=""', len(firing)), *each])
+
+
+def test_a_notification_names_the_sensor_where_it_can(tmp_path):
+    def notification(who, **labels):
+        return {
+            "exp_labels": {"severity": "warning", "job": "stream-blr", "instance": "one", **labels},
+            "exp_annotations": {
+                "summary": f"{who} needs a reference",
+                "description": "Its epistemic standard deviation is 4.0 times its usual error.",
+                "runbook": "docs/runbook.md#streamblruncertaintyhigh",
+            },
+        }
+
+    alerts = [notification("a", sensor="a"), notification("An unlisted sensor")]
+    check = {"eval_time": "1h", "alertname": "StreamBlrUncertaintyHigh", "exp_alerts": alerts}
+    promtool_test(tmp_path, CASES["UncertaintyHigh of both"][0], alert_rule_test=[check])
+
+
+def test_every_alert_has_a_case_and_a_runbook_entry():
+    assert {f"StreamBlr{alert}" for _, firing in CASES.values() for alert, _ in firing} == ALERTS.keys()
+    assert re.findall(r"^## (StreamBlr\w+)$", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE) == list(ALERTS)
+    for name, rule in ALERTS.items():
+        assert rule["annotations"].keys() == {"summary", "description", "runbook"}
+        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{name.lower()}"
+
+
+def test_prometheus_accepts_its_configuration():
+    run("promtool", "check", "config", DEPLOY / "prometheus/prometheus.yaml")
