@@ -143,7 +143,7 @@ def _read_export(file: str) -> list["Calibration"]:
     try:
         # The standard parser detects the UTF-16 and byte-order marks that Windows shells write.
         content = json.loads(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes())
-        if isinstance(content, dict) and content.get("format", _EXPORT_FORMAT) != _EXPORT_FORMAT:
+        if isinstance(content, dict) and isinstance(content.get("format"), int) and content["format"] > _EXPORT_FORMAT:
             raise Failure(f"{file} was exported by a newer stream-blr: upgrade to import it")
         calibrations = msgspec.convert(content, Export).calibrations
     except OSError as error:
