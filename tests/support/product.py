@@ -129,7 +129,7 @@ class Daemon:
 
     def stop(self):
         self.process.terminate()
-        assert self.process.wait(60) == 0, self.log[-3000:]
+        assert self.process.wait(60) == 0, f"status {self.process.returncode}:\n{self.log[-3000:]}"
         assert "Traceback" not in self.log, self.log[-3000:]
 
     def kill(self):
