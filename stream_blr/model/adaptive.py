@@ -32,7 +32,6 @@ class AdaptiveModel:
         # A row of its own indices, read through the layout, tells where each constraint applies.
         places = np.arange(float(self._width))
         heads = [at.head_of(places, columns, member) for member in range(at.MEMBERS)]
-        self._counts = at.fields_of(places, columns)[: at.Y_MEAN].astype(int)
         self._scales = np.array([head[at.SCALE] for head in heads], dtype=int)
         variances = [at.inputs_of(places, columns)[2][:columns], *(head[: at.EVIDENCE] for head in heads)]
         for member in range(at.MEMBERS):
@@ -68,17 +67,18 @@ class AdaptiveModel:
     def is_valid(self, state: Floats) -> bool:
         if state.shape != (self._width,) or not np.isfinite(state).all() or not is_valid_ledger(state):
             return False
-        fields = at.fields_of(state, self._columns)
+        # A restore checks every row, and on so few numbers lists are quicker than arrays.
+        fields = at.fields_of(state, self._columns)[: at.Y_MEAN].tolist()
         # The count of buffered pairs is used as an index, and compiled code checks no bounds.
-        if state[self._counts].min() < 0 or fields[at.BUFFERED] not in range(warm_up_pairs(self._columns)):
+        if min(fields) < 0 or fields[at.BUFFERED] not in range(warm_up_pairs(self._columns)):
             return False
         if fields[at.LEARNED] == 0:
             return True
         return bool(
             min(fields[at.LEARNED], fields[at.NOISE_PAIRS], fields[at.LEVEL_INFORMATION]) >= 1
             and fields[at.LEVEL_SHARE] < 1
-            and state[self._scales].min() > 0
-            and state[self._variances].min() >= 0
+            and min(state[self._scales].tolist()) > 0
+            and min(state[self._variances].tolist()) >= 0
         )
 
     def vitals(self, states: Floats) -> Vitals:

@@ -90,7 +90,7 @@ def record_pair(row: Floats, y: float, mean: float, reach: float, flags: int) ->
 
 def is_valid_ledger(row: Floats) -> bool:
     """Whether a finite row's counts are ones that stepping could have produced."""
-    return bool(row[_NEVER_NEGATIVE].min() >= 0 and row[PAIRS] < 2.0**62)
+    return bool(min(row[_NEVER_NEGATIVE].tolist()) >= 0 and row[PAIRS] < 2.0**62)
 
 
 def read_vitals(states: Floats) -> Vitals:
