@@ -13,7 +13,7 @@ from stream_blr.observe.advice import Advice
 from stream_blr.observe.server import serve
 from stream_blr.observe.status import Status
 from stream_blr.settings.schema import Settings
-from stream_blr.transport.kafka.client import Unavailable
+from stream_blr.transport.kafka.client import Unavailable, attempt
 from stream_blr.transport.kafka.session import Rerouted, Session
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,8 @@ def _supervise(settings: Settings, stop: Stop) -> None:
 def _run_session(settings: Settings, status: Status, advice: Advice, stop: Stop) -> str | None:
     """Why it broke off, if it did."""
     try:
-        with ExitStack() as resources:
+        # Once the client's I/O thread has failed, any call may raise its error, even a pause or a seek.
+        with attempt("use Kafka"), ExitStack() as resources:
             session = Session(settings, resources)
             kafka = settings.kafka
             log.info("group %s reads %s and writes %s", kafka.group_id, kafka.input_topic, kafka.output_topic)

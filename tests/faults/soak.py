@@ -72,6 +72,7 @@ class Soak:
             committed = self._committed()
             self.faults_with_backlog += committed < end
             print(f"{step + 1:4} {fault:15} {end:9,} sent {committed:9,} committed", flush=True)
+            self._assert_all_alive()
             getattr(self, "_" + fault.replace(" ", "_"))(self._draw.choice(self._replicas))
         self._wait_until_committed(len(events))
         return Counter(plan)
@@ -84,19 +85,22 @@ class Soak:
 
     def _wait_until_committed(self, count):
         def is_reached():
-            for replica in self._replicas:
-                assert replica.process.poll() is None, f"a replica exited:\n{replica.log[-3000:]}"
+            self._assert_all_alive()
             time.sleep(0.05)
             return self._committed() >= count
 
         wait_for(is_reached, f"{count} committed events", seconds=180)
+
+    def _assert_all_alive(self):
+        for replica in self._replicas:
+            status = replica.process.poll()
+            assert status is None, f"a replica exited with status {status}:\n{replica.log[-3000:]}"
 
     def _replace(self, replica):
         self._replicas.remove(replica)
         self._replicas.append(self._deployment.start())
 
     def _kill(self, replica):
-        assert replica.process.poll() is None, f"a replica exited:\n{replica.log[-3000:]}"
         replica.kill()
         self._replace(replica)
 

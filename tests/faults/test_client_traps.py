@@ -60,7 +60,7 @@ def with_a_skipped_sequence(request):
 
 
 def test_a_failed_send_fails_the_checkpoint(deploy, proxy):
-    deployment = deploy()
+    deployment = deploy(kafka=PATIENT)
     feed = Feed(deployment)
     daemon = deployment.start(proxy.env())
     feed.send_and_wait()

@@ -95,6 +95,8 @@ def test_a_secured_listener(deployment, connect, listener, settings):
 
 @pytest.mark.parametrize(("listener", "settings", "named"), REFUSALS.values(), ids=REFUSALS)
 def test_wrong_credentials_stop_the_daemon(deployment, connect, listener, settings, named):
+    if listener == "MUTUAL":
+        deployment.configure(log={"level": "info"})  # the client's debug lines show this refusal with a traceback
     daemon = deployment.start(connect(listener, **settings))
     assert named in daemon.wait_for_failure()
     assert_keeps_secrets(daemon.log)

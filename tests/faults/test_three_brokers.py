@@ -1,6 +1,7 @@
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import pytest
+from kafka.errors import KafkaError
 
 from tests.faults.staging import Feed
 from tests.support.broker import Broker, free_port
@@ -42,6 +43,11 @@ def partitions_of(deployment, *topics):
         return [each for topic in admin.describe_topics(list(topics) or None) for each in topic["partitions"]]
 
 
+def is_led_by(nodes, deployment):
+    with suppress(KafkaError):  # the question may go to the broker that is gone
+        return {each["leader_id"] for each in partitions_of(deployment)} <= nodes
+
+
 @pytest.mark.parametrize(
     ("topic", "ending"),
     [
@@ -55,7 +61,7 @@ def partitions_of(deployment, *topics):
 )
 def test_loss_of_a_broker(deploy, brokers, topic, ending):
     addresses = [broker.address for broker in brokers.values()]
-    deployment = deploy(partitions=3, address=addresses)
+    deployment = deploy(partitions=3, address=addresses, kafka={"session_timeout_seconds": 15})
     feed = Feed(deployment, sensors=30)
     deployment.start(), deployment.start()
     feed.send_and_wait()
@@ -64,6 +70,7 @@ def test_loss_of_a_broker(deploy, brokers, topic, ending):
     wait_for(lambda: all(len(each["isr_nodes"]) == 3 for each in partitions_of(deployment)), "replicas in sync")
 
     victim = brokers[partitions_of(deployment, topic.format(group=deployment.group))[0]["leader_id"]]
+    # A backlog builds up, so that the broker goes while checkpoints are under way.
     for daemon in deployment.daemons:
         daemon.wait_until_ready().freeze()
     feed.send(30_000)
@@ -73,8 +80,8 @@ def test_loss_of_a_broker(deploy, brokers, topic, ending):
     ending(victim)
     try:
         deployment.address = [address for address in addresses if address != victim.address]
-        leader_is_up = lambda each: each["leader_id"] in brokers and brokers[each["leader_id"]] is not victim  # noqa: E731
-        wait_for(lambda: all(map(leader_is_up, partitions_of(deployment))), "new leaders")
+        survivors = {node for node, broker in brokers.items() if broker is not victim}
+        wait_for(lambda: is_led_by(survivors, deployment), "new leaders")
         feed.send_and_wait()
     finally:
         victim.start()

@@ -71,7 +71,8 @@ _REFUSALS = {
 def _explain(error: BaseException, doing: str) -> Failure:
     for kind, resource in _PERMISSIONS.items():
         if isinstance(error, kind):
-            names = error.args[0] if error.args and isinstance(error.args[0], set) else ()
+            named = error.args[0] if error.args and kind is errors.TopicAuthorizationFailedError else ()
+            names = [named] if isinstance(named, str) else named
             which = f"the topic {', '.join(sorted(names))}" if names else resource
             return Failure(f"cannot {doing}: a permission (ACL) is missing on {which}. See docs/kafka.md.")
     for kind, refused in _REFUSALS.items():
@@ -110,7 +111,7 @@ class _ConnectionErrors(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         for argument in record.args if isinstance(record.args, tuple) else ():
             if isinstance(argument, BaseException):
-                wrapped = (argument, argument.__cause__, *argument.args)
+                wrapped = (argument, argument.__cause__, argument.__context__, *argument.args)
                 self.seen.extend(error for error in wrapped if isinstance(error, BaseException))
 
 

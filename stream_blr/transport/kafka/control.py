@@ -78,7 +78,7 @@ class ControlLog:
             self.state_topic = unpack(key, value, _StateTopic)
         elif kind == "routing":
             self.routed = unpack(key, value, _Routing).routed if self.routed is None else self.routed
-        else:
+        elif kind in ("reset", "import"):  # any other is a later release's
             self._commands[key] = Command(offset, sensor, unpack(key, value, Order))
 
     def decide_routing(self, routed: bool) -> None:

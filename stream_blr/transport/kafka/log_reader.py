@@ -57,9 +57,8 @@ class LogReader:
         for partition in finished:
             self.cancel(partition)
         if self._ends and time.monotonic() > self._last_progress + self._patience:
-            raise Unavailable(
-                f"cannot read {next(iter(self._ends))} to its end: a transaction may be hanging (see docs/guarantees.md)"
-            )
+            stuck = next(iter(self._ends))
+            raise Unavailable(f"cannot read {stuck} to its end: a transaction may be hanging (see docs/guarantees.md)")
         return {Partition(*partition): found for partition, found in records.items()}, finished
 
     def read(self, partition: Partition, start: int | None = None) -> Iterator[Record]:

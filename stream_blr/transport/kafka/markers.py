@@ -1,6 +1,7 @@
 """Where each partition resumes. Group offsets expire, so a marker stored with the state decides."""
 
 import logging
+import sys
 
 from msgspec import Struct
 
@@ -28,7 +29,10 @@ def marker_key(role: Role, number: int) -> bytes:
 
 
 def applied_commands(marker: Marker | None, control_topic_id: str) -> int:
-    return marker.control_position if marker and marker.control_topic_id == control_topic_id else 0
+    """Without a marker, all count as applied: a new partition has no use for them, and old resets do harm."""
+    if marker is None:
+        return sys.maxsize
+    return marker.control_position if marker.control_topic_id == control_topic_id else 0
 
 
 def resume_point(
