@@ -2,6 +2,7 @@
 
 import os
 import sys
+from typing import Annotated
 
 import typer
 
@@ -16,6 +17,23 @@ _app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"stream-blr {version('stream-blr')}")
+        raise typer.Exit
+
+
+@_app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
 _app.command()(streaming.run)
 _app.command()(replay.replay)
 _app.command()(streaming.send)
@@ -35,6 +53,10 @@ def main() -> None:
     except Failure as failure:
         say(f"stream-blr: {failure}")
         sys.exit(failure.exit_status)
+    except UnicodeEncodeError as error:
+        text = error.object[max(0, error.start - 40) : error.end + 40]
+        say(f"stream-blr: {text!a} cannot be written as {error.encoding}")
+        sys.exit(1)
     except OSError as error:
         say(f"stream-blr: {error.strerror or error}" + (f": {error.filename}" if error.filename else ""))
         os._exit(1)  # exiting normally would try to flush the same output again

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 State = Annotated[Path | None, typer.Option("--state", metavar="FILE", help="A state file, in place of Kafka.")]
 
 _EXPORT_FORMAT = 1
+_LARGEST_ROW_NUMBER = 1e8
 
 
 def _sound(found: Iterable["Calibration | DamagedRecord"]) -> tuple[list["Calibration"], int]:
@@ -128,8 +129,9 @@ def import_(
             raise Failure(f"nothing was imported, as these have a calibration: {brief(taken)}. --replace overwrites.")
         stored.add(imports, replace)
     for sensor, imported in imports.items():
-        if (imported.record.learned_until or 0) > datetime.now(UTC).timestamp() + 86400:
-            say(f"warning: {sensor!r} will learn nothing until its last_learned, which lies in the future")
+        until = imported.record.learned_until
+        if until is not None and not _LARGEST_ROW_NUMBER < until < datetime.now(UTC).timestamp() + 86400:
+            say(f"warning: {sensor!r} learns no pair up to its last_learned, which is a row number or in the future")
     say(f"imported {len(imports):,} calibration(s)")
 
 

@@ -12,12 +12,12 @@ import typer
 from stream_blr.cli.common import Config, ReferenceFile, progress, reference_settings, say, start
 from stream_blr.cli.report import check_report_path, describe_run
 from stream_blr.daemon.loop import Stop, calm_the_collector
-from stream_blr.errors import UsageError
+from stream_blr.errors import Failure, UsageError
 
 if TYPE_CHECKING:
-    from stream_blr.daemon.replay_job import ReplayJob
     from stream_blr.events.types import Prediction
-    from stream_blr.observe.scoring import Score
+
+_UNFINISHED = "stopped before the end of the input"
 
 
 class Format(StrEnum):
@@ -47,7 +47,7 @@ def replay(
     """Run the engine on a file, without Kafka. Predictions go to standard output."""
     import msgspec
 
-    from stream_blr.daemon.paced_rows import PacedRows
+    from stream_blr.cli.summary import describe_counts, describe_score
     from stream_blr.daemon.replay_job import Listeners, ReplayJob
     from stream_blr.engine.blueprint import check_model_settings
     from stream_blr.engine.engine import Results
@@ -82,19 +82,23 @@ def replay(
 
     with ExitStack() as stack:
         references = stack.enter_context(RowFile(reference, reference_settings(settings))) if reference else None
-        rows = stack.enter_context((PacedRows if recorder else RowFile)(file, settings.input))
+        rows = stack.enter_context(RowFile(file, settings.input, paced=bool(recorder)))
         store = stack.enter_context(open_store(state, create=True)) if state else None
         stop = stack.enter_context(Stop().on_signals())
         advance = stack.enter_context(progress(rows))
         job = ReplayJob(settings, rows, Listeners(on_results, on_rejections), store, hider)
         calm_the_collector()
         job.run(stop, references)
-    say(summary := _summary(job, score))
+    counts = list(describe_counts(job))
+    say("\n".join([*counts, describe_score(score)]))
     if report and recorder:
-        # The page shows the scores in its own way, so it leaves out the line that has them.
-        facts = [describe_run(settings, windows), *(line for line in summary.split("\n") if "RMSE" not in line)]
-        facts += ["stopped before the end of the input"] * stop.requested
-        report.write_text(render(f"Backtest of {rows.name}", facts, recorder, job.engine, score), encoding="utf-8")
+        if job.bookmark.skipped == job.bookmark.rows > 0 and report.exists():
+            say(f"there was nothing new, so {report} is left as it is")
+        else:
+            facts = [describe_run(settings, windows), *counts, *[_UNFINISHED] * stop.requested]
+            report.write_text(render(f"Backtest of {rows.name}", facts, recorder, job.engine, score), encoding="utf-8")
+    if stop.requested and not rows.is_pipe:
+        raise Failure(_UNFINISHED)
 
 
 def _writer(output_format: Format) -> Callable[[list["Prediction"]], object]:
@@ -108,30 +112,3 @@ def _writer(output_format: Format) -> Callable[[list["Prediction"]], object]:
     table = CsvWriter(sys.stdout.buffer)
     # By way of JSON, so that both formats spell times and missing estimates alike.
     return lambda predictions: table.write(msgspec.json.decode(encoder.encode(predictions)))
-
-
-def _summary(job: "ReplayJob", score: "Score") -> str:
-    from stream_blr.observe.scoring import SCORED_AFTER_PAIRS
-
-    events, sensors = job.tally.events, len(job.engine.fleet.sensors)
-    predictions, pairs = events["learned"] + events["predicted"], events["learned"] + job.tally.periods["learned"]
-    lines = [
-        f"{predictions:,} predictions, {pairs:,} pairs learned, {events['rejected']:,} rejected, "
-        f"{events['filtered']:,} filtered; {sensors:,} sensor(s) calibrated"
-    ]
-    if job.bookmark.skipped:
-        lines.append(f"skipped {job.bookmark.skipped:,} rows that the state has already seen")
-    for title, counts in (("rejected", job.tally.rejections), ("reference periods", job.tally.periods)):
-        if +counts:
-            lines.append(f"{title}: " + ", ".join(f"{count:,} {name}" for name, count in (+counts).most_common()))
-    if job.engine.join and events["predicted"] and not job.tally.periods["learned"]:
-        lines.append("no period met its reference: check --reference, reference.sites and both time zones")
-    if score.count:
-        lines.append(
-            f"against {score.count:,} {'hidden ' if score.only_hidden else ''}references: RMSE {score.rmse:.4g}, "
-            f"bias {score.bias:+.3g}, coverage {score.coverage:.1%} (stated {100 * score.stated_coverage:g}%), "
-            f"interval score {score.interval_score:.4g}"
-        )
-    else:
-        lines.append(f"nothing to score: that starts after a sensor's first {SCORED_AFTER_PAIRS} pairs")
-    return "\n".join(lines)

@@ -77,9 +77,8 @@ class _InKafka:
                 yield from stored_calibrations(records, only, with_state)
         describer = Describer(self._meaning.model)
         for sensor, command in waiting.items():
-            if imported := read_import(command):
-                own = describer if imported.model == self._meaning.model else Describer(imported.model)
-                yield own.describe(sensor, imported.record, with_state)
+            if (imported := read_import(command)) and not imported.meaning.differences(self._meaning):
+                yield describer.describe(sensor, imported.record, with_state)
 
     def reset(self, sensor: str) -> None:
         self._issue({sensor: Order()})
@@ -99,7 +98,7 @@ def _applied_commands(records: dict[bytes, bytes], number: int, control_topic_id
                 return applied_commands(unpack(key, records[key], Marker), control_topic_id)
             except DamagedRecord:
                 break
-    return 0
+    return applied_commands(None, control_topic_id)
 
 
 @contextmanager

@@ -29,10 +29,10 @@ class Imports(dict[str, SensorRecord]):
             self.pop(command.sensor, None)
             if (imported := read_import(command)) is None:
                 continue
-            if imported.model == meaning.model:
+            if not imported.meaning.differences(meaning):
                 self[command.sensor] = imported.record
             else:
-                log.warning("the import of %r is ignored, as it was made for other model settings", command.sensor)
+                log.warning("the import of %r is ignored, as it was made for other settings", command.sensor)
 
 
 def apply_commands(engine: Engine, commands: list[Command]) -> None:

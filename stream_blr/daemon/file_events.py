@@ -5,8 +5,7 @@ from typing import cast
 
 from stream_blr.events.decoder import Decoder
 from stream_blr.events.types import Decoded, Source, Unusable
-from stream_blr.transport.local.bookmark import Row
-from stream_blr.transport.local.files import BadRow
+from stream_blr.transport.local.files import BadRow, Row
 
 
 def decode_rows(decoder: Decoder, rows: list[Row], name: str, first_offset: int, earlier_rows: int = 0) -> Decoded:

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 # A checkpoint this large still ends well inside a transaction's timeout.
 _BUFFER_BYTES = 2**24
 _BUFFER_RECORDS = 20_000
-_SMALLEST_POLL, _LARGEST_POLL = 32, 2000
+_SMALLEST_POLL, _LARGEST_POLL = 1, 2000
 # A poll costs as much as dozens of events, so after a thin one it pays to let more arrive.
 _THIN_POLL, _NAP_SECONDS = 200, 0.025
 
@@ -42,6 +42,8 @@ class KafkaJob:
         self._imports = Imports()
         self._commands_seen = 0
         self._poll_size = _SMALLEST_POLL
+        # If the last checkpoint failed for its size, starting with a small one still gets the partition ahead.
+        self._is_cautious = status.checkpoint_failures > 0
         self._nap = 0.0
         self._earlier_rebalances = status.rebalances
 
@@ -134,7 +136,8 @@ class KafkaJob:
     @property
     def cannot_wait(self) -> bool:
         records = sum(len(buffer.timestamps) for buffer in self._buffers.values())
-        return self._session.has_new_partitions or records >= _BUFFER_RECORDS or self._size() >= _BUFFER_BYTES
+        is_full = records >= (1 if self._is_cautious else _BUFFER_RECORDS) or self._size() >= _BUFFER_BYTES
+        return is_full or self._session.has_new_partitions
 
     def checkpoint(self) -> None:
         if not self._session.group.member:
@@ -147,6 +150,7 @@ class KafkaJob:
             status.checkpoint_failures += 1
             raise
         self._buffers.clear()
+        self._is_cautious = self._is_cautious and not buffers
         status.last_checkpoint = now = time.time()
         state_bytes = sum(len(key) + len(value or b"") for each in changes.values() for key, value in each.items())
         status.state_bytes_written += state_bytes

@@ -25,7 +25,7 @@ class Job(Protocol):
 
 
 class Stop:
-    """A signal only asks for a stop, so that the loop ends on a checkpoint. A second one is not so polite."""
+    """A signal only asks for a stop, so that the loop ends on a checkpoint. A second Ctrl-C ends it at once."""
 
     def __init__(self) -> None:
         self.requested = False

@@ -1,5 +1,6 @@
 """The loop's job on a file or a pipe."""
 
+import logging
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass
@@ -17,9 +18,11 @@ from stream_blr.observe.advice import Advice
 from stream_blr.observe.status import Tally
 from stream_blr.records import take_markers
 from stream_blr.settings.schema import Settings
-from stream_blr.transport.local.bookmark import Bookmark, Row
-from stream_blr.transport.local.files import BadRow, RowFile
+from stream_blr.transport.local.bookmark import Bookmark
+from stream_blr.transport.local.files import BadRow, Row, RowFile
 from stream_blr.transport.local.store import Store
+
+log = logging.getLogger(__name__)
 
 _UNSAVED_BYTES = 2**25
 
@@ -65,6 +68,8 @@ class ReplayJob:
             while not stop.requested and (rows := references.read(0.5)) is not None:
                 self._feed.add(self._usable(decode_rows(decoder, rows, references.name, offset)))
                 offset += len(rows)
+            if stop.requested:
+                return  # part of the references would make the periods before them expire
             self._process(self._feed.for_waiting_periods())
             run_loop(self, interval, stop)
 
@@ -76,8 +81,8 @@ class ReplayJob:
                 self._process(self._feed.remaining())
             return False
         if rows and not self.bookmark.rows:
-            self.bookmark.identify(rows[0], self._can_resume(rows[0]))
-        if rows := self.bookmark.unseen(rows):
+            self.bookmark.identify(self._file.originals[0], self._can_resume(rows[0]))
+        if rows and (rows := rows[self.bookmark.advance(self._file.originals) :]):
             offset = self.bookmark.rows - len(rows)
             events = self._usable(decode_rows(self._decoder, rows, self._file.name, offset, self.bookmark.earlier_rows))
             self._process(self._feed.interleave(events) if self._feed else events)
@@ -86,6 +91,7 @@ class ReplayJob:
     def _can_resume(self, first_row: Row) -> bool:
         """On a live pipe, a row like an earlier one is only a repeat if it carries the same time."""
         if "new_input" in self._settings.recovery.accept:
+            log.warning("recovery.accept has new_input, so no row is skipped: remove it before running this again")
             return False
         if not self._file.is_pipe:
             return True

@@ -16,10 +16,13 @@ from stream_blr.engine.fleet import Fleet, Sensor
 from stream_blr.engine.join import Join, Pair
 from stream_blr.engine.stored import MEANING_KEY, SensorRecord
 from stream_blr.events.types import Event, Layout, Prediction, Reading, Rejection, Source, Unusable, brief
+from stream_blr.model.clock import LONGEST_GAP_SECONDS
+from stream_blr.model.contract import Flag, Floats
 from stream_blr.records import Changes, pack
 from stream_blr.settings.schema import Settings
 
 _WATCHED_UNCALIBRATED = 1000
+(_REFUSED,) = flag_names(Flag.REFUSED)
 _NO_SOURCE = Source("", 0, 0)
 
 
@@ -80,6 +83,11 @@ class Engine:
 
     def _take_unusual(self, reading: Reading) -> None:
         name, bank = reading.sensor, self.fleet.bank(reading.layout)
+        if name in self.imports and name not in self.fleet.sensors:
+            self.adopt(name, self.imports[name])
+        if self._is_from_replaced_unit(reading):
+            self._predict_aside(reading, bank, bank.blueprint.initial_state(name))
+            return
         if self.join and self.join.serves(name):
             number = self.join.grid.containing(reading.time)
             if self._predict_straggler(self.join, reading, number):
@@ -142,14 +150,27 @@ class Engine:
         before, bank = sensor.state_before_period, sensor.bank
         if number < track.head.last_learned or before is None or bank.layout != reading.layout:
             raise Unusable("late_reading", "the time lies in a period whose reference is already learned")
+        self._predict_aside(reading, bank, before)
+        return True
+
+    def _is_from_replaced_unit(self, reading: Reading) -> bool:
+        """Another serial number from before the last pair learned is a straggler, and no reason to start afresh."""
+        sensor = self.fleet.sensors.get(reading.sensor)
+        if sensor is None or None in (sensor.serial, reading.serial) or sensor.serial == reading.serial:
+            return False
         self._run_queue()
-        row, y, reading.y = bank.allocate(None, before), reading.y, None
+        vitals = sensor.bank.blueprint.model.vitals(sensor.bank.states[[sensor.row]])
+        return bool(0 < vitals.last_pair_time[0] - reading.time <= LONGEST_GAP_SECONDS)
+
+    def _predict_aside(self, reading: Reading, bank: Bank, state: Floats) -> None:
+        """From a state that is not the sensor's, and without learning."""
+        self._run_queue()
+        row, y, reading.y = bank.allocate(None, state), reading.y, None
         self._enqueue(reading, bank, row)
         for prediction in self._run_queue():
             prediction.y = y
             prediction.flags += flag_names(EngineFlag.LATE)
         bank.release(row)
-        return True
 
     def _learn_period(self, name: str, pair: Pair) -> None:
         assert self.join
@@ -195,7 +216,7 @@ class Engine:
         if refused:
             problem = Unusable("bad_value", "x or y is too far beyond this sensor's scale to compute with")
             self._results.rejections += (problem.reject(r.source, r.sensor, r.original) for r in refused)
-            predictions = [prediction for prediction in predictions if "refused" not in prediction.flags]
+            predictions = [prediction for prediction in predictions if _REFUSED not in prediction.flags]
         self._results.predictions += predictions
         return predictions
 
@@ -208,7 +229,7 @@ class Engine:
     def reset(self, name: str) -> None:
         self.fleet.remove(name)
         if self.join:
-            self.join.forget_readings(name)
+            self.join.reset(name)
 
     @property
     def state_bytes(self) -> int:

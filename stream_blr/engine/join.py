@@ -1,7 +1,7 @@
 """Pairs the mean of a sensor's readings over a period with that period's reference.
 
 Which periods close, and with which sums, depends on the readings alone, and the first reference for a period
-stands. So the pairs are the same whichever side arrives first.
+stands. So where each side comes in order, the pairs are the same whichever arrives first.
 """
 
 from collections import Counter
@@ -16,11 +16,14 @@ from msgspec import Struct
 from stream_blr.engine.stored import JoinHead, Key, Period, ReferenceValue, key_for
 from stream_blr.events.references import PeriodGrid
 from stream_blr.events.types import Layout, Reference
+from stream_blr.model.clock import LONGEST_GAP_SECONDS
 from stream_blr.records import Changes, pack, unpack
 from stream_blr.settings.fields import ReferenceSettings
 
 # Enough for a steady median, and few enough to follow a change of cadence within days.
 _COUNTED_PERIODS = 101
+# A reading from further back than this may be the true time, after a clock that ran ahead.
+_STRAGGLING_PERIODS = 24
 _HEAD_BYTES, _ENTRY_BYTES, _COLUMN_BYTES = 1500, 250, 32
 
 OUTCOMES = (
@@ -31,6 +34,7 @@ OUTCOMES = (
     "repeated",
     "revised",
     "late",
+    "straggler",
     "unusable",
 )
 
@@ -76,7 +80,7 @@ class Join:
         self._changed_heads.add(sensor)
         if serial is not None and serial != head.serial:
             if head.serial is not None:
-                self.forget_readings(sensor)
+                self._forget_readings(sensor)
             head.serial = serial
         horizon = self.capacity
         if head.open is None or 0 <= number - head.open.number <= horizon:
@@ -86,7 +90,8 @@ class Join:
             return self._close(sensor, track, ended) if ended else None
         # The time went back or leapt ahead. It is believed once it has run on into another period.
         stray, closed = head.stray, head.last_closed
-        if closed is not None and 0 <= closed - number <= horizon:
+        if closed is not None and 0 <= closed - number < _STRAGGLING_PERIODS:
+            self.outcomes["straggler"] += 1
             return None
         if stray is None or not 0 < number - stray.number <= horizon:
             head.stray = _extend(stray, number, layout, columns)
@@ -98,7 +103,7 @@ class Join:
     def add_reference(self, reference: Reference) -> Pair | None:
         sensor, number = reference.sensor, self.grid.nearest(reference.start)
         track, value = self._track(sensor), ReferenceValue(reference.y, reference.variance)
-        if track.head.last_learned is not None and number <= track.head.last_learned:
+        if self._has_passed(number, track.head.last_learned):
             self.outcomes["late"] += 1
         elif number in track.references:
             self.outcomes["repeated" if track.references[number] == value else "revised"] += 1
@@ -115,7 +120,7 @@ class Join:
         head.last_closed = period.number
         if not is_complete:
             self.outcomes["incomplete"] += 1
-        elif period.number in track.periods or (head.last_learned is not None and period.number <= head.last_learned):
+        elif period.number in track.periods or self._has_passed(period.number, head.last_learned):
             self.outcomes["expired_period"] += 1
         else:
             track.periods[period.number] = period
@@ -133,14 +138,26 @@ class Join:
         pair = Pair(track.periods[number], track.references[number])
         self._drop(sensor, [number], [number], expired=False)
         # Periods are learned in order, so what is older can no longer be.
-        self._drop(sensor, [n for n in track.periods if n < number], [n for n in track.references if n < number])
-        if track.head.first_learned is None:
+        periods, references = (
+            [n for n in side if self._has_passed(n, number)] for side in (track.periods, track.references)
+        )
+        self._drop(sensor, periods, references)
+        if track.head.first_learned is None or not self._has_passed(track.head.last_learned or 0, number):
             track.head.first_learned = number
         track.head.last_learned = number
         self._changed_heads.add(sensor)
         return pair
 
-    def forget_readings(self, sensor: str) -> None:
+    def _has_passed(self, number: int, learned: int | None) -> bool:
+        """A period that lies decades off was a wrong clock's, and shuts no other out."""
+        return learned is not None and 0 <= (learned - number) * self.grid.length <= LONGEST_GAP_SECONDS
+
+    def reset(self, sensor: str) -> None:
+        self._forget_readings(sensor)
+        if sensor in self.tracks:
+            self.tracks[sensor].head = JoinHead()
+
+    def _forget_readings(self, sensor: str) -> None:
         """For a sensor that starts afresh. Its site's references still hold."""
         if (track := self.tracks.get(sensor)) is not None:
             self._drop(sensor, list(track.periods), [])

@@ -14,8 +14,9 @@ from stream_blr.engine.fleet import read_state
 from stream_blr.engine.stored import MEANING_KEY, SensorRecord, key_for
 from stream_blr.errors import Failure
 from stream_blr.events.times import to_datetime
-from stream_blr.events.types import MAX_NAME_BYTES, Layout, Unusable, brief
+from stream_blr.events.types import MAX_NAME_BYTES, Layout, Unusable, brief, list_names
 from stream_blr.records import DamagedRecord, unpack
+from stream_blr.settings.fields import InputSettings
 from stream_blr.settings.schema import ModelSettings, Settings
 
 _SENSOR_PREFIX = key_for("sensor", "")
@@ -51,7 +52,7 @@ class Export(Struct):
 class Imported(Struct):
     """A calibration waiting for the partition that sees its sensor."""
 
-    model: dict[str, Any]
+    meaning: Meaning  # of the deployment that imported it
     record: SensorRecord
 
 
@@ -116,30 +117,38 @@ def stored_calibrations(
 
 def prepare_import(calibration: Calibration, settings: Settings) -> Imported:
     """Checks a calibration against the deployment that is to take it."""
-    sensor, model = calibration.sensor, Meaning.of(settings).model
-    layout = Layout(calibration.x_shape, calibration.features)
+    sensor, meaning = calibration.sensor, Meaning.of(settings)
 
     def refuse(cause: str) -> Failure:
         return Failure(f"the calibration of {sensor[:MAX_NAME_BYTES]!r} cannot be imported: {cause}")
 
     if not 0 < len(sensor.encode()) <= MAX_NAME_BYTES:
         raise refuse(f"its name is empty or longer than {MAX_NAME_BYTES} bytes")
-    if calibration.model != model:
-        differences = Meaning(calibration.model, {}).differences(Meaning(model, {}))
-        raise refuse("; ".join(differences) or "its model settings are incomplete")
-    if (named := settings.input.features) and layout != ("object", tuple(sorted(named))):
-        raise refuse(f"it has the features {brief(layout.names)}, and input.x has {brief(tuple(named))}")
+    if differences := Meaning(calibration.model, {}).differences(meaning):
+        raise refuse("; ".join(differences))
+    if (layout := _layout_under(settings.input, calibration)) is None:
+        raise refuse(f"it has the features {brief(calibration.features)}, which input.x does not give")
     if calibration.state is None:
         raise refuse("it has no state; use the output of `export`, not of `inspect`")
     record = SensorRecord(layout, np.array(calibration.state, "<f8").tobytes(), calibration.serial)
     try:
-        derived = Describer(model).describe(sensor, record, with_state=False)
+        derived = Describer(meaning.model).describe(sensor, record, with_state=False)
     except (DamagedRecord, Unusable, OverflowError):
         raise refuse("its state does not fit its features and model") from None
     if not _same_coefficients(derived, calibration):
         raise refuse("its coefficients were edited and no longer match its state; use model.warm_start for that")
     record.learned_until = calibration.last_learned.timestamp() if calibration.last_learned else None
-    return Imported(model, record)
+    return Imported(meaning, record)
+
+
+def _layout_under(fields: InputSettings, calibration: Calibration) -> Layout | None:
+    """The layout that events with the calibration's features have under these settings, if they can."""
+    shape, names = calibration.x_shape, tuple(sorted(set(calibration.features)))
+    if fields.features:
+        shape, names = "object", tuple(sorted(fields.features))
+    elif shape != "object":
+        names = (str(fields.x),) if shape == "number" else list_names(str(fields.x), len(calibration.features))
+    return Layout(shape, names) if names == calibration.features else None
 
 
 def _same_coefficients(first: Calibration, second: Calibration) -> bool:

@@ -40,7 +40,7 @@ class Decoder(ABC):
             except Unusable as problem:
                 rejections.append(problem.reject(Source(topic, partition, offset), None, value))
                 continue
-            is_batch = type(content) is list
+            is_batch, before = type(content) is list, (len(events), len(rejections), filtered)
             for index, document in enumerate(content) if is_batch else ((0, content),):
                 source, name = Source(topic, partition, offset, index), None
                 # Keeping the whole batch with each of its events would multiply its size.
@@ -58,7 +58,16 @@ class Decoder(ABC):
                         filtered += 1
                 except Unusable as problem:
                     rejections.append(problem.reject(source, name, original))
+            try:
+                if is_batch:
+                    self._check_batch(events[before[0] :])
+            except Unusable as problem:
+                events[before[0] :], filtered = [], before[2]
+                rejections[before[1] :] = [problem.reject(Source(topic, partition, offset), None, value)]
         return Decoded(events, rejections, filtered)
+
+    def _check_batch(self, events: list[Event]) -> None:  # noqa: B027
+        """Raises if these events of one message are unusable together."""
 
     @abstractmethod
     def _add(

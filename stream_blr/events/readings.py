@@ -8,12 +8,24 @@ from typing import Any
 
 from stream_blr.events import columns
 from stream_blr.events.decoder import YEAR_9999, Decoder
-from stream_blr.events.types import MAX_NAME_BYTES, Decoded, Event, Layout, Message, Reading, Source, Unusable
+from stream_blr.events.types import (
+    MAX_NAME_BYTES,
+    Decoded,
+    Event,
+    Layout,
+    Message,
+    Reading,
+    Source,
+    Unusable,
+    list_names,
+)
 from stream_blr.events.values import Document, check_range, getter, read_name, read_number
 from stream_blr.model.contract import LARGEST_VALUE
 from stream_blr.settings.schema import MAX_FEATURES, Settings
 
 _REMEMBERED_LAYOUTS = 256
+# A message is checkpointed whole, and a sensor's state grows with the square of its features.
+_HEAVIEST_BATCH = 1_000_000
 # One odd message sends its whole run the slow way, and a very short run does not repay the shortcut.
 _SHORTEST_RUN, _LONGEST_RUN = 32, 500
 
@@ -23,6 +35,7 @@ class ReadingDecoder(Decoder):
         fields, model = settings.input, settings.model
         super().__init__(fields, "input", fields.sensor, "sensor")
         self._kind = model.kind
+        self._degree, self._products = model.degree, len(model.products)
         # Powers and products must stay within what a model takes.
         self._limit = LARGEST_VALUE ** (1 / max([model.degree, *map(len, model.products)]))
         self._serial_field = fields.serial
@@ -103,6 +116,11 @@ class ReadingDecoder(Decoder):
         events.append(Reading(name, time, layout, tuple(values), self._y(document), serial, source, original))
         return True
 
+    def _check_batch(self, events: list[Event]) -> None:
+        widths = {each.sensor: len(each.values) for each in events if isinstance(each, Reading) and each.y is not None}
+        if sum((width * self._degree + self._products) ** 2 for width in widths.values()) > _HEAVIEST_BATCH:
+            raise Unusable("too_large", "the batch would change more state than one checkpoint can hold: split it")
+
     def _convert(self, layout: Layout, values: Sequence[Any]) -> list[float]:
         numbers = []
         limit, markers = self._limit, self._missing.numbers
@@ -136,7 +154,7 @@ class ReadingDecoder(Decoder):
 
     def _new_list_layout(self, count: int) -> Layout:
         self._check_count(count)
-        return Layout("list", tuple(f"{self._x_field}[{index}]" for index in range(count)))
+        return Layout("list", list_names(self._x_field, count))
 
     def _new_object_layout(self, keys: tuple[str, ...]) -> tuple[Layout, Callable[[Document], Sequence[Any]]]:
         # Where y sits among the features, it must not be used to predict itself.

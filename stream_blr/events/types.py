@@ -29,6 +29,10 @@ class Layout(NamedTuple):
     names: tuple[str, ...]
 
 
+def list_names(field: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{field}[{index}]" for index in range(count))
+
+
 class Reading(Struct, gc=False, array_like=True, tag="reading/1"):
     sensor: str
     time: float

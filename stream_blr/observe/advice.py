@@ -4,12 +4,13 @@ import logging
 from collections.abc import Iterable
 
 from stream_blr.engine.engine import Results
-from stream_blr.events.types import Rejection
+from stream_blr.events.types import Rejection, brief
 from stream_blr.settings.schema import Settings
 
 log = logging.getLogger(__name__)
 
 _MANY_EVENTS = 1000
+_MANY_REVISIONS = 50
 _NAMED_SPLIT_SENSORS = 10
 
 
@@ -19,18 +20,30 @@ class Advice:
         self._readings = 0
         self._first_timers: set[str] = set()
         self._has_seen_y = settings.reference is not None  # which may take days to come
+        self._sites = settings.reference.sites if settings.reference else None
+        self._unplaced: set[str] = set()
+        self._revisions = 0
         self._reasons: set[str] = set()
         self._split: set[str] = set()
 
     def note_results(self, results: Results) -> None:
+        if self._revisions < _MANY_REVISIONS <= self._revisions + results.join_outcomes["revised"]:
+            log.warning("many periods have several references, of which the first stands: is reference.where missing?")
+        self._revisions += results.join_outcomes["revised"]
         if self._readings >= _MANY_EVENTS:
             return
         sample = results.predictions[: _MANY_EVENTS - self._readings]
         self._readings += len(sample)
         self._first_timers.update(prediction.sensor for prediction in sample if prediction.n == 0)
+        self._unplaced.update(prediction.sensor for prediction in sample if self._sites and prediction.y is None)
         self._has_seen_y |= any(prediction.y is not None for prediction in results.predictions)
         if self._readings < _MANY_EVENTS:
             return
+        self._unplaced -= {stay.sensor for stays in (self._sites or {}).values() for stay in stays}
+        if self._unplaced:
+            log.warning(
+                "reference.sites does not list %s, so no reference reaches them", brief(tuple(sorted(self._unplaced)))
+            )
         if not self._has_seen_y:
             log.warning(
                 "%d events had no y, so nothing was learned: is input.y (%r) right?",

@@ -67,3 +67,16 @@ def test_export_import_and_reset_on_files(tmp_path):
     edited = json.loads(backup.read_text())
     edited["calibrations"][0]["coefficients"]["raw"]["value"] = 7
     assert "edited" in stream_blr("import", "-", "--state", new, stdin=json.dumps(edited).encode(), status=1).stderr
+
+
+def test_a_reference_setup_that_cannot_work_is_pointed_out(tmp_path):
+    readings = write_events(
+        tmp_path / "a.jsonl", [{"sensor": n % 2, "time": 60 * n, "x": n - 200} for n in range(1000)]
+    )
+    mixed = [{"site": "park", "time": 3600 * (n // 5), "y": n} for n in range(100)]
+    files = readings, "--reference", write_events(tmp_path / "r.jsonl", mixed)
+    settings = {"STREAM_BLR_REFERENCE__STAMP": "start"}
+    shown = stream_blr("check", *files, env=settings).stdout
+    assert "from '0', '1' and the references for 'park'" in shown and "x runs from -200 to 799" in shown
+    said = stream_blr("replay", *files, env=settings | {"STREAM_BLR_REFERENCE__SITES": '{"park": ["0"]}'}).stderr
+    assert "does not list '1'" in said and "reference.where" in said

@@ -171,3 +171,33 @@ def test_rows_are_learned_once_however_the_file_grows_or_is_named(tmp_path):
 )
 def test_a_likely_typo_is_warned_about(tmp_path, events, warning):
     assert warning in stream_blr("replay", write_events(tmp_path / "a.jsonl", events)).stderr
+
+
+def test_a_change_of_settings_does_not_make_a_file_new(tmp_path):
+    file, arguments = tmp_path / "a.csv", ("--state", tmp_path / "s.db")
+    file.write_text("time,x,y,status\n2026-03-13 10:00,1,2,ok\nbroken\n2026-03-13 11:00,2,4,ok\n")
+    assert len(json_lines(stream_blr("replay", file, *arguments).stdout)) == 2
+    changed = {"STREAM_BLR_INPUT__TIMEZONE": "Europe/Rome", "STREAM_BLR_INPUT__WHERE": '{"status": "ok"}'}
+    assert stream_blr("replay", file, *arguments, env=changed).stdout == ""
+
+
+def test_a_half_written_last_row_is_read_again_once_it_is_whole(tmp_path):
+    file, text = tmp_path / "a.jsonl", "".join(json.dumps(event) + "\n" for event in fleet_events(4))
+    offsets = []
+    for end in (text.index("\n", 150) - 5, len(text), len(text)):
+        file.write_text(text[:end])
+        done = stream_blr("replay", file, "--state", tmp_path / "s.db")
+        offsets += [each["source"]["offset"] for each in json_lines(done.stdout)]
+    assert offsets == [0, 1, 2, 3]
+
+
+def test_a_file_name_that_is_not_utf_8_is_no_obstacle(tmp_path):
+    file = write_events(tmp_path / "caf\udce9.jsonl", [{"x": 1}])
+    assert json_lines(stream_blr("replay", file).stdout)[0]["source"]["topic"] == "caf?.jsonl"
+
+
+def test_an_interrupted_file_is_a_failure(long_run):
+    with subprocess.Popen([*COMMAND, "replay", long_run[0]], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.terminate()
+        assert b"before the end" in process.communicate()[1] and process.returncode == 1

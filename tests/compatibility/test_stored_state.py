@@ -64,7 +64,7 @@ def test_the_records_that_only_kafka_holds_open():
     assert (read(b"routing:0", _Routing).routed, read(b"state-topic", _StateTopic).id) == (True, "id-3")
     assert read(b"reset:s0", Order) == Order()
     imported = unpack(b"s0", read(b"import:s0", Order).calibration, Imported)
-    assert (imported.model["kind"], imported.record.layout.names) == ("exact", ("raw", "rh"))
+    assert (imported.meaning.model["kind"], imported.record.layout.names) == ("exact", ("raw", "rh"))
     routed = decode_routed([(0, None, records[key], 0) for key in (b"reading", b"reference")], "t", 0, False).events
     assert json.loads(msgspec.json.encode(routed)) == [
         [

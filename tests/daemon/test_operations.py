@@ -1,5 +1,6 @@
 import json
 
+from stream_blr.records import pack
 from tests.support.product import by_sensor, fleet_events, write_events
 
 
@@ -82,3 +83,22 @@ def test_send_keeps_old_times_out_of_the_record_timestamp(deploy, tmp_path):
         (b"b", "1970-01-01T00:00:01Z"),
     ]
     assert all(record.timestamp > 1e12 for record in records)
+
+
+def test_neither_a_damaged_marker_nor_an_unknown_command_resets_a_sensor(deploy):
+    deployment, events = deploy(recovery={"accept": ["damaged_state"]}), fleet_events(90, sensors=1)
+    deployment.produce(events[:30])
+    daemon = deployment.start()
+    deployment.wait_for_predictions(30)
+    deployment.command("reset", "s0")
+    deployment.produce(events[30:60])
+    deployment.wait_for_predictions(60)
+    daemon.stop()
+    with deployment.producer() as producer:
+        producer.send(f"{deployment.group}-state", b"junk", b"marker:input:0").get(30)
+    daemon = deployment.start().wait_until_ready()
+    with deployment.producer() as producer:
+        producer.send(f"{deployment.group}-control", pack(b"pin:s0", {"pinned": True}), b"pin:s0").get(30)
+    deployment.produce(events[60:])
+    deployment.wait_for_predictions(90)
+    assert deployment.calibrations() == deployment.replay(events[30:])[1]

@@ -119,3 +119,11 @@ def test_a_warm_start_gives_estimates_from_the_first_reading(kind):
 def test_a_misspelt_feature_in_the_model_settings_is_a_usage_error(model):
     with pytest.raises(UsageError, match="'hr'"):
         check_model_settings(Settings(input={"x": ["raw", "rh"]}, model=model))
+
+
+def test_a_straggler_from_the_replaced_unit_wipes_nothing():
+    partition = Partition(input={"serial": "unit"})
+    partition.feed(*({**event, "time": 100 + number} for number, event in enumerate(pairs(40, unit="B"))))
+    before = partition.models
+    (straggler,) = partition.feed(pairs(1, unit="A", time=50)[0])
+    assert straggler["n"] == 0 and "late" in straggler["flags"] and partition.models == before

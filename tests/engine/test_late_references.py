@@ -141,3 +141,27 @@ def test_a_flood_of_names_cannot_push_a_real_sensor_out():
     assert learned_hours(partition) == [("a", 0), ("a", 1)]
     partition.checkpoint()
     assert len(partition.stored) < 25
+
+
+def test_learning_goes_on_after_two_readings_from_next_month():
+    partition = joined()
+    partition.feed(*map(reference, range(10)), *readings(range(3)), *readings([750, 751], 1), *readings(range(3, 10)))
+    assert [hour for _, hour in learned_hours(partition)] == list(range(9))
+
+
+@pytest.mark.parametrize("before", [0, 3])
+@pytest.mark.parametrize("wrong", [-490_000, 700_000])
+def test_periods_learned_under_a_shared_wrong_clock_lock_nothing_out(before, wrong):
+    partition = joined()
+    for hour in (*range(before), wrong, wrong + 1, wrong + 2, *range(before, 10)):
+        partition.feed(*readings([hour]), reference(hour))
+    assert not partition.rejections
+    assert [hour for _, hour in learned_hours(partition)][-5:] == [4, 5, 6, 7, 8]
+
+
+def test_a_reset_also_forgets_which_periods_were_learned():
+    partition = joined()
+    partition.feed(*map(reference, range(100, 104)), *readings(range(100, 104)))
+    partition.engine.reset("a")
+    partition.restart()
+    assert partition.feed(*map(reference, range(4)), *readings(range(4)))[-1]["n"] == 3

@@ -27,6 +27,7 @@ CASES = {
     "far too deep": (nested(400_000), {}, "too_deep", "32"),
     "oversized": (b'{"x": 1, "junk": "' + b"a" * 2**20 + b'"}', {}, "too_large", "1 MiB"),
     "huge batch": ([{}] * 10_001, {}, "too_large", "10000"),
+    "heavy batch": ([{"sensor": n, "x": [1] * 64, "y": 1} for n in range(300)], {}, "too_large", "split"),
     "NaN y": (b'{"x": 1, "y": NaN}', {}, "bad_value", "'y'"),
     "y of 1e308": ({"x": 1, "y": 1e308}, {}, "bad_value", "'y'"),
     "x of 1e200": ({"x": {"raw": 1e200}}, {}, "bad_value", "'x.raw'"),

@@ -167,7 +167,7 @@ def open_producer(settings: KafkaSettings, transactional_id: str | None = None) 
         transactional_id=transactional_id,
         transaction_timeout_ms=int(settings.transaction_timeout_seconds * 1000),
         max_block_ms=15_000,
-        batch_size=2**18,
+        batch_size=10**6,  # while a full batch waits, every send wakes the client's thread
         max_request_size=2**23,
         linger_ms=1000,  # every use ends in a flush
         # A transaction that follows another closely is asked to retry, and the default sleeps 100 ms for that.
@@ -237,7 +237,7 @@ def topic_is_absent(topic: str, error_code: int) -> bool:
     raise kind({topic})
 
 
-@lru_cache(2**18)
+@lru_cache(2**17)
 def partition_for(key: bytes, partitions: int) -> int:
     """As Kafka's Java producer chooses."""
     return int(murmur2(key) & 0x7FFFFFFF) % partitions

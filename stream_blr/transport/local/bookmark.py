@@ -1,26 +1,22 @@
-"""How much of an input the state has seen. An input is known by its rows, not by its name."""
+"""How much of an input the state has seen. An input is known by its rows as written, not by its name."""
 
 import hashlib
-from collections.abc import Sequence
+import logging
 
 from msgspec import Struct
 
 from stream_blr.errors import Failure
 from stream_blr.records import MARKER_PREFIX, Changes, pack, unpack
-from stream_blr.transport.local.files import BadRow
 
-Row = bytes | BadRow
+log = logging.getLogger(__name__)
 
 _TOTAL_KEY = MARKER_PREFIX + b"rows"
 
 
 class _Mark(Struct):
     rows: int
-    digest: bytes = b""
-
-
-def _bytes(rows: Sequence[Row]) -> bytes:
-    return b"\n".join([row.raw if isinstance(row, BadRow) else row for row in rows] + [b""])
+    digest: bytes = b""  # of all rows but the last
+    last_row: bytes = b""  # kept whole, because a file that is still being written may end in half a row
 
 
 class Bookmark:
@@ -32,23 +28,36 @@ class Bookmark:
         self._key: bytes | None = None
         self._seen = _Mark(0)
         self._digest = hashlib.sha256()
+        self._last_row = b""
         self.earlier_rows = unpack(_TOTAL_KEY, markers[_TOTAL_KEY], _Mark).rows if _TOTAL_KEY in markers else 0
 
-    def identify(self, first_row: Row, resume: bool) -> None:
-        self._key = MARKER_PREFIX + b"file:" + hashlib.sha256(_bytes([first_row])).hexdigest()[:32].encode()
+    def identify(self, first_row: bytes, resume: bool) -> None:
+        self._key = MARKER_PREFIX + b"file:" + hashlib.sha256(first_row).hexdigest()[:32].encode()
         if resume and self._key in self._markers:
             self._seen = unpack(self._key, self._markers[self._key], _Mark)
             self.earlier_rows -= self._seen.rows
 
-    def unseen(self, rows: list[Row]) -> list[Row]:
-        skip = min(len(rows), max(0, self._seen.rows - self.rows))
-        self._digest.update(_bytes(rows[:skip]))
+    def advance(self, rows: list[bytes]) -> int:
+        """How many of these rows the state has already seen."""
+        old = skip = min(len(rows), max(0, self._seen.rows - self.rows))
+        self._take(rows[:old])
+        if old and self.rows == self._seen.rows:
+            if self._digest.digest() != self._seen.digest or not self._last_row.startswith(self._seen.last_row):
+                raise self._changed()
+            if self._last_row.strip() != self._seen.last_row.strip():
+                log.warning(
+                    "data row %d of %s was read while half written, and is read again", self.rows - 1, self._name
+                )
+                skip -= 1
+        self._take(rows[old:])
         self.skipped += skip
-        if skip and self.skipped == self._seen.rows and self._digest.digest() != self._seen.digest:
-            raise self._changed()
-        self._digest.update(_bytes(rows[skip:]))
-        self.rows += len(rows)
-        return rows[skip:]
+        return skip
+
+    def _take(self, rows: list[bytes]) -> None:
+        if rows:
+            self._digest.update(b"\n".join([self._last_row, *rows[:-1], b""]))
+            self._last_row = rows[-1]
+            self.rows += len(rows)
 
     def check_end(self) -> None:
         if self.rows < self._seen.rows:
@@ -61,9 +70,10 @@ class Bookmark:
         )
 
     def changes(self) -> Changes:
-        if self.rows <= self._seen.rows:
+        if self._key is None or self.rows < self._seen.rows:
             return {}
-        marks = {_TOTAL_KEY: _Mark(self.earlier_rows + self.rows)}
-        if self._key:
-            marks[self._key] = _Mark(self.rows, self._digest.digest())
+        marks = {
+            _TOTAL_KEY: _Mark(self.earlier_rows + self.rows),
+            self._key: _Mark(self.rows, self._digest.digest(), self._last_row),
+        }
         return {key: pack(key, mark) for key, mark in marks.items()}

@@ -9,7 +9,7 @@ row_file            ties these together
 """
 
 from stream_blr.transport.local.files.csv_writer import CsvWriter
-from stream_blr.transport.local.files.records import BadRow
+from stream_blr.transport.local.files.records import BadRow, Row
 from stream_blr.transport.local.files.row_file import RowFile
 
-__all__ = ["BadRow", "CsvWriter", "RowFile"]
+__all__ = ["BadRow", "CsvWriter", "Row", "RowFile"]

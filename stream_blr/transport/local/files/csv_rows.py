@@ -25,7 +25,7 @@ from stream_blr.transport.local.files.numbers import (
     read_either,
     read_number,
 )
-from stream_blr.transport.local.files.records import BadRow, Records, RecordSplitter
+from stream_blr.transport.local.files.records import Batch, Records, RecordSplitter, Row
 from stream_blr.transport.local.files.source import Source
 from stream_blr.transport.local.files.timeline import Stamp, Timeline
 
@@ -71,16 +71,18 @@ class CsvRows:
             notes.append("no y column: every row is only predicted")
         return notes + self._timeline.notes
 
-    def rows(self, blocks: Iterable[Lines]) -> Iterator[Sequence[bytes | BadRow]]:
+    def rows(self, blocks: Iterable[Lines]) -> Iterator[Batch]:
         for records in RecordSplitter(self._header, self._encoding).split(blocks):
             payloads = self._payloads(records) if records.lines else []
             if self._settings.base64:
                 payloads = list(map(Envelope(self._settings).seal, payloads))
             if records.bad:
-                by_line: dict[int, bytes | BadRow] = dict(zip(records.lines, payloads, strict=True))
-                yield [row for _, row in sorted((by_line | records.bad).items())]
+                by_line: dict[int, tuple[Row, bytes]] = {line: (bad, bad.raw) for line, bad in records.bad.items()}
+                for line, payload, raw in zip(records.lines, payloads, records.raw, strict=True):
+                    by_line.setdefault(line, (payload, raw))
+                yield Batch(*zip(*(by_line[line] for line in sorted(by_line)), strict=True))
             else:
-                yield payloads
+                yield Batch(payloads, records.raw)
 
     def _payloads(self, records: Records) -> list[bytes]:
         columns: dict[str, Sequence[object]] = {**self._read_numbers(records)}

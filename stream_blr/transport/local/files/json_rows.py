@@ -7,6 +7,7 @@ import msgspec
 
 from stream_blr.transport.local.files.header import FileSettings, series_field
 from stream_blr.transport.local.files.lines import MAX_LINE_BYTES, Lines, until_damage
+from stream_blr.transport.local.files.records import Batch
 from stream_blr.transport.local.files.source import Source
 from stream_blr.transport.local.files.timeline import Stamp, Timeline
 
@@ -25,10 +26,12 @@ class JsonRows:
     def notes(self) -> list[str]:
         return ["format: JSON", f"encoding: {self._source.encoding or 'utf-8'}", *self._timeline.notes]
 
-    def rows(self, blocks: Iterable[Lines]) -> Iterator[list[bytes]]:
+    def rows(self, blocks: Iterable[Lines]) -> Iterator[Batch]:
         for block in blocks:
-            rewrite = self._timeline.needs_rewriting
-            yield list(filter(bytes.strip, map(self._rewritten, *block) if rewrite else block.content))
+            rows = originals = list(filter(bytes.strip, block.content))
+            if self._timeline.needs_rewriting:
+                rows = list(filter(bytes.strip, map(self._rewritten, *block)))
+            yield Batch(rows, originals)
 
     def _scan_times(self) -> Iterator[list[Stamp]]:
         has_text_times = False

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import NamedTuple
@@ -20,6 +20,14 @@ class BadRow(NamedTuple):
 
     raw: bytes
     message: str
+
+
+Row = bytes | BadRow
+
+
+class Batch(NamedTuple):
+    rows: Sequence[Row] = ()
+    originals: Sequence[bytes] = ()  # each row as the file has it, whatever the settings
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
 from typing import Self
@@ -13,16 +13,18 @@ from stream_blr.transport.local.files.header import FileSettings, HeaderSearch
 from stream_blr.transport.local.files.json_document import is_document, split_document
 from stream_blr.transport.local.files.json_rows import JsonRows
 from stream_blr.transport.local.files.lines import MAX_LINE_BYTES, Lines, split_lines, until_damage
-from stream_blr.transport.local.files.records import BadRow
+from stream_blr.transport.local.files.records import Batch, Row
 from stream_blr.transport.local.files.source import Source
 
 _BATCH_ROWS = 2000
+# A paced batch is this share of the rows before it, which gives a short file as many looks as a chart needs.
+_PACE = 0.005
 # How far the start of the data is looked for.
 _HEAD_LINES, _HEAD_BYTES = 200, 4 * MAX_LINE_BYTES
 # An array must hold objects, since titles such as [Data] start with a bracket too.
 _JSON_START = re.compile(rb"\s*(\{|\[\s*(\{|\]|$))")
 
-Batches = Iterator[Sequence[bytes | BadRow]]
+Batches = Iterator[Batch]
 
 
 class RowFile:
@@ -31,12 +33,15 @@ class RowFile:
     A pipe is never scanned ahead, so its errors come from `read`, and its notes grow as it is read.
     """
 
-    def __init__(self, path: str, settings: FileSettings) -> None:
+    def __init__(self, path: str, settings: FileSettings, paced: bool = False) -> None:
+        """Paced batches start at one row and grow, so that state can be looked at between them."""
+        self._paced, self._rows_given = paced, 0
         self._settings = settings
         self._source = Source(path, settings.encoding)
         self.name, self.is_pipe, self.size = self._source.name, self._source.is_pipe, self._source.size
         self._format: CsvRows | JsonRows | None = None
-        self._waiting: list[bytes | BadRow] = []
+        self._waiting = Batch()
+        self.originals: list[bytes] = []  # of the rows last read
         try:
             self._batches = self._read_pipe() if self.is_pipe else self._open_file()
         except BaseException:
@@ -63,18 +68,22 @@ class RowFile:
         compression = ["compression: gzip"] if self._source.is_compressed else []
         return compression + (self._format.notes if self._format else [])
 
-    def read(self, timeout: float) -> list[bytes | BadRow] | None:
+    def read(self, timeout: float) -> list[Row] | None:
         """The next data rows. [] if a pipe completed none within `timeout` seconds, and None at the end."""
         self._source.deadline = time.monotonic() + timeout
-        while not self._waiting:
+        while not self._waiting.rows:
             batch = next(self._batches, None)
             if batch is None:
                 return None
-            self._waiting = list(batch)
-            if not batch and self._source.has_timed_out:
+            self._waiting = batch
+            if not batch.rows and self._source.has_timed_out:
                 return []
-        rows, self._waiting = self._waiting[:_BATCH_ROWS], self._waiting[_BATCH_ROWS:]
-        return rows
+        rows, originals = self._waiting
+        size = min(_BATCH_ROWS, 1 + int(_PACE * self._rows_given)) if self._paced else _BATCH_ROWS
+        self._waiting = Batch(rows[size:], originals[size:])
+        self.originals = list(originals[:size])
+        self._rows_given += len(self.originals)
+        return list(rows[:size])
 
     def _open_file(self) -> Batches:
         source, search = self._source, HeaderSearch(self._settings, self._source.label)
@@ -90,7 +99,7 @@ class RowFile:
                 break
         if not search.lines_seen:
             # Still read to the end, where damage is reported.
-            return ([] for _ in source.chunks())
+            return (Batch() for _ in source.chunks())
         self._format = CsvRows(source, self._settings, search.header())
         return self._format.rows(split_lines(source.chunks()))
 
@@ -115,7 +124,7 @@ class RowFile:
                     break
                 if sum(len(line) for lines in head for line in lines.content) > _HEAD_BYTES:
                     break
-            yield []
+            yield Batch()
         if self._format is None and search.lines_seen:
             self._format = CsvRows(source, self._settings, search.header())
         if self._format:

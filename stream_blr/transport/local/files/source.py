@@ -37,7 +37,7 @@ class DamagedFile(Failure):
 
 class Source:
     def __init__(self, path: str, encoding: str | None) -> None:
-        self.name = "-" if path == "-" else Path(path).name
+        self.name = "-" if path == "-" else Path(path).name.encode(errors="replace").decode()
         self.label = "standard input" if path == "-" else path
         self.encoding = encoding
         self.is_compressed = False
