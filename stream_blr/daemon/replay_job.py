@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from stream_blr.daemon.file_events import decode_rows
 from stream_blr.daemon.loop import Stop, run_loop
 from stream_blr.daemon.reference_feed import ReferenceFeed
-from stream_blr.engine.bank import Hider
+from stream_blr.engine.cohort import Hider
 from stream_blr.engine.engine import Results
 from stream_blr.engine.restore import restore_engine
 from stream_blr.events.readings import ReadingDecoder

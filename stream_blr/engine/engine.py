@@ -1,6 +1,6 @@
 """One partition's learner.
 
-Readings queue up in their banks and are stepped together. Whatever reads or replaces a sensor's state runs the
+Readings queue up in their cohorts and are stepped together. Whatever reads or replaces a sensor's state runs the
 queue first, so the results are those of taking the events one at a time.
 """
 
@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stream_blr.engine.bank import Bank, EngineFlag, Hider, flag_names
 from stream_blr.engine.blueprint import Meaning
+from stream_blr.engine.cohort import Cohort, EngineFlag, Hider, flag_names
 from stream_blr.engine.fleet import Fleet, Sensor
 from stream_blr.engine.join import Join, Pair
 from stream_blr.engine.stored import MEANING_KEY, SensorRecord
@@ -51,7 +51,7 @@ class Engine:
         # The last predictions of some sensors that hold no state, for metrics.
         self.uncalibrated: dict[str, Prediction] = {}
         self._results = Results()
-        self._order: list[Bank] = []
+        self._order: list[Cohort] = []
         self._uncalibrated_places: list[int] = []
 
     def process(self, events: Iterable[Event]) -> Results:
@@ -63,18 +63,18 @@ class Engine:
                     self._learn_period(event.sensor, pair)
                 continue
             sensor = sensors.get(event.sensor)
-            if sensor and not join and sensor.bank.layout == event.layout and sensor.serial == event.serial:
-                bank = sensor.bank
-                bank.queued.append(event)
-                bank.queued_rows.append(sensor.row)
-                order.append(bank)
+            if sensor and not join and sensor.cohort.layout == event.layout and sensor.serial == event.serial:
+                cohort = sensor.cohort
+                cohort.queued.append(event)
+                cohort.queued_rows.append(sensor.row)
+                order.append(cohort)
                 continue
             try:
                 self._take_unusual(event)
             except Unusable as problem:
                 self._results.rejections.append(problem.reject(event.source, event.sensor, event.original))
         self._run_queue()
-        self.fleet.drop_empty_banks()
+        self.fleet.drop_empty_cohorts()
         results, self._results = self._results, Results()
         if join:
             results.join_outcomes.update(join.outcomes)
@@ -82,11 +82,11 @@ class Engine:
         return results
 
     def _take_unusual(self, reading: Reading) -> None:
-        name, bank = reading.sensor, self.fleet.bank(reading.layout)
+        name, cohort = reading.sensor, self.fleet.cohort(reading.layout)
         if name in self.imports and name not in self.fleet.sensors:
             self.adopt(name, self.imports[name])
         if self._is_from_replaced_unit(reading):
-            self._predict_aside(reading, bank, bank.blueprint.initial_state(name))
+            self._predict_aside(reading, cohort, cohort.blueprint.initial_state(name))
             return
         if self.join and self.join.serves(name):
             number = self.join.grid.containing(reading.time)
@@ -94,19 +94,19 @@ class Engine:
                 return
             # Raises for unusable features before the join has changed.
             if self._sensor(name, reading.layout, reading.serial, learns=False) is None:
-                bank.prior_row(name)
-            columns = bank.blueprint.features.expand(np.array([reading.values]))[0].tolist()
+                cohort.prior_row(name)
+            columns = cohort.blueprint.features.expand(np.array([reading.values]))[0].tolist()
             if pair := self.join.add_reading(name, number, reading.layout, columns, reading.serial):
                 self._learn_period(name, pair)
         sensor = self._sensor(name, reading.layout, reading.serial, learns=reading.y is not None)
-        self._enqueue(reading, bank, sensor.row if sensor else bank.prior_row(name))
+        self._enqueue(reading, cohort, sensor.row if sensor else cohort.prior_row(name))
         if name not in self.fleet.sensors:
             self._uncalibrated_places.append(len(self._order) - 1)
 
-    def _enqueue(self, reading: Reading, bank: Bank, row: int) -> None:
-        bank.queued.append(reading)
-        bank.queued_rows.append(row)
-        self._order.append(bank)
+    def _enqueue(self, reading: Reading, cohort: Cohort, row: int) -> None:
+        cohort.queued.append(reading)
+        cohort.queued_rows.append(row)
+        self._order.append(cohort)
 
     def _sensor(self, name: str, layout: Layout, serial: str | None, learns: bool) -> Sensor | None:
         """The calibration that fits, started or restarted where there is something to learn."""
@@ -116,25 +116,25 @@ class Engine:
         if sensor and serial is not None and serial != sensor.serial:
             if sensor.serial is None:
                 sensor.serial = serial
-                sensor.bank.changed_rows.add(sensor.row)
+                sensor.cohort.changed_rows.add(sensor.row)
             else:
                 # The new serial number is stored at once, or an import for the old one would be adopted again.
                 self._run_queue()
-                sensor = self.fleet.start(name, self.fleet.bank(layout), serial)
-                sensor.bank.changed_rows.add(sensor.row)
-        if sensor and sensor.bank.layout == layout:
+                sensor = self.fleet.start(name, self.fleet.cohort(layout), serial)
+                sensor.cohort.changed_rows.add(sensor.row)
+        if sensor and sensor.cohort.layout == layout:
             return sensor
         if sensor:
             self._run_queue()
-            if not sensor.bank.blueprint.model.is_warming_up(sensor.bank.states[sensor.row]):
+            if not sensor.cohort.blueprint.model.is_warming_up(sensor.cohort.states[sensor.row]):
                 raise Unusable(
                     "features_changed",
                     f"x has {brief(layout.names)}, but the sensor is calibrated on "
-                    f"{brief(sensor.bank.layout.names)}: reset the sensor to change its features",
+                    f"{brief(sensor.cohort.layout.names)}: reset the sensor to change its features",
                 )
         if not learns:
             return None
-        started = self.fleet.start(name, self.fleet.bank(layout), serial)
+        started = self.fleet.start(name, self.fleet.cohort(layout), serial)
         if sensor is None:
             self._results.new_sensors.append(name)
             self.uncalibrated.pop(name, None)
@@ -147,10 +147,10 @@ class Engine:
             return False
         if not track.head.first_learned <= number <= track.head.last_learned:
             return False
-        before, bank = sensor.state_before_period, sensor.bank
-        if number < track.head.last_learned or before is None or bank.layout != reading.layout:
+        before, cohort = sensor.state_before_period, sensor.cohort
+        if number < track.head.last_learned or before is None or cohort.layout != reading.layout:
             raise Unusable("late_reading", "the time lies in a period whose reference is already learned")
-        self._predict_aside(reading, bank, before)
+        self._predict_aside(reading, cohort, before)
         return True
 
     def _is_from_replaced_unit(self, reading: Reading) -> bool:
@@ -159,18 +159,18 @@ class Engine:
         if sensor is None or None in (sensor.serial, reading.serial) or sensor.serial == reading.serial:
             return False
         self._run_queue()
-        vitals = sensor.bank.blueprint.model.vitals(sensor.bank.states[[sensor.row]])
+        vitals = sensor.cohort.blueprint.model.vitals(sensor.cohort.states[[sensor.row]])
         return bool(0 < vitals.last_pair_time[0] - reading.time <= LONGEST_GAP_SECONDS)
 
-    def _predict_aside(self, reading: Reading, bank: Bank, state: Floats) -> None:
+    def _predict_aside(self, reading: Reading, cohort: Cohort, state: Floats) -> None:
         """From a state that is not the sensor's, and without learning."""
         self._run_queue()
-        row, y, reading.y = bank.allocate(None, state), reading.y, None
-        self._enqueue(reading, bank, row)
+        row, y, reading.y = cohort.allocate(None, state), reading.y, None
+        self._enqueue(reading, cohort, row)
         for prediction in self._run_queue():
             prediction.y = y
             prediction.flags += flag_names(EngineFlag.LATE)
-        bank.release(row)
+        cohort.release(row)
 
     def _learn_period(self, name: str, pair: Pair) -> None:
         assert self.join
@@ -179,33 +179,35 @@ class Engine:
             sensor = self._sensor(name, period.layout, self.join.tracks[name].head.serial, learns=True)
         except Unusable:
             sensor = None
-        if sensor is None or len(period.sums) != len(sensor.bank.blueprint.features.columns):
+        if sensor is None or len(period.sums) != len(sensor.cohort.blueprint.features.columns):
             self._results.join_outcomes["unusable"] += 1
             return
         self._run_queue()
-        bank, design = sensor.bank, np.array([period.sums]) / period.readings
+        cohort, design = sensor.cohort, np.array([period.sums]) / period.readings
         middle = self.join.grid.start(period.number) + self.join.grid.length / 2
-        sensor.state_before_period = bank.states[sensor.row].copy()
-        bank.changed_rows.add(sensor.row)
+        sensor.state_before_period = cohort.states[sensor.row].copy()
+        cohort.changed_rows.add(sensor.row)
         y, variance, time = np.array([[reference.y], [reference.variance], [middle]])
-        estimates, learned = bank.step(np.array([sensor.row]), design, y, variance, time)
+        estimates, learned = cohort.step(np.array([sensor.row]), design, y, variance, time)
         if not estimates.flags[0] & EngineFlag.HIDDEN:
             is_known = estimates.flags[0] & EngineFlag.ALREADY_LEARNED
             self._results.join_outcomes["learned" if learned else "late" if is_known else "unusable"] += 1
-        x = dict(zip(bank.blueprint.features.columns, design[0].tolist(), strict=True))
-        self._results.period_predictions += bank.predictions([name], time, [x], [reference.y], estimates, [_NO_SOURCE])
+        x = dict(zip(cohort.blueprint.features.columns, design[0].tolist(), strict=True))
+        self._results.period_predictions += cohort.predictions(
+            [name], time, [x], [reference.y], estimates, [_NO_SOURCE]
+        )
 
     def _run_queue(self) -> list[Prediction]:
         if not self._order:
             return []
-        by_bank, refused = {}, []
-        for bank in dict.fromkeys(self._order):
-            predictions, learned, overflowing = bank.run_queue()
-            by_bank[bank] = iter(predictions)
+        by_cohort, refused = {}, []
+        for cohort in dict.fromkeys(self._order):
+            predictions, learned, overflowing = cohort.run_queue()
+            by_cohort[cohort] = iter(predictions)
             self._results.learned += learned
             refused += overflowing
-        if len(by_bank) > 1:
-            predictions = [next(by_bank[bank]) for bank in self._order]
+        if len(by_cohort) > 1:
+            predictions = [next(by_cohort[cohort]) for cohort in self._order]
         for place in self._uncalibrated_places:
             name = predictions[place].sensor
             is_watched = name in self.uncalibrated or len(self.uncalibrated) < _WATCHED_UNCALIBRATED
@@ -222,7 +224,7 @@ class Engine:
 
     def adopt(self, name: str, record: SensorRecord) -> Sensor:
         sensor = self.fleet.load(name, record)
-        sensor.bank.changed_rows.add(sensor.row)
+        sensor.cohort.changed_rows.add(sensor.row)
         self.uncalibrated.pop(name, None)
         return sensor
 

@@ -1,7 +1,7 @@
 """Stored records to an engine, or a clear stop where going on would corrupt a calibration."""
 
-from stream_blr.engine.bank import Hider
 from stream_blr.engine.blueprint import Meaning
+from stream_blr.engine.cohort import Hider
 from stream_blr.engine.engine import Engine
 from stream_blr.engine.stored import MEANING_KEY, SensorRecord, parse_key
 from stream_blr.errors import Failure

@@ -7,7 +7,7 @@ from itertools import compress
 
 import numpy as np
 
-from stream_blr.engine.bank import LATEST_COLUMNS, Bank
+from stream_blr.engine.cohort import LATEST_COLUMNS, Cohort
 from stream_blr.engine.engine import Engine
 from stream_blr.events.types import Prediction
 from stream_blr.model.contract import Floats, Vitals
@@ -44,12 +44,12 @@ class FleetSnapshot:
         return worst
 
 
-def _bank_table(bank: Bank) -> tuple[list[str], Floats]:
+def _cohort_table(cohort: Cohort) -> tuple[list[str], Floats]:
     # The loop may add rows meanwhile. Arrays grow before owners do, so taking the owners first is safe.
-    owners = bank.owners[:]
+    owners = cohort.owners[:]
     is_owned = [owner is not None for owner in owners]
-    vitals = bank.blueprint.model.vitals(bank.states[: len(owners)])
-    table = np.column_stack([bank.latest[: len(owners)], *vitals])
+    vitals = cohort.blueprint.model.vitals(cohort.states[: len(owners)])
+    table = np.column_stack([cohort.latest[: len(owners)], *vitals])
     return [str(owner) for owner in compress(owners, is_owned)], table[np.array(is_owned, np.bool_)]
 
 
@@ -63,8 +63,8 @@ def take_snapshot(engines: Iterable[Engine]) -> FleetSnapshot:
     names: list[str] = []
     tables = [np.zeros((0, len(_HEADINGS)))]
     for engine in engines:
-        for bank in list(engine.fleet.banks.values()):
-            owners, table = _bank_table(bank)
+        for cohort in list(engine.fleet.cohorts.values()):
+            owners, table = _cohort_table(cohort)
             names += owners
             tables.append(table)
         if uncalibrated := engine.uncalibrated.copy():

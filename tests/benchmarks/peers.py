@@ -15,8 +15,13 @@ import msgspec
 decode, encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
 
 CHECKPOINT_SECONDS = 0.2
-CONSUMER = {"auto_offset_reset": "earliest", "max_poll_records": 2000, "metrics_enabled": False}
-PRODUCER = {"batch_size": 2**18, "max_request_size": 2**23, "linger_ms": 200, "metrics_enabled": False}
+CONSUMER = {
+    "max_partition_fetch_bytes": 2**22,
+    "auto_offset_reset": "earliest",
+    "max_poll_records": 2000,
+    "metrics_enabled": False,
+}
+PRODUCER = {"batch_size": 10**6, "max_request_size": 2**23, "linger_ms": 200, "metrics_enabled": False}
 
 
 def calibrate(model, event, topic, partition, offset):

@@ -91,6 +91,7 @@ def latency(bench, rate=1000, seconds=20):
 
     try:
         busy = cpu_share(feed)
+        producer.flush(10)
         state = daemon.metric("state_written_bytes_total") / len(values)
         idle = cpu_share(lambda: time.sleep(15))
     finally:
@@ -140,9 +141,7 @@ def scale(bench):
         for _ in range(REPEATS)
     ]
     bare, restore, memory = (median(column) for column in zip(*turns, strict=True))
-    print(
-        f"\nRestoring those 100,000: {restore:.1f} s, {restore / bare:.2f}× a bare read of the state topic ({bare:.1f} s),"
-    )
+    print(f"\nRestoring those 100,000: {restore:.1f} s, {restore / bare:.2f}× a bare read ({bare:.1f} s),")
     print(f"with {memory / 1e6:.0f} MB resident after it.")
 
 

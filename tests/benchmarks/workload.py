@@ -39,7 +39,9 @@ def events(count, sensors):
 
 
 def launch(command):
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL, env=clean_environment(ENVIRONMENT))
+    return subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=clean_environment(ENVIRONMENT)
+    )
 
 
 def peer(name, *arguments):

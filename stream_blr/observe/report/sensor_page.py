@@ -92,7 +92,7 @@ def _coefficient_charts(trace: Trace) -> Iterator[Element]:
 
 
 def _coefficients(trace: Trace, sensor: Sensor) -> Iterator[Element]:
-    if (fit := sensor.bank.blueprint.model.coefficients(sensor.bank.states[sensor.row])) is None:
+    if (fit := sensor.cohort.blueprint.model.coefficients(sensor.cohort.states[sensor.row])) is None:
         return
     trace.look_at(sensor, is_last_look=True)
     yield tag("h3", "Coefficients")

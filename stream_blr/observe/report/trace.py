@@ -79,7 +79,7 @@ class Trace:
         self._pairs_at_last_fit = 0
 
     def look_at(self, sensor: Sensor, is_last_look: bool = False) -> None:
-        blueprint, state = sensor.bank.blueprint, sensor.bank.states[sensor.row]
+        blueprint, state = sensor.cohort.blueprint, sensor.cohort.states[sensor.row]
         if blueprint.features.columns != self.columns:
             self.columns, self.fits = blueprint.features.columns, []
         vitals = blueprint.model.vitals(state[None])

@@ -48,7 +48,7 @@ _WORTH_A_STRUCT = 32
 LATEST_COLUMNS = ("time", "mean", "lower", "upper", "epistemic_variance", "aleatoric_variance")
 
 
-class Bank:
+class Cohort:
     def __init__(self, layout: Layout, blueprint: Blueprint, model_name: str, hider: Hider | None) -> None:
         self.layout = layout
         self.blueprint = blueprint
