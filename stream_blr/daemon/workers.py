@@ -21,7 +21,7 @@ from stream_blr.transport.kafka.cluster import Topic
 from stream_blr.transport.kafka.publish import Outgoing
 from stream_blr.transport.kafka.topology import Role, Topology
 
-_to_json = msgspec.json.Encoder().encode
+_encode_lines = msgspec.json.Encoder().encode_lines
 as_message = attrgetter("offset", "key", "value", "timestamp")
 
 
@@ -65,7 +65,9 @@ class Workers:
     def learn(self, partition: Partition, records: list[Record], engine: Engine, buffer: Buffer) -> Results:
         results = engine.process(self._decode(partition, records, buffer).events)
         predictions = results.predictions
-        buffer.add(self._topology.output, map(attrgetter("sensor"), predictions), list(map(_to_json, predictions)))
+        buffer.add(
+            self._topology.output, map(attrgetter("sensor"), predictions), _encode_lines(predictions).splitlines()
+        )
         buffer.tally.add_results(results)
         self._reject(results.rejections, 0, buffer)
         self._advice.note_results(results)
@@ -102,6 +104,6 @@ class Workers:
     def _reject(self, rejections: list[Rejection], filtered: int, buffer: Buffer) -> None:
         if rejections or filtered:
             sensors = [rejection.sensor or "" for rejection in rejections]
-            buffer.add(self._topology.rejected, sensors, list(map(_to_json, rejections)))
+            buffer.add(self._topology.rejected, sensors, _encode_lines(rejections).splitlines())
             buffer.tally.add_unused(rejections, filtered)
             self._advice.note_rejections(rejections)

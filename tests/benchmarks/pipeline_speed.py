@@ -96,7 +96,7 @@ def latency(bench, rate=1000, seconds=20):
         idle = cpu_share(lambda: time.sleep(15))
     finally:
         daemon.stop()
-    p50, p99 = 1000 * np.percentile(delays, [50, 99])
+    p50, p99 = 1000 * np.percentile(delays[2 * rate :], [50, 99])  # the first seconds open connections
     print(f"\nAt {rate:,} events/s with checkpoints every 200 ms: p50 {p50:.0f} ms, p99 {p99:.0f} ms,")
     print(f"{busy:.0%} of a core, {state:,.0f} state bytes per event. Idle: {idle:.1%} of a core.", flush=True)
 
