@@ -1,12 +1,14 @@
 """The adaptive model's two changes of phase: from the warm-up buffer to the bank, and back again."""
 
+import math
+
 from stream_blr.model import adaptive_state as at
 from stream_blr.model.bank import ABSOLUTE_PER_TAIL, FINEST_NOISE, NORMAL_ABSOLUTE, freeze, noise_floor
 from stream_blr.model.contract import Floats
 from stream_blr.model.factors import SMALLEST_NOISE, diagonal_at, packed_size
 from stream_blr.model.first_fit import moments
 from stream_blr.model.jit import helper
-from stream_blr.model.ledger import widen_ranges
+from stream_blr.model.ledger import WARM_START_DEGREES, widen_ranges
 from stream_blr.model.members import WHITE_SHARE, drift_share
 
 WIDEST_PRIOR = 1e6  # for a standardised coefficient that the first pairs leave open, in units of σ²
@@ -14,6 +16,7 @@ FIRST_FIT_DOUBT = 4.0  # A few consecutive pairs understate the variances of a s
 FIRST_LEVEL_SHARE = 0.25
 FIRST_LEVEL_INFORMATION = 20.0
 FIRST_TAIL_DEGREES = 5.0
+EXACT_FIT = 1e-12  # A fit that leaves this share of y's variance has seen no noise.
 
 
 @helper
@@ -23,10 +26,17 @@ def _clear(values: Floats, count: int) -> None:
 
 
 @helper
+def knows_only_one_y(fields: Floats) -> bool:
+    """Whether the members rest on a single value of y, with no warm start behind them."""
+    return bool(fields[at.Y_VARIANCE] == 0 and fields[at.NOISE_PAIRS] < WARM_START_DEGREES)
+
+
+@helper
 def y_never_varied(row: Floats, columns: int) -> bool:
-    """If so, the noise is at its floor for want of evidence, and any change in y looks like an outlier."""
-    rounding = (10 * FINEST_NOISE * at.fields_of(row, columns)[at.Y_MEAN]) ** 2 + 2 * SMALLEST_NOISE
-    return bool(at.head_of(row, columns, 0)[at.SCALE] < rounding)
+    """If so, the noise rests on no evidence, and any change in y looks like an outlier."""
+    fields = at.fields_of(row, columns)
+    rounding = (10 * FINEST_NOISE * fields[at.Y_MEAN]) ** 2 + 2 * SMALLEST_NOISE
+    return bool(at.head_of(row, columns, 0)[at.SCALE] < rounding or knows_only_one_y(fields))
 
 
 @helper
@@ -56,11 +66,19 @@ def start_bank(row: Floats, columns: int, intercept: bool, squares: float, degre
     y_mean, y_variance = moments(row, columns, columns, True, work)
     if y_variance == 0 and fields[at.Y_VARIANCE] > 0:
         y_variance, degrees = fields[at.Y_VARIANCE], 0.0
-    kept = 0
+    kept, repeats, last_y = 0, False, math.nan
     for i in range(int(fields[at.BUFFERED])):
         if work[at.KEPT, i] > 0:
-            widen_ranges(row, at.buffered_pair(row, columns, i)[:columns], kept == 0)
+            pair = at.buffered_pair(row, columns, i)
+            widen_ranges(row, pair[:columns], kept == 0)
             kept += 1
+            repeats |= pair[columns] == last_y
+            last_y = pair[columns]
+    # E[σ²] = S/(ν − 2)
+    noise = squares / max(degrees - 2, 1.0) if degrees > 0 else y_variance
+    # A stuck y is fitted exactly, which does not show that the noise has gone. The restart's doubt stays.
+    if fields[at.RESTARTED] and repeats and (y_variance == 0 or noise < EXACT_FIT * y_variance):
+        noise, degrees = fields[at.PRIOR_NOISE], 0.0
 
     _clear(fields, len(fields))
     fields[at.LEARNED] = kept
@@ -73,8 +91,7 @@ def start_bank(row: Floats, columns: int, intercept: bool, squares: float, degre
     for j in range(columns):
         origin[j] = centre[j] = work[at.FIT_ORIGIN, j]
         variance[j] = work[at.FIT_VARIANCE, j]
-    # E[σ²] = S/(ν − 2)
-    noise = max(squares / max(degrees - 2, 1.0) if degrees > 0 else y_variance, noise_floor(fields))
+    noise = max(noise, noise_floor(fields))
     for member in range(at.MEMBERS):
         _start_member(row, columns, intercept, member, noise, work)
     freeze(row, columns)

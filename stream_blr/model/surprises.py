@@ -8,12 +8,24 @@ import math
 from stream_blr.model import adaptive_state as at
 from stream_blr.model.bank import Mixture, freeze
 from stream_blr.model.contract import Floats
-from stream_blr.model.factors import diagonal_at
+from stream_blr.model.factors import diagonal_at, dot
 from stream_blr.model.first_fit import SMALLEST_VARIANCE
 from stream_blr.model.inputs import track_x
 from stream_blr.model.jit import helper
-from stream_blr.model.ledger import OUTLIER, OUTLIER_STDS, RANGES, SHIFTED, SHIFTS, WARM_UP_PAIRS
-from stream_blr.model.lifecycle import restart, y_never_varied
+from stream_blr.model.ledger import (
+    LAST_Y,
+    OUTLIER,
+    OUTLIER_STDS,
+    OUTLIERS,
+    PAIRS,
+    RANGES,
+    SHIFTED,
+    SHIFTS,
+    WARM_UP_PAIRS,
+    Y_REPEATS,
+    is_stuck,
+)
+from stream_blr.model.lifecycle import knows_only_one_y, restart, y_never_varied
 
 FAR = 3.0  # An x is far at this many ranges beyond those learned, and a y at twice as many spreads.
 LEAST_PATIENCE = 3.0  # pairs
@@ -29,6 +41,9 @@ SHIFT_DECAY = 0.97
 RESTART_SHIFTS = 2.5  # This many recent shifts show that more than the offset has changed.
 OPEN_OFFSET = 10.0  # the variance added to the offset at a shift, in units of the noise
 NEW_TERM = 1e4  # the prior variance of a term that varies for the first time, likewise
+STUCK_STDS = 3.0  # Rounding alone leaves y within √3 standard deviations of the truth.
+LONGEST_STUCK_RUN = 500.0  # the most patience with a y that repeats
+CLIPPED_SHARE = 0.02  # Once this share of all pairs were outliers, a y that may be at its limit is believed.
 
 
 @helper
@@ -61,6 +76,33 @@ def _in_y_ranges(fields: Floats, difference: float) -> float:
     """A y that has never varied has its own size as the yardstick, and zero has none."""
     span = 2 * math.sqrt(fields[at.Y_VARIANCE]) if fields[at.Y_VARIANCE] > 0 else abs(fields[at.Y_MEAN])
     return abs(difference) / span if span > 0 else 0.0
+
+
+@helper
+def _is_left_behind(row: Floats, columns: int, mixture: Mixture, y: float, y_variance: float, work: Floats) -> bool:
+    """Whether y repeats exactly, while the prediction is further off than noise and rounding explain."""
+    if y != row[LAST_Y] or y_never_varied(row, columns):
+        return False
+    fields = at.fields_of(row, columns)
+    # Long runs that were learned count against patience, since some references stand still by nature.
+    long_repeats = fields[at.LEARNED] - fields[at.NOISE_PAIRS]
+    if row[Y_REPEATS] >= min(fields[at.NOISE_PAIRS] - long_repeats, LONGEST_STUCK_RUN):
+        return False
+    # A floor or a ceiling looks the same at first, but it keeps coming back.
+    clipped = (mixture.mean - y) * (y - fields[at.Y_MEAN]) > 0
+    if clipped and row[OUTLIERS] - row[Y_REPEATS] > CLIPPED_SHARE * row[PAIRS]:
+        return False
+    distance = abs(y - mixture.mean)
+    if is_stuck(row, y):
+        # If x moves slowly, the members take a stuck y for drift. Their frozen copies do not.
+        frozen_mean = 0.0
+        for member in range(at.MEMBERS):
+            frozen = at.member_of(row, columns, member)[0]
+            frozen_mean += work[at.LONG_WEIGHTS, member] * dot(frozen, work[at.OFFSETS], columns)
+        distance = max(distance, abs(y - frozen_mean))
+    # The static member cannot follow the stairs of a coarse y, so its noise includes the resolution.
+    noise = at.head_of(row, columns, 0)[at.SCALE] * max(mixture.loudness, 1.0)
+    return bool(distance * distance > STUCK_STDS**2 * (noise + y_variance))
 
 
 @helper
@@ -120,8 +162,12 @@ def judge(row: Floats, x: Floats, intercept: bool, mixture: Mixture, y: float, y
         restart(row, columns, intercept, error, work)
         return SHIFTED
 
+    if _is_left_behind(row, columns, mixture, y, y_variance, work):
+        return OUTLIER
+
     gate = OUTLIER_STDS**2 * (1 + GATE_YOUTH_PAIRS / fields[at.NOISE_PAIRS])
-    if error * error > gate * (max(mixture.epistemic + mixture.aleatoric, mixture.swing) + y_variance):
+    first_move = knows_only_one_y(fields) and y != fields[at.Y_MEAN]
+    if first_move or error * error > gate * (max(mixture.epistemic + mixture.aleatoric, mixture.swing) + y_variance):
         fields[at.OUTLIER_RUN] += 1
         if fields[at.OUTLIER_RUN] < _patience(_in_y_ranges(fields, error)):
             return OUTLIER
