@@ -94,34 +94,20 @@ def test_the_offsets_of_a_failed_transaction_are_never_sent_again(deployment, me
     assert wait_for(lambda: group_offsets(deployment), "the offsets") == {1: 2}
 
 
-def end_a_join_between_polls(group, proxy):
-    sync = proxy.hold(Api.SYNC_GROUP, answer=True)
-    wait_for(lambda: group.poll(0, 1) and sync.frame, "a join")
-    sync.release()
-    time.sleep(0.5)  # the work between two polls
-
-
-@pytest.fixture
-def proxied_group(deployment, proxy):
-    # Metadata is refreshed often, so that the leader soon sees a new partition.
+def test_a_leaders_rejoin_that_ends_between_polls_is_neither_forgotten_nor_thrown_away(deployment, proxy):
+    # Metadata is refreshed often, so that the leader soon sees the new partition.
     options = {"proxy_url": proxy.url, "metadata_max_age_ms": 200}
     settings = KafkaSettings(**deployment.settings["kafka"], client_options=options)
     with closing(Group(settings, [deployment.input])) as group:
-        yield group
-
-
-def test_a_join_that_ends_between_polls_is_not_thrown_away(proxied_group, proxy):
-    end_a_join_between_polls(proxied_group, proxy)
-    proxy.hold(Api.JOIN_GROUP)
-    wait_for(lambda: proxied_group.poll(0, 1) and proxied_group.rebalances, "the first join to count", seconds=20)
-
-
-def test_a_leader_that_rejoins_for_new_metadata_does_not_stall(deployment, proxied_group, proxy):
-    wait_for(lambda: proxied_group.poll(0, 1).assigned, "an assignment")
-    with deployment.admin() as admin:
-        admin.create_partitions({deployment.input: 3})
-    end_a_join_between_polls(proxied_group, proxy)
-    wait_for(lambda: proxied_group.poll(0, 1).assigned, "the new partition", seconds=20)
+        wait_for(lambda: group.poll(0, 1).assigned, "an assignment")
+        sync = proxy.hold(Api.SYNC_GROUP, answer=True)
+        with deployment.admin() as admin:
+            admin.create_partitions({deployment.input: 3})
+        wait_for(lambda: group.poll(0, 1) and sync.frame, "the rejoin")
+        proxy.hold(Api.JOIN_GROUP)  # so only this join can bring the partition
+        sync.release()
+        time.sleep(0.5)  # the work between two polls
+        wait_for(lambda: group.poll(0, 1).assigned, "the new partition", seconds=30)
 
 
 def test_asking_about_a_missing_topic_does_not_create_it(deployment):
