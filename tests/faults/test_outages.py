@@ -13,14 +13,17 @@ def assert_waits_calmly(daemon, seconds):
     def usage():
         return daemon.metric("process_cpu_seconds_total"), daemon.metric("process_resident_memory_bytes")
 
+    def holds_no_more_than_before():
+        threads_now, files_now = threads_and_files(daemon)
+        return threads_now <= threads and files_now <= files
+
     (cpu, memory), (threads, files) = usage(), threads_and_files(daemon)
     time.sleep(seconds)
-    (cpu_now, memory_now), (threads_now, files_now) = usage(), threads_and_files(daemon)
+    cpu_now, memory_now = usage()
     print(f"in {seconds} s: {cpu_now - cpu:.2f} s of CPU, {(memory_now - memory) / 2**20:+.1f} MiB")
     assert cpu_now - cpu < 0.15 * seconds
     assert memory_now - memory < 5 * 2**20
-    # One attempt to connect may be under way.
-    assert threads_now <= threads + 2 and files_now <= files + 6
+    daemon.wait_for(holds_no_more_than_before, "a pause between attempts, with their threads and files released")
     assert (daemon.get("/healthz")[0], daemon.get("/readyz")[0]) == (200, 503)
 
 
