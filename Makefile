@@ -28,9 +28,11 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
+# The kernels are compiled first, or every worker would compile them at once.
 test: lint
+	$(BIN)/python -c 'from stream_blr.model.warmup import compile_kernels; compile_kernels()'
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
 faults: .venv/.dev

@@ -77,7 +77,13 @@ def epa():
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("arrival", ["on time", "a day late, with kills", "references first", "readings first"])
+@pytest.mark.parametrize(
+    "arrival",
+    [
+        "a day late, with kills",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("on time", "references first", "readings first")),
+    ],
+)
 def test_the_epa_month_gives_the_same_models_however_the_reference_arrives(deploy, tmp_path, epa, arrival):
     readings, references, oracle = epa
     deployment = deploy(partitions=2)
