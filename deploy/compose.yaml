@@ -15,7 +15,8 @@ x-product: &product
 
 services:
   kafka:
-    image: apache/kafka:4.3.1
+    # A lone 4.3.1 broker can leave a transaction hanging when it is killed: see docs/guarantees.md.
+    image: apache/kafka:4.1.1
     restart: unless-stopped
     ports: ["127.0.0.1:9092:9092"]
     volumes: ["kafka:/var/lib/kafka/data"]
