@@ -14,7 +14,7 @@ from stream_blr.model.adaptive import AdaptiveModel
 from stream_blr.model.contract import Model
 from stream_blr.model.exact import ExactModel
 
-REPEATS = 5
+REPEATS = 15
 SECONDS_PER_REPEAT = 0.15
 PEER_PAIRS = 300
 BATCH_VALUES = 200_000

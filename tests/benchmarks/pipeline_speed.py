@@ -27,10 +27,10 @@ KAFKA_PEERS = {
 }
 
 
-def compare(names, measure):
+def compare(names, measure, repeats=REPEATS):
     """Each one's microseconds per event, and its seconds for the long run. They take turns, to share the noise."""
     runs = {name: [] for name in names}
-    for _ in range(REPEATS):
+    for _ in range(repeats):
         for name in names:
             runs[name].append((measure(name, SHORT), measure(name, LONG)))
     costs = {name: [median(column) for column in zip(*pairs, strict=True)] for name, pairs in runs.items()}
@@ -55,7 +55,7 @@ def replay(bench):
             launch([*COMMAND, "replay", file] if name == "stream-blr" else peer(name, file))
         ).cpu_seconds
 
-    show("replay", compare(["stream-blr", "river_file"], measure), {"river_file": "River in a plain loop"})
+    show("replay", compare(["stream-blr", "river_file"], measure, 3 * REPEATS), {"river_file": "River in a plain loop"})
 
 
 def run(bench):
