@@ -11,3 +11,15 @@ class UsageError(Failure):
     """A wrong call or setting."""
 
     exit_status = 2
+
+
+class DamagedFile(Failure):
+    """Nothing after this point can be read."""
+
+
+class Unusable(Exception):
+    """The sender's fault, never ours: it becomes a rejection."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason

@@ -82,8 +82,8 @@ def _ranges(events: list["Event"]) -> list[str]:
 
 
 def _describe(event: "Event") -> str:
-    from stream_blr.events.times import to_iso
     from stream_blr.events.types import Reading
+    from stream_blr.formats.times import to_iso
 
     if not isinstance(event, Reading):
         return f"sensor {event.sensor!r}, period from {to_iso(event.start)}: y = {event.y:.10g}"

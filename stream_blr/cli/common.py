@@ -14,7 +14,7 @@ from stream_blr.observe.logs import announce_compilation, configure_logs, printa
 if TYPE_CHECKING:
     from stream_blr.settings.fields import ReferenceSettings
     from stream_blr.settings.schema import Settings
-    from stream_blr.transport.local.files import RowFile
+    from stream_blr.transport.local.row_file import RowFile
 
 Config = Annotated[
     Path | None,

@@ -53,7 +53,7 @@ def replay(
     from stream_blr.engine.engine import Results
     from stream_blr.events.types import Rejection
     from stream_blr.observe.scoring import Score, Windows
-    from stream_blr.transport.local.files import RowFile
+    from stream_blr.transport.local.row_file import RowFile
     from stream_blr.transport.local.store import open_store
 
     settings = start(config, runs_model=True)
@@ -104,7 +104,7 @@ def replay(
 def _writer(output_format: Format) -> Callable[[list["Prediction"]], object]:
     import msgspec
 
-    from stream_blr.transport.local.files import CsvWriter
+    from stream_blr.formats.csv_writer import CsvWriter
 
     encoder = msgspec.json.Encoder()
     if output_format is Format.jsonl:

@@ -28,7 +28,7 @@ def send(
     from stream_blr.events.decoder import Decoder
     from stream_blr.events.readings import ReadingDecoder
     from stream_blr.events.references import ReferenceDecoder
-    from stream_blr.transport.local.files import RowFile
+    from stream_blr.transport.local.row_file import RowFile
 
     settings = start(config)
     jobs: list[tuple[RowFile, Decoder, str]] = []

@@ -3,9 +3,10 @@
 from itertools import count, groupby, repeat
 from typing import cast
 
+from stream_blr.errors import Unusable
 from stream_blr.events.decoder import Decoder
-from stream_blr.events.types import Decoded, Source, Unusable
-from stream_blr.transport.local.files import BadRow, Row
+from stream_blr.events.types import Decoded, Rejection, Source
+from stream_blr.formats.records import BadRow, Row
 
 
 def decode_rows(decoder: Decoder, rows: list[Row], name: str, first_offset: int, earlier_rows: int = 0) -> Decoded:
@@ -15,7 +16,7 @@ def decode_rows(decoder: Decoder, rows: list[Row], name: str, first_offset: int,
         run = list(group)
         if kind is BadRow:
             for at, row in enumerate(cast("list[BadRow]", run), offset):
-                rejection = Unusable("bad_row", row.message).reject(Source(name, 0, at), None, row.raw)
+                rejection = Rejection.of(Unusable("bad_row", row.message), Source(name, 0, at), None, row.raw)
                 parts.append(Decoded([], [rejection], 0))
         else:
             stamps = count(1000 * (earlier_rows + offset), 1000)

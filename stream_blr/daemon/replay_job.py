@@ -11,15 +11,17 @@ from stream_blr.daemon.reference_feed import ReferenceFeed
 from stream_blr.engine.cohort import Hider
 from stream_blr.engine.engine import Results
 from stream_blr.engine.restore import restore_engine
+from stream_blr.errors import Unusable
 from stream_blr.events.readings import ReadingDecoder
 from stream_blr.events.references import ReferenceDecoder
-from stream_blr.events.types import Decoded, Event, Rejection, Unusable
+from stream_blr.events.types import Decoded, Event, Rejection
+from stream_blr.formats.records import BadRow, Row
 from stream_blr.observe.advice import Advice
 from stream_blr.observe.status import Tally
 from stream_blr.records import take_markers
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.local.bookmark import Bookmark
-from stream_blr.transport.local.files import BadRow, Row, RowFile
+from stream_blr.transport.local.row_file import RowFile
 from stream_blr.transport.local.store import Store
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from stream_blr.transport.kafka import topology
 from stream_blr.transport.kafka.cluster import Cluster, Topic
 from stream_blr.transport.kafka.control import ControlLog
 from stream_blr.transport.kafka.log_reader import LogReader
-from stream_blr.transport.local.files import RowFile
+from stream_blr.transport.local.row_file import RowFile
 
 _SAMPLE_SIZE = 200
 _PIPE_PATIENCE_SECONDS = 10

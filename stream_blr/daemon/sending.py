@@ -7,11 +7,12 @@ from contextlib import closing
 from stream_blr.errors import Failure
 from stream_blr.events.decoder import Decoder
 from stream_blr.events.outgoing import keyed_messages
+from stream_blr.formats.records import BadRow
 from stream_blr.settings.schema import KafkaSettings
 from stream_blr.transport.kafka.client import partition_for
 from stream_blr.transport.kafka.cluster import Cluster
 from stream_blr.transport.kafka.publish import Outgoing, Publisher
-from stream_blr.transport.local.files import BadRow, RowFile
+from stream_blr.transport.local.row_file import RowFile
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from stream_blr.engine.engine import Results
 from stream_blr.errors import Failure
 from stream_blr.events.types import Rejection
 from stream_blr.settings.schema import Settings
-from stream_blr.transport.local.files import RowFile
+from stream_blr.transport.local.row_file import RowFile
 
 
 class EmbeddedPipeline:

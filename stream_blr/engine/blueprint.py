@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from stream_blr.errors import UsageError
+from stream_blr.errors import Unusable, UsageError
 from stream_blr.events.references import PeriodGrid
-from stream_blr.events.types import Unusable, brief
+from stream_blr.events.types import brief
 from stream_blr.model.contract import Coefficients, Floats, Model
 from stream_blr.model.features import FeatureMap
 from stream_blr.settings.schema import MAX_FEATURES, FactoryCalibration, ModelSettings, Settings

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_blr.engine.blueprint import Blueprint
-from stream_blr.events.times import to_datetimes
 from stream_blr.events.types import Layout, Prediction, Reading
+from stream_blr.formats.times import to_datetimes
 from stream_blr.model.contract import Estimates, Flag, Floats, Integers
 
 # Says, for each time, whether a backtest withholds the reference.

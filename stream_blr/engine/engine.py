@@ -15,7 +15,8 @@ from stream_blr.engine.cohort import Cohort, EngineFlag, Hider, flag_names
 from stream_blr.engine.fleet import Fleet, Sensor
 from stream_blr.engine.join import Join, Pair
 from stream_blr.engine.stored import MEANING_KEY, SensorRecord
-from stream_blr.events.types import Event, Layout, Prediction, Reading, Rejection, Source, Unusable, brief
+from stream_blr.errors import Unusable
+from stream_blr.events.types import Event, Layout, Prediction, Reading, Rejection, Source, brief
 from stream_blr.model.clock import LONGEST_GAP_SECONDS
 from stream_blr.model.contract import Flag, Floats
 from stream_blr.records import Changes, pack
@@ -72,7 +73,7 @@ class Engine:
             try:
                 self._take_unusual(event)
             except Unusable as problem:
-                self._results.rejections.append(problem.reject(event.source, event.sensor, event.original))
+                self._results.rejections.append(Rejection.of(problem, event.source, event.sensor, event.original))
         self._run_queue()
         self.fleet.drop_empty_cohorts()
         results, self._results = self._results, Results()
@@ -217,7 +218,7 @@ class Engine:
         self._uncalibrated_places.clear()
         if refused:
             problem = Unusable("bad_value", "x or y is too far beyond this sensor's scale to compute with")
-            self._results.rejections += (problem.reject(r.source, r.sensor, r.original) for r in refused)
+            self._results.rejections += (Rejection.of(problem, r.source, r.sensor, r.original) for r in refused)
             predictions = [prediction for prediction in predictions if _REFUSED not in prediction.flags]
         self._results.predictions += predictions
         return predictions

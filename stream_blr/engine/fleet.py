@@ -8,7 +8,8 @@ import numpy as np
 from stream_blr.engine.blueprint import Blueprint
 from stream_blr.engine.cohort import Cohort, Hider
 from stream_blr.engine.stored import SensorRecord, key_for
-from stream_blr.events.types import Layout, Unusable
+from stream_blr.errors import Unusable
+from stream_blr.events.types import Layout
 from stream_blr.model.contract import Floats, Model
 from stream_blr.records import Changes, DamagedRecord, pack
 from stream_blr.settings.schema import Settings

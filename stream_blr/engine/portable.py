@@ -12,9 +12,9 @@ from msgspec import Struct
 from stream_blr.engine.blueprint import Blueprint, Meaning
 from stream_blr.engine.fleet import read_state
 from stream_blr.engine.stored import MEANING_KEY, SensorRecord, key_for
-from stream_blr.errors import Failure
-from stream_blr.events.times import to_datetime
-from stream_blr.events.types import MAX_NAME_BYTES, Layout, Unusable, brief, list_names
+from stream_blr.errors import Failure, Unusable
+from stream_blr.events.types import MAX_NAME_BYTES, Layout, brief, list_names
+from stream_blr.formats.times import to_datetime
 from stream_blr.records import DamagedRecord, unpack
 from stream_blr.settings.fields import InputSettings
 from stream_blr.settings.schema import ModelSettings, Settings

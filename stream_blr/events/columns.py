@@ -11,9 +11,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from stream_blr.events.envelope import MAX_NESTING
-from stream_blr.events.types import MAX_EVENT_BYTES, MAX_NAME_BYTES
-from stream_blr.events.values import Document
+from stream_blr.events.types import MAX_NAME_BYTES
+from stream_blr.formats.json import MAX_EVENT_BYTES, MAX_NESTING, Document
 
 _decode = msgspec.json.Decoder().decode
 

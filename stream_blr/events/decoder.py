@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
-from stream_blr.events.envelope import Envelope, dump
-from stream_blr.events.times import TimeError, TimeParser
-from stream_blr.events.types import Decoded, Event, Message, Rejection, Source, Unusable
-from stream_blr.events.values import Document, ValueSet, check_range, getter, read_name, read_number
+from stream_blr.errors import Unusable
+from stream_blr.events.types import Decoded, Event, Message, Rejection, Source
+from stream_blr.events.values import ValueSet, check_range, read_name, read_number
+from stream_blr.formats.json import Document, Envelope, dump, getter
+from stream_blr.formats.times import TimeError, TimeParser
 from stream_blr.model.contract import LARGEST_VALUE
 from stream_blr.settings.fields import SourceSettings
 
@@ -38,7 +39,7 @@ class Decoder(ABC):
             try:
                 content = self.envelope.open(value)
             except Unusable as problem:
-                rejections.append(problem.reject(Source(topic, partition, offset), None, value))
+                rejections.append(Rejection.of(problem, Source(topic, partition, offset), None, value))
                 continue
             is_batch, before = type(content) is list, (len(events), len(rejections), filtered)
             for index, document in enumerate(content) if is_batch else ((0, content),):
@@ -57,13 +58,13 @@ class Decoder(ABC):
                     if not self._add(events, document, name, self.time(document, timestamp), source, original):
                         filtered += 1
                 except Unusable as problem:
-                    rejections.append(problem.reject(source, name, original))
+                    rejections.append(Rejection.of(problem, source, name, original))
             try:
                 if is_batch:
                     self._check_batch(events[before[0] :])
             except Unusable as problem:
                 events[before[0] :], filtered = [], before[2]
-                rejections[before[1] :] = [problem.reject(Source(topic, partition, offset), None, value)]
+                rejections[before[1] :] = [Rejection.of(problem, Source(topic, partition, offset), None, value)]
         return Decoded(events, rejections, filtered)
 
     def _check_batch(self, events: list[Event]) -> None:  # noqa: B027

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from stream_blr.errors import Unusable
 from stream_blr.events.decoder import Decoder
-from stream_blr.events.envelope import dump
-from stream_blr.events.times import to_iso
-from stream_blr.events.types import Unusable
+from stream_blr.formats.json import dump
+from stream_blr.formats.times import to_iso
 
 
 def keyed_messages(decoder: Decoder, row: bytes, row_time: int) -> Iterator[tuple[bytes, bytes]]:

@@ -6,20 +6,12 @@ from itertools import islice, repeat
 from operator import itemgetter
 from typing import Any
 
+from stream_blr.errors import Unusable
 from stream_blr.events import columns
 from stream_blr.events.decoder import YEAR_9999, Decoder
-from stream_blr.events.types import (
-    MAX_NAME_BYTES,
-    Decoded,
-    Event,
-    Layout,
-    Message,
-    Reading,
-    Source,
-    Unusable,
-    list_names,
-)
-from stream_blr.events.values import Document, check_range, getter, read_name, read_number
+from stream_blr.events.types import MAX_NAME_BYTES, Decoded, Event, Layout, Message, Reading, Source, list_names
+from stream_blr.events.values import check_range, read_name, read_number
+from stream_blr.formats.json import Document, getter
 from stream_blr.model.contract import LARGEST_VALUE
 from stream_blr.settings.schema import MAX_FEATURES, Settings
 

@@ -3,9 +3,11 @@
 import math
 from datetime import date, datetime, timedelta, tzinfo
 
+from stream_blr.errors import Unusable
 from stream_blr.events.decoder import Decoder
-from stream_blr.events.types import Event, Reference, Source, Unusable
-from stream_blr.events.values import Document, getter, read_number
+from stream_blr.events.types import Event, Reference, Source
+from stream_blr.events.values import read_number
+from stream_blr.formats.json import Document, getter
 from stream_blr.settings.fields import ReferenceSettings, parse_timezone
 
 # Admits a stamp of 00:59 for an hour, and local midnight on either side of a clock change for a day.

@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-MAX_EVENT_BYTES = 2**20
+from stream_blr.errors import Unusable
+
 MAX_NAME_BYTES = 256
 KEPT_BYTES = 2**16  # of a rejected event
 
@@ -84,6 +85,12 @@ class Rejection(Struct, gc=False):
     value_base64: str
     truncated: bool
 
+    @classmethod
+    def of(cls, problem: Unusable, source: Source, sensor: str | None, original: bytes | None) -> "Rejection":
+        original = original or b""
+        kept = b64encode(original[:KEPT_BYTES]).decode()
+        return cls(source, sensor, problem.reason, str(problem), kept, len(original) > KEPT_BYTES)
+
 
 REASONS = (
     "bad_row",
@@ -104,19 +111,6 @@ REASONS = (
     "unkeyed",
     "unknown_feature",
 )
-
-
-class Unusable(Exception):
-    """The sender's fault, never ours: it becomes a rejection."""
-
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
-
-    def reject(self, source: Source, sensor: str | None, original: bytes | None) -> Rejection:
-        original = original or b""
-        kept = b64encode(original[:KEPT_BYTES]).decode()
-        return Rejection(source, sensor, self.reason, str(self), kept, len(original) > KEPT_BYTES)
 
 
 class Decoded(NamedTuple):

@@ -1,42 +1,14 @@
-"""Finding a field in a document, and reading it as a number or a name."""
+"""Reading a field as a number or a name."""
 
 import math
 import re
-from collections.abc import Callable, Iterable
-from operator import methodcaller
-from typing import Any
+from collections.abc import Iterable
 
-from stream_blr.events.types import MAX_NAME_BYTES, Unusable
-
-Document = dict[str, Any]
-Getter = Callable[[Document], Any]
+from stream_blr.errors import Unusable
+from stream_blr.events.types import MAX_NAME_BYTES
 
 # Narrower than float(), which also reads "1_000" and other scripts' digits.
 _NUMERIC = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
-
-
-def getter(path: str) -> Getter:
-    """Follows dots into objects and lists, with a literal name winning at each level. None if absent."""
-    dots = [at for at, letter in enumerate(path) if letter == "."]
-    if not dots:
-        return methodcaller("get", path)
-    # The ways to go on from each position in the path: a key, and where the rest starts.
-    ends = [len(path), *reversed(dots)]
-    steps = {at + 1: [(path[at + 1 : end], end + 1) for end in ends if end > at] for at in (-1, *dots)}
-
-    def follow(node: Any, start: int = 0) -> Any:
-        for key, rest in steps[start]:
-            if type(node) is dict:
-                child = node.get(key)
-            elif type(node) is list and key.isdecimal() and int(key) < len(node):
-                child = node[int(key)]
-            else:
-                continue
-            if child is not None and (rest > len(path) or (child := follow(child, rest)) is not None):
-                return child
-        return None
-
-    return follow
 
 
 def _from_text(text: str) -> float | None:

@@ -10,7 +10,7 @@ from stream_blr.engine.portable import prepare_import, stored_calibrations
 from stream_blr.errors import Failure
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.kafka.control import Command
-from stream_blr.transport.local.files import RowFile
+from stream_blr.transport.local.row_file import RowFile
 from stream_blr.transport.local.store import open_store
 from tests.support.in_process import Partition
 from tests.support.product import as_bytes, write_events

@@ -6,7 +6,7 @@ import pytest
 from stream_blr.events.readings import ReadingDecoder
 from stream_blr.events.references import ReferenceDecoder
 from stream_blr.settings.schema import Settings
-from stream_blr.transport.local.files import RowFile
+from stream_blr.transport.local.row_file import RowFile
 from tests.public_data import data_file
 from tests.support.product import as_bytes, fleet_events, wait_for, write_events
 from tests.support.published import EPA_REFERENCE, EPA_SENSOR

@@ -6,8 +6,8 @@ import pytest
 
 from stream_blr.errors import Failure, UsageError
 from stream_blr.settings.fields import InputSettings
-from stream_blr.transport.local.files import RowFile
-from tests.files.reading import drain
+from stream_blr.transport.local.row_file import RowFile
+from tests.support.reading import drain
 
 EVENTS = [{"sensor": "é]", "x": [index, 0.5]} for index in range(6000)]
 

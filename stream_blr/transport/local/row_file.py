@@ -8,13 +8,13 @@ from itertools import chain, islice
 from typing import Self
 
 from stream_blr.errors import UsageError
-from stream_blr.transport.local.files.csv_rows import CsvRows
-from stream_blr.transport.local.files.header import FileSettings, HeaderSearch
-from stream_blr.transport.local.files.json_document import is_document, split_document
-from stream_blr.transport.local.files.json_rows import JsonRows
-from stream_blr.transport.local.files.lines import MAX_LINE_BYTES, Lines, split_lines, until_damage
-from stream_blr.transport.local.files.records import Batch, Row
-from stream_blr.transport.local.files.source import Source
+from stream_blr.formats.csv_rows import CsvRows
+from stream_blr.formats.header import FileSettings, HeaderSearch
+from stream_blr.formats.json_document import is_document, split_document
+from stream_blr.formats.json_rows import JsonRows
+from stream_blr.formats.lines import MAX_LINE_BYTES, Lines, split_lines, until_damage
+from stream_blr.formats.records import Batch, Row
+from stream_blr.transport.local.source import Source
 
 _BATCH_ROWS = 2000
 # A paced batch is this share of the rows before it, which gives a short file as many looks as a chart needs.

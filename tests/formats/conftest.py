@@ -1,6 +1,6 @@
 import pytest
 
-from tests.files.reading import Reader
+from tests.support.reading import Reader
 
 
 @pytest.fixture

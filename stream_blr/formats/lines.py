@@ -2,13 +2,21 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
-from stream_blr.transport.local.files.source import DamagedFile
+from stream_blr.errors import DamagedFile
 
 MAX_LINE_BYTES = 2**20
 
 Item = TypeVar("Item")
+
+
+class Source(Protocol):
+    label: str
+    is_pipe: bool
+    encoding: str | None
+
+    def chunks(self, *, scanning: bool = False) -> Iterator[bytes]: ...
 
 
 class Lines(NamedTuple):

@@ -5,11 +5,10 @@ from typing import Any
 
 import msgspec
 
-from stream_blr.transport.local.files.header import FileSettings, series_field
-from stream_blr.transport.local.files.lines import MAX_LINE_BYTES, Lines, until_damage
-from stream_blr.transport.local.files.records import Batch
-from stream_blr.transport.local.files.source import Source
-from stream_blr.transport.local.files.timeline import Stamp, Timeline
+from stream_blr.formats.header import FileSettings, series_field
+from stream_blr.formats.lines import MAX_LINE_BYTES, Lines, Source, until_damage
+from stream_blr.formats.records import Batch
+from stream_blr.formats.timeline import Stamp, Timeline
 
 Splitter = Callable[[Iterable[bytes]], Iterator[Lines]]
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from stream_blr.encoding import UNDECODED, guess_encoding
 from stream_blr.errors import UsageError
+from stream_blr.formats.lines import MAX_LINE_BYTES, shortened
 from stream_blr.settings.fields import InputSettings, ReferenceSettings
-from stream_blr.transport.local.files.lines import MAX_LINE_BYTES, shortened
 
 FileSettings = InputSettings | ReferenceSettings
 

@@ -16,7 +16,7 @@ from itertools import chain
 from pathlib import Path
 
 from stream_blr.encoding import evident_encoding
-from stream_blr.errors import Failure, UsageError
+from stream_blr.errors import DamagedFile, Failure, UsageError
 
 _CHUNK_BYTES = 2**17
 _GZIP_MARK = b"\x1f\x8b"
@@ -29,10 +29,6 @@ _NOT_TEXT = {
 # Damage becomes a byte that is never valid UTF-8, so that its row is rejected and not read as other text.
 _KEEP_DAMAGE = "stream_blr.keep_damage"
 codecs.register_error(_KEEP_DAMAGE, lambda error: ("\udcff", getattr(error, "end", 0)))
-
-
-class DamagedFile(Failure):
-    """Nothing after this point can be read."""
 
 
 class Source:

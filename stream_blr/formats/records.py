@@ -9,8 +9,8 @@ from itertools import repeat
 from typing import NamedTuple
 
 from stream_blr.encoding import guess_encoding
-from stream_blr.transport.local.files.header import Header
-from stream_blr.transport.local.files.lines import MAX_LINE_BYTES, Lines
+from stream_blr.formats.header import Header
+from stream_blr.formats.lines import MAX_LINE_BYTES, Lines
 
 _MOST_LINES_IN_A_ROW = 100
 

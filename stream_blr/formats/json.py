@@ -1,15 +1,20 @@
-"""A message's bytes to the JSON documents in it, and back."""
+"""A message's bytes to the JSON documents in it and back, and the fields of a document."""
 
 import json
 from base64 import b64decode, b64encode
+from collections.abc import Callable
+from operator import methodcaller
 from typing import Any
 
 import msgspec
 
-from stream_blr.events.types import MAX_EVENT_BYTES, Unusable
-from stream_blr.events.values import getter
+from stream_blr.errors import Unusable
 from stream_blr.settings.fields import SourceSettings
 
+Document = dict[str, Any]
+Getter = Callable[[Document], Any]
+
+MAX_EVENT_BYTES = 2**20
 MAX_NESTING = 32
 MAX_BATCH = 10_000
 
@@ -59,6 +64,30 @@ def _is_too_deep(document: Any) -> bool:
 def dump(document: Any) -> bytes:
     """Keeps NaN as it came, where msgspec would turn it into null, which means something else."""
     return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def getter(path: str) -> Getter:
+    """Follows dots into objects and lists, with a literal name winning at each level. None if absent."""
+    dots = [at for at, letter in enumerate(path) if letter == "."]
+    if not dots:
+        return methodcaller("get", path)
+    # The ways to go on from each position in the path: a key, and where the rest starts.
+    ends = [len(path), *reversed(dots)]
+    steps = {at + 1: [(path[at + 1 : end], end + 1) for end in ends if end > at] for at in (-1, *dots)}
+
+    def follow(node: Any, start: int = 0) -> Any:
+        for key, rest in steps[start]:
+            if type(node) is dict:
+                child = node.get(key)
+            elif type(node) is list and key.isdecimal() and int(key) < len(node):
+                child = node[int(key)]
+            else:
+                continue
+            if child is not None and (rest > len(path) or (child := follow(child, rest)) is not None):
+                return child
+        return None
+
+    return follow
 
 
 class Envelope:

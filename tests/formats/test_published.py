@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from stream_blr.settings.fields import InputSettings, ReferenceSettings
-from stream_blr.transport.local.files import RowFile
+from stream_blr.transport.local.row_file import RowFile
 from tests import public_data
-from tests.files.reading import drain, parsed
+from tests.support.reading import drain, parsed
 
 
 def events_of(name, settings):

@@ -7,27 +7,12 @@ import msgspec
 
 from stream_blr.encoding import UNDECODED, guess_encoding
 from stream_blr.errors import UsageError
-from stream_blr.events.envelope import Envelope
-from stream_blr.transport.local.files.header import (
-    FileSettings,
-    Header,
-    Role,
-    fields_of,
-    section_of,
-    series_field,
-)
-from stream_blr.transport.local.files.lines import Lines, shortened, split_lines, until_damage
-from stream_blr.transport.local.files.numbers import (
-    BLANKS,
-    Ambiguous,
-    NumberReader,
-    has_marks,
-    read_either,
-    read_number,
-)
-from stream_blr.transport.local.files.records import Batch, Records, RecordSplitter, Row
-from stream_blr.transport.local.files.source import Source
-from stream_blr.transport.local.files.timeline import Stamp, Timeline
+from stream_blr.formats.header import FileSettings, Header, Role, fields_of, section_of, series_field
+from stream_blr.formats.json import Envelope
+from stream_blr.formats.lines import Lines, Source, shortened, split_lines, until_damage
+from stream_blr.formats.numbers import BLANKS, Ambiguous, NumberReader, has_marks, read_either, read_number
+from stream_blr.formats.records import Batch, Records, RecordSplitter, Row
+from stream_blr.formats.timeline import Stamp, Timeline
 
 _DELIMITER_NAMES = {",": "comma", ";": "semicolon", "\t": "tab", " ": "space"}
 _TOTALS = {"Total", "TOTAL", "Totals", "Grand Total", "Sum", "SUM"}

@@ -1,12 +1,13 @@
-"""Reads files to the end, for the tests in this folder."""
+"""Reads files to the end."""
 
 import json
 
 import pytest
 
 from stream_blr.errors import UsageError
+from stream_blr.formats.records import BadRow
 from stream_blr.settings.fields import InputSettings
-from stream_blr.transport.local.files import BadRow, RowFile
+from stream_blr.transport.local.row_file import RowFile
 
 
 def drain(file):

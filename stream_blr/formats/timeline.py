@@ -7,12 +7,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from stream_blr.errors import UsageError
-from stream_blr.events.times import TimeError, TimeParser, to_datetime
+from stream_blr.formats.dates import DateOrder, read_date
+from stream_blr.formats.header import FileSettings, section_of
+from stream_blr.formats.lines import shortened
+from stream_blr.formats.repeated_hour import RepeatedHours, is_repeated
+from stream_blr.formats.times import TimeError, TimeParser, to_datetime
 from stream_blr.settings.fields import parse_timezone
-from stream_blr.transport.local.files.dates import DateOrder, read_date
-from stream_blr.transport.local.files.header import FileSettings, section_of
-from stream_blr.transport.local.files.lines import shortened
-from stream_blr.transport.local.files.repeated_hour import RepeatedHours, is_repeated
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d\d:\d\d(?![.,]))", re.ASCII)
 _COUNT = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?", re.ASCII)

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 import pytest
 
 from stream_blr.errors import UsageError
-from stream_blr.events.times import TimeError, TimeParser
+from stream_blr.formats.times import TimeError, TimeParser
 from stream_blr.settings.fields import InputSettings
-from stream_blr.transport.local.files import RowFile
-from tests.files.reading import drain, parsed
+from stream_blr.transport.local.row_file import RowFile
+from tests.support.reading import drain, parsed
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from stream_blr.transport.local.files.lines import MAX_LINE_BYTES, Lines
-from stream_blr.transport.local.files.source import DamagedFile
+from stream_blr.errors import DamagedFile
+from stream_blr.formats.lines import MAX_LINE_BYTES, Lines
 
 _BETWEEN_EVENTS = re.compile(r"[\s,\[\]]*")
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
