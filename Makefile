@@ -32,7 +32,7 @@ lint: .venv/.dev
 
 # The kernels are compiled first, or every worker would compile them at once.
 test: lint
-	$(BIN)/python -c 'from stream_blr.model.warmup import compile_kernels; compile_kernels()'
+	$(BIN)/python -c 'from stream_blr.model.compiling import compile_kernels; compile_kernels()'
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
 faults: .venv/.dev

@@ -15,7 +15,7 @@ RUN pip install --quiet --no-deps . \
  && install -m 644 prebuilt_kernels.py /opt/stream-blr/lib/python3.*/site-packages/ \
  && pip uninstall --quiet --yes pip setuptools
 # numba uses cached code only on the CPU that it was made for, and every CPU can run `generic`.
-RUN NUMBA_CPU_NAME=generic python -I -c "from stream_blr.model.warmup import compile_kernels; compile_kernels()" \
+RUN NUMBA_CPU_NAME=generic python -I -c "from stream_blr.model.compiling import compile_kernels; compile_kernels()" \
  && chmod -R a+rX /opt/stream-blr
 
 FROM ${BASE}

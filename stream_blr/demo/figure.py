@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_blr.errors import Failure, UsageError
 from stream_blr.model.contract import Floats
-from stream_blr.model.regression import BayesianLinearRegression
+from stream_blr.model.exact.regression import BayesianLinearRegression
 
 GRID = np.linspace(-1.5, 1.5, 301)
 

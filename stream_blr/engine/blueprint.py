@@ -12,7 +12,8 @@ from stream_blr.events.references import PeriodGrid
 from stream_blr.events.types import brief
 from stream_blr.model.contract import Coefficients, Floats, Model
 from stream_blr.model.features import FeatureMap
-from stream_blr.settings.schema import MAX_FEATURES, FactoryCalibration, ModelSettings, Settings
+from stream_blr.model.limits import MAX_FEATURES
+from stream_blr.settings.schema import FactoryCalibration, ModelSettings, Settings
 
 
 class Meaning(Struct):
@@ -120,11 +121,3 @@ def check_model_settings(settings: Settings) -> None:
             blueprint.initial_state(sensor)
     except Unusable as problem:
         raise UsageError(str(problem)) from None
-
-
-def load_kernels(settings: Settings) -> None:
-    """Compile or load the kernels now, rather than in the middle of the first batch."""
-    plain = settings.model.model_copy(update={"products": [], "warm_start": None, "degree": 1})
-    blueprint = Blueprint(("x",), plain, settings.output.coverage)
-    states, zero = blueprint.initial_state(None)[None], np.zeros(1)
-    blueprint.model.step(states, np.zeros(1, np.int64), blueprint.features.expand(np.ones((1, 1))), zero, zero, zero)

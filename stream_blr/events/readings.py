@@ -13,7 +13,8 @@ from stream_blr.events.types import MAX_NAME_BYTES, Decoded, Event, Layout, Mess
 from stream_blr.events.values import check_range, read_name, read_number
 from stream_blr.formats.json import Document, getter
 from stream_blr.model.contract import LARGEST_VALUE
-from stream_blr.settings.schema import MAX_FEATURES, Settings
+from stream_blr.model.limits import MAX_FEATURES
+from stream_blr.settings.schema import Settings
 
 _REMEMBERED_LAYOUTS = 256
 # A message is checkpointed whole, and a sensor's state grows with the square of its features.

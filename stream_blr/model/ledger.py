@@ -9,18 +9,11 @@ import numpy as np
 
 from stream_blr.model.clock import CLOCK_SIZE, LAST_TIME, RIVAL_TIME
 from stream_blr.model.contract import Flag, Floats, Vitals
-from stream_blr.model.jit import helper
+from stream_blr.model.jit import helper, inlined, part
 
-PAIRS = CLOCK_SIZE
-LAST_Y = CLOCK_SIZE + 1
-SCORED = CLOCK_SIZE + 2
-RECENT_COVERAGE = CLOCK_SIZE + 3
-RECENT_SQUARED_ERROR = CLOCK_SIZE + 4
-OUTLIERS = CLOCK_SIZE + 5
-SHIFTS = CLOCK_SIZE + 6
-Y_REPEATS = CLOCK_SIZE + 7
 RANGES = CLOCK_SIZE + 8
-_NEVER_NEGATIVE = np.delete(np.arange(RANGES), [LAST_TIME, RIVAL_TIME, LAST_Y])
+PAIRS, LAST_Y, SCORED, RECENT_COVERAGE, RECENT_SQUARED_ERROR, OUTLIERS, SHIFTS, Y_REPEATS = range(CLOCK_SIZE, RANGES)
+NEVER_NEGATIVE = np.delete(np.arange(RANGES), [LAST_TIME, RIVAL_TIME, LAST_Y])
 
 WARM_UP_PAIRS = 12
 WARM_START_DEGREES = 4.0  # A factory's noise figure counts as this many pairs.
@@ -55,9 +48,14 @@ def is_stuck(row: Floats, y: float) -> bool:
     return bool(y == row[LAST_Y] and row[Y_REPEATS] >= STUCK_REPEATS)
 
 
+@inlined
+def ranges_of(row: Floats, columns: int) -> tuple[Floats, Floats]:
+    return part(row, RANGES, columns), part(row, RANGES + columns, columns)
+
+
 @helper
 def is_extrapolating(row: Floats, x: Floats) -> bool:
-    lowest, highest = row[RANGES:], row[RANGES + len(x) :]
+    lowest, highest = ranges_of(row, len(x))
     outside = False
     for j in range(len(x)):
         margin = RANGE_MARGIN * (highest[j] - lowest[j])
@@ -67,7 +65,7 @@ def is_extrapolating(row: Floats, x: Floats) -> bool:
 
 @helper
 def widen_ranges(row: Floats, x: Floats, restart: bool) -> None:
-    lowest, highest = row[RANGES:], row[RANGES + len(x) :]
+    lowest, highest = ranges_of(row, len(x))
     for j in range(len(x)):
         lowest[j] = x[j] if restart else min(lowest[j], x[j])
         highest[j] = x[j] if restart else max(highest[j], x[j])
@@ -86,11 +84,6 @@ def record_pair(row: Floats, y: float, mean: float, reach: float, flags: int) ->
         covered = 1.0 if mean - reach <= y <= mean + reach else 0.0
         row[RECENT_COVERAGE] += (covered - row[RECENT_COVERAGE]) / row[SCORED]
         row[RECENT_SQUARED_ERROR] += ((y - mean) * (y - mean) - row[RECENT_SQUARED_ERROR]) / row[SCORED]
-
-
-def is_valid_ledger(row: Floats) -> bool:
-    """Whether a finite row's counts are ones that stepping could have produced."""
-    return bool(min(row[_NEVER_NEGATIVE].tolist()) >= 0 and row[PAIRS] < 2.0**62)
 
 
 def read_vitals(states: Floats) -> Vitals:

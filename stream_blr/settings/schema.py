@@ -8,8 +8,6 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from stream_blr.settings.fields import InputSettings, Name, ReferenceSettings, Section, TopicName, as_list
 
-MAX_FEATURES = {"exact": 256, "adaptive": 64}
-
 Variance = Annotated[float, Field(ge=1e-100, le=1e100)]
 Deviation = Annotated[float, Field(ge=1e-50, le=1e50)]
 Hazard = Literal["input_gap", "new_input", "lost_state", "damaged_state", "changed_settings"]

@@ -22,7 +22,7 @@ COUNT_COMPILATIONS = """
 import json
 from llvmlite.binding import get_host_cpu_name
 from numba.core import event
-from stream_blr.model.warmup import compile_kernels
+from stream_blr.model.compiling import compile_kernels
 with event.install_recorder("numba:compile") as compiled:
     compile_kernels()
 print(json.dumps({"compilations": len(compiled.buffer), "cpu": get_host_cpu_name()}))

@@ -56,6 +56,18 @@ def pairs(size: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     return design, design @ WEIGHTS + NOISE * random.normal(size=size)
 
 
+def eventful(size: int, seed: int):
+    """Pairs and readings with spikes, a step, a change of gain and bad clocks."""
+    design, y = pairs(size, seed)
+    random = np.random.default_rng(seed)
+    y[size // 3 :] += 5
+    y[2 * size // 3 :] *= 10
+    y[random.random(size) < 0.02] = 1e6
+    design[random.random(size) < 0.02, 1] = 1e6
+    y[random.random(size) < 0.3] = np.nan
+    return design, y, np.where(random.random(size) < 0.03, 0.0, START + 60 * np.arange(size))
+
+
 def flagged(estimates: Estimates, flag: Flag) -> np.ndarray:
     return estimates.flags & flag > 0
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stream_blr.model.compiling import compile_kernels
 from stream_blr.model.contract import LARGEST_VALUE, Coefficients, Flag
-from stream_blr.model.warmup import compile_kernels
-from tests.model.support import NOISE, START, WEIGHTS, adaptive, coverage, exact, flagged, pairs, rmse
+from tests.model.support import NOISE, START, WEIGHTS, adaptive, coverage, eventful, exact, flagged, pairs, rmse
 
 FACTORY = Coefficients(WEIGHTS * 1.02, np.array([0.5, 0.05, 0.01]), NOISE)
 KINDS = {
@@ -28,18 +28,6 @@ both_kinds = pytest.mark.parametrize("new", [adaptive, exact])
 @pytest.fixture(scope="module", autouse=True)
 def _compiled():
     compile_kernels()
-
-
-def eventful(size: int, seed: int):
-    """Pairs and readings with spikes, a step, a change of gain and bad clocks."""
-    design, y = pairs(size, seed)
-    random = np.random.default_rng(seed)
-    y[size // 3 :] += 5
-    y[2 * size // 3 :] *= 10
-    y[random.random(size) < 0.02] = 1e6
-    design[random.random(size) < 0.02, 1] = 1e6
-    y[random.random(size) < 0.3] = np.nan
-    return design, y, np.where(random.random(size) < 0.03, 0.0, START + 60 * np.arange(size))
 
 
 @every_kind

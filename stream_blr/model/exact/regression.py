@@ -8,15 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_blr.model.contract import LARGEST_VALUE, Floats
-from stream_blr.model.factors import (
-    OVERFLOW,
-    condition,
-    diagonal_indices,
-    dot,
-    packed_size,
-    project,
-    square_root,
-)
+from stream_blr.model.factors import OVERFLOW, condition, diagonal_indices, dot, packed_size, project, square_root
 from stream_blr.model.jit import entry_point, inlined
 
 Value = TypeVar("Value", float, Floats)

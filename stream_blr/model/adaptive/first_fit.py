@@ -5,7 +5,8 @@ It is redone from the buffer whenever it is needed, so a fault is undone as soon
 
 import math
 
-from stream_blr.model import adaptive_state as at
+from stream_blr.model.adaptive import state as at
+from stream_blr.model.adaptive import workspace as ws
 from stream_blr.model.contract import Floats
 from stream_blr.model.factors import SMALLEST_NOISE, condition, diagonal_at, dot, packed_size, project
 from stream_blr.model.jit import helper
@@ -34,7 +35,7 @@ def _median(values: Floats, count: int) -> float:
 @helper
 def _drop_gross_values(row: Floats, columns: int, count: int, limit: float, work: Floats) -> None:
     """Leave out each pair whose y, or any x, is more than `limit` deviations from the median."""
-    values = work[at.SORTED]
+    values = work[ws.SORTED]
     for j in range(columns + 1):
         for i in range(count):
             values[i] = at.buffered_pair(row, columns, i)[j]
@@ -50,23 +51,23 @@ def _drop_gross_values(row: Floats, columns: int, count: int, limit: float, work
             if deviation == 0:  # Most values are equal, so only a change of magnitude can be judged.
                 yardstick = min(abs(median), abs(value)) if value != 0 else abs(median)
             if abs(value - median) > limit * yardstick:
-                work[at.KEPT, i] = 0.0
+                work[ws.KEPT, i] = 0.0
 
 
 @helper
 def is_newest_absurd(row: Floats, columns: int, work: Floats) -> bool:
-    count = int(at.fields_of(row, columns)[at.BUFFERED])
-    work[at.KEPT, count - 1] = 1.0
+    count = int(at.fields_of(row, columns).buffered)
+    work[ws.KEPT, count - 1] = 1.0
     if count > 3:
         _drop_gross_values(row, columns, count, ABSURD, work)
-    return bool(work[at.KEPT, count - 1] == 0)
+    return bool(work[ws.KEPT, count - 1] == 0)
 
 
 @helper
 def prior_estimate(row: Floats, x: Floats) -> tuple[float, float]:
     """The mean and variance of y from the prior alone."""
     means, variances = at.prior_of(row, len(x))
-    noise = at.fields_of(row, len(x))[at.PRIOR_NOISE]
+    noise = at.fields_of(row, len(x)).prior_noise
     mean, variance = dot(means, x, len(x)), noise
     for j in range(len(x)):
         if variances[j] > 0:
@@ -79,8 +80,8 @@ def prior_estimate(row: Floats, x: Floats) -> tuple[float, float]:
 @helper
 def _screen(row: Floats, columns: int, against_prior: bool, work: Floats) -> float:
     """Mark the pairs to keep, and return their share."""
-    count = int(at.fields_of(row, columns)[at.BUFFERED])
-    kept = work[at.KEPT]
+    count = int(at.fields_of(row, columns).buffered)
+    kept = work[ws.KEPT]
     for i in range(count):
         pair = at.buffered_pair(row, columns, i)
         kept[i] = 1.0
@@ -97,8 +98,8 @@ def _screen(row: Floats, columns: int, against_prior: bool, work: Floats) -> flo
 def moments(row: Floats, columns: int, column: int, centred: bool, work: Floats) -> tuple[float, float]:
     """The mean and variance of a buffered column over the kept pairs. Uncentred, 0 and the mean square."""
     mean = squares = count = 0.0
-    for i in range(int(at.fields_of(row, columns)[at.BUFFERED])):
-        if work[at.KEPT, i] > 0:
+    for i in range(int(at.fields_of(row, columns).buffered)):
+        if work[ws.KEPT, i] > 0:
             value = at.buffered_pair(row, columns, i)[column]
             count += 1
             deviation = value - mean
@@ -113,12 +114,12 @@ def _set_prior(row: Floats, x: Floats, intercept: bool, prior_noise: float, flat
     """Write the prior in coordinates centred on the kept pairs, in units of σ²."""
     columns = len(x)
     means, variances = at.prior_of(row, columns)
-    mean, factors = work[at.FIT_MEAN], work[at.FIT_FACTORS]
+    mean, factors = work[ws.FIT_MEAN], work[ws.FIT_FACTORS]
     for i in range(packed_size(columns)):
         factors[i] = 0.0
     for j in range(columns):
         origin, variance = moments(row, columns, j, intercept and j > 0, work)
-        work[at.FIT_ORIGIN, j], work[at.FIT_VARIANCE, j] = origin, variance
+        work[ws.FIT_ORIGIN, j], work[ws.FIT_VARIANCE, j] = origin, variance
         mean[j] = means[j] if prior_noise > 0 else 0.0
         # θ₀ = w₀ + Σⱼ wⱼ·originⱼ
         mean[0] += mean[j] * origin
@@ -137,18 +138,18 @@ def _fit(row: Floats, x: Floats, intercept: bool, prior_noise: float, flat: floa
     """Fit the kept pairs into the workspace. Return the sum of e²/s, and its degrees of freedom."""
     columns = len(x)
     _set_prior(row, x, intercept, prior_noise, flat, work)
-    mean, factors, u = work[at.FIT_MEAN][:columns], work[at.FIT_FACTORS], work[at.OFFSETS][:columns]
+    mean, factors, u = work[ws.FIT_MEAN][:columns], work[ws.FIT_FACTORS], work[ws.OFFSETS][:columns]
     degrees = WARM_START_DEGREES if prior_noise > 0 else 0.0
     squares = (WARM_START_DEGREES - 2) * prior_noise
-    for i in range(int(at.fields_of(row, columns)[at.BUFFERED])):
-        if work[at.KEPT, i] > 0:
+    for i in range(int(at.fields_of(row, columns).buffered)):
+        if work[ws.KEPT, i] > 0:
             pair = at.buffered_pair(row, columns, i)
             for j in range(columns):
-                u[j] = pair[j] - work[at.FIT_ORIGIN, j]
-            spread = project(factors, u, work[at.PROJECTION])
+                u[j] = pair[j] - work[ws.FIT_ORIGIN, j]
+            spread = project(factors, u, work[ws.PROJECTION])
             error = pair[columns] - dot(mean, u, columns)
             noise = 1.0 + (min(pair[columns + 1] / prior_noise, FLAT_PRIOR) if prior_noise > 0 else 0.0)
-            total = condition(mean, factors, work[at.PROJECTION], error, noise)
+            total = condition(mean, factors, work[ws.PROJECTION], error, noise)
             if spread < UNINFORMED:
                 squares += error * error / total
                 degrees += 1
@@ -159,25 +160,25 @@ def _fit(row: Floats, x: Floats, intercept: bool, prior_noise: float, flat: floa
 def interim_fit(row: Floats, x: Floats, intercept: bool, work: Floats) -> tuple[float, float, float, float]:
     """With a prior, during warm-up: the mean at x, its epistemic variance, σ² and the degrees of freedom."""
     columns = len(x)
-    prior_noise = at.fields_of(row, columns)[at.PRIOR_NOISE]
+    prior_noise = at.fields_of(row, columns).prior_noise
     _screen(row, columns, prior_noise > 0, work)
     flat = min(UNLISTED_PRIOR + prior_estimate(row, x)[0] ** 2 / prior_noise, FLAT_PRIOR / 2)
     squares, degrees = _fit(row, x, intercept, prior_noise, flat, work)
     noise = max(squares / (degrees - 2), SMALLEST_NOISE)
-    u = work[at.OFFSETS][:columns]
+    u = work[ws.OFFSETS][:columns]
     for j in range(columns):
-        u[j] = x[j] - work[at.FIT_ORIGIN, j]
-    spread = project(work[at.FIT_FACTORS], u, work[at.PROJECTION])
-    return dot(work[at.FIT_MEAN], u, columns), spread * noise, noise, degrees
+        u[j] = x[j] - work[ws.FIT_ORIGIN, j]
+    spread = project(work[ws.FIT_FACTORS], u, work[ws.PROJECTION])
+    return dot(work[ws.FIT_MEAN], u, columns), spread * noise, noise, degrees
 
 
 @helper
 def final_fit(row: Floats, x: Floats, intercept: bool, work: Floats) -> tuple[float, float]:
     """Fit the full buffer. Return the sum of e²/s, and its degrees of freedom."""
     columns = len(x)
-    fields, kept, saved = at.fields_of(row, columns), work[at.KEPT], work[at.SORTED]
-    count = int(fields[at.BUFFERED])
-    prior_noise = 0.0 if fields[at.RESTARTED] else fields[at.PRIOR_NOISE]
+    fields, kept, saved = at.fields_of(row, columns), work[ws.KEPT], work[ws.SORTED]
+    count = int(fields.buffered)
+    prior_noise = 0.0 if fields.restarted else fields.prior_noise
     if _screen(row, columns, prior_noise > 0, work) <= 0.5:
         prior_noise = 0.0  # A warm start that most pairs contradict is wrong.
         if _screen(row, columns, prior_noise > 0, work) < 0.5:

@@ -2,14 +2,15 @@
 
 import math
 
-from stream_blr.model import adaptive_state as at
-from stream_blr.model.bank import ABSOLUTE_PER_TAIL, FINEST_NOISE, NORMAL_ABSOLUTE, freeze, noise_floor
+from stream_blr.model.adaptive import state as at
+from stream_blr.model.adaptive import workspace as ws
+from stream_blr.model.adaptive.bank import ABSOLUTE_PER_TAIL, FINEST_NOISE, NORMAL_ABSOLUTE, freeze, noise_floor
+from stream_blr.model.adaptive.first_fit import moments
+from stream_blr.model.adaptive.members import WHITE_SHARE, drift_share
 from stream_blr.model.contract import Floats
 from stream_blr.model.factors import SMALLEST_NOISE, diagonal_at, packed_size
-from stream_blr.model.first_fit import moments
 from stream_blr.model.jit import helper
 from stream_blr.model.ledger import WARM_START_DEGREES, widen_ranges
-from stream_blr.model.members import WHITE_SHARE, drift_share
 
 WIDEST_PRIOR = 1e6  # for a standardised coefficient that the first pairs leave open, in units of σ²
 FIRST_FIT_DOUBT = 4.0  # A few consecutive pairs understate the variances of a sensor that drifts.
@@ -20,38 +21,32 @@ EXACT_FIT = 1e-12  # A fit that leaves this share of y's variance has seen no no
 
 
 @helper
-def _clear(values: Floats, count: int) -> None:
-    for i in range(count):
-        values[i] = 0.0
-
-
-@helper
-def knows_only_one_y(fields: Floats) -> bool:
+def knows_only_one_y(fields: at.Fields) -> bool:
     """Whether the members rest on a single value of y, with no warm start behind them."""
-    return bool(fields[at.Y_VARIANCE] == 0 and fields[at.NOISE_PAIRS] < WARM_START_DEGREES)
+    return bool(fields.y_variance == 0 and fields.noise_pairs < WARM_START_DEGREES)
 
 
 @helper
 def y_never_varied(row: Floats, columns: int) -> bool:
     """If so, the noise rests on no evidence, and any change in y looks like an outlier."""
     fields = at.fields_of(row, columns)
-    rounding = (10 * FINEST_NOISE * fields[at.Y_MEAN]) ** 2 + 2 * SMALLEST_NOISE
-    return bool(at.head_of(row, columns, 0)[at.SCALE] < rounding or knows_only_one_y(fields))
+    rounding = (10 * FINEST_NOISE * fields.y_mean) ** 2 + 2 * SMALLEST_NOISE
+    return bool(at.head_of(row, columns, 0).scale < rounding or knows_only_one_y(fields))
 
 
 @helper
 def _start_member(row: Floats, columns: int, intercept: bool, member: int, noise: float, work: Floats) -> None:
     doubt = FIRST_FIT_DOUBT if member else 1.0
     head = at.head_of(row, columns, member)
-    head[at.SCALE] = doubt * noise
-    head[at.VOLATILITY] = head[at.AUDIT_ERROR] = 1.0
+    head.scale = doubt * noise
+    head.volatility = head.audit_error = 1.0
     _, mean, covariance = at.member_of(row, columns, member)
     for k in range(columns):
-        mean[k] = work[at.FIT_MEAN, k]
+        mean[k] = work[ws.FIT_MEAN, k]
         if member:
             covariance[diagonal_at(columns + k)] = (1 - WHITE_SHARE[member]) * drift_share(k, columns, intercept)
         # P = Σₖ Dₖuₖuₖᵀ over the columns of U
-        column, variance = work[at.FIT_FACTORS][packed_size(k) :], work[at.FIT_VARIANCE, k]
+        column, variance = work[ws.FIT_FACTORS][packed_size(k) :], work[ws.FIT_VARIANCE, k]
         weight = doubt * (min(column[k], WIDEST_PRIOR / variance) if variance > 0 else column[k])
         for j in range(k + 1):
             weighted = weight * (column[j] if j < k else 1.0)
@@ -64,11 +59,11 @@ def start_bank(row: Floats, columns: int, intercept: bool, squares: float, degre
     """Replace the full buffer by members that all start from the fit in the workspace."""
     fields = at.fields_of(row, columns)
     y_mean, y_variance = moments(row, columns, columns, True, work)
-    if y_variance == 0 and fields[at.Y_VARIANCE] > 0:
-        y_variance, degrees = fields[at.Y_VARIANCE], 0.0
+    if y_variance == 0 and fields.y_variance > 0:
+        y_variance, degrees = fields.y_variance, 0.0
     kept, repeats, last_y = 0, False, math.nan
-    for i in range(int(fields[at.BUFFERED])):
-        if work[at.KEPT, i] > 0:
+    for i in range(int(fields.buffered)):
+        if work[ws.KEPT, i] > 0:
             pair = at.buffered_pair(row, columns, i)
             widen_ranges(row, pair[:columns], kept == 0)
             kept += 1
@@ -77,20 +72,20 @@ def start_bank(row: Floats, columns: int, intercept: bool, squares: float, degre
     # E[σ²] = S/(ν − 2)
     noise = squares / max(degrees - 2, 1.0) if degrees > 0 else y_variance
     # A stuck y is fitted exactly, which does not show that the noise has gone. The restart's doubt stays.
-    if fields[at.RESTARTED] and repeats and (y_variance == 0 or noise < EXACT_FIT * y_variance):
-        noise, degrees = fields[at.PRIOR_NOISE], 0.0
+    if fields.restarted and repeats and (y_variance == 0 or noise < EXACT_FIT * y_variance):
+        noise, degrees = fields.prior_noise, 0.0
 
-    _clear(fields, len(fields))
-    fields[at.LEARNED] = kept
-    fields[at.NOISE_PAIRS] = max(degrees, 1.0)
-    fields[at.Y_MEAN], fields[at.Y_VARIANCE] = y_mean, y_variance
-    fields[at.LEVEL_SHARE], fields[at.LEVEL_INFORMATION] = FIRST_LEVEL_SHARE, FIRST_LEVEL_INFORMATION
-    fields[at.ABSOLUTE_SURPRISE] = NORMAL_ABSOLUTE - ABSOLUTE_PER_TAIL / FIRST_TAIL_DEGREES
-    fields[at.SQUARED_SURPRISE] = fields[at.AUDIT_FACTOR] = 1.0
+    at.clear_model(row, columns)
+    fields.learned = kept
+    fields.noise_pairs = max(degrees, 1.0)
+    fields.y_mean, fields.y_variance = y_mean, y_variance
+    fields.level_share, fields.level_information = FIRST_LEVEL_SHARE, FIRST_LEVEL_INFORMATION
+    fields.absolute_surprise = NORMAL_ABSOLUTE - ABSOLUTE_PER_TAIL / FIRST_TAIL_DEGREES
+    fields.squared_surprise = fields.audit_factor = 1.0
     origin, centre, variance = at.inputs_of(row, columns)
     for j in range(columns):
-        origin[j] = centre[j] = work[at.FIT_ORIGIN, j]
-        variance[j] = work[at.FIT_VARIANCE, j]
+        origin[j] = centre[j] = work[ws.FIT_ORIGIN, j]
+        variance[j] = work[ws.FIT_VARIANCE, j]
     noise = max(noise, noise_floor(fields))
     for member in range(at.MEMBERS):
         _start_member(row, columns, intercept, member, noise, work)
@@ -101,12 +96,12 @@ def start_bank(row: Floats, columns: int, intercept: bool, squares: float, degre
 def restart(row: Floats, columns: int, intercept: bool, error: float, work: Floats) -> None:
     """Warm up again. Until then the old coefficients serve as a prior, each in doubt by the latest error."""
     origin, centre, variance = at.inputs_of(row, columns)
-    means, variances = work[at.FIT_MEAN], work[at.FIT_VARIANCE]
-    noise = min(max(error * error, at.head_of(row, columns, 0)[at.SCALE]), 1e200)
+    means, variances = work[ws.FIT_MEAN], work[ws.FIT_VARIANCE]
+    noise = min(max(error * error, at.head_of(row, columns, 0).scale), 1e200)
     for j in range(columns):
         means[j] = 0.0
         for member in range(at.MEMBERS):
-            means[j] += work[at.SHORT_WEIGHTS, member] * at.member_of(row, columns, member)[1][j]
+            means[j] += work[ws.SHORT_WEIGHTS, member] * at.member_of(row, columns, member).mean[j]
         variances[j] = min(noise / variance[j], 1e250) if variance[j] > 0 else 0.0
         if intercept and j > 0:
             # w₀ = θ₀ − Σⱼ θⱼ·originⱼ
@@ -114,10 +109,10 @@ def restart(row: Floats, columns: int, intercept: bool, error: float, work: Floa
             variances[0] = min(variances[0] + variances[j] * centre[j] * centre[j], 1e250)
     # If y moves rarely, the next warm-up may miss it again. Then this jump stands in, as its resolution.
     rounding_variance = noise / 12 if y_never_varied(row, columns) else 0.0
+    at.clear_model(row, columns)
     fields = at.fields_of(row, columns)
-    _clear(fields, len(fields))
-    fields[at.Y_VARIANCE] = rounding_variance
-    fields[at.PRIOR_NOISE], fields[at.RESTARTED] = noise, 1.0
+    fields.y_variance = rounding_variance
+    fields.prior_noise, fields.restarted = noise, 1.0
     prior_means, prior_variances = at.prior_of(row, columns)
     for j in range(columns):
         prior_means[j], prior_variances[j] = means[j], variances[j]

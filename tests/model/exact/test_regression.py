@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from stream_blr import BayesianLinearRegression
-from stream_blr.model import features, regression
+from stream_blr.model import features
+from stream_blr.model.exact import regression
 
 
 @pytest.mark.parametrize("module", [regression, features])

@@ -5,27 +5,16 @@ The more absurd a value is, the longer it has to last before it is believed.
 
 import math
 
-from stream_blr.model import adaptive_state as at
-from stream_blr.model.bank import Mixture, freeze
+from stream_blr.model import ledger
+from stream_blr.model.adaptive import state as at
+from stream_blr.model.adaptive import workspace as ws
+from stream_blr.model.adaptive.bank import Mixture, freeze
+from stream_blr.model.adaptive.first_fit import SMALLEST_VARIANCE
+from stream_blr.model.adaptive.inputs import track_x
+from stream_blr.model.adaptive.lifecycle import knows_only_one_y, restart, y_never_varied
 from stream_blr.model.contract import Floats
 from stream_blr.model.factors import diagonal_at, dot
-from stream_blr.model.first_fit import SMALLEST_VARIANCE
-from stream_blr.model.inputs import track_x
 from stream_blr.model.jit import helper
-from stream_blr.model.ledger import (
-    LAST_Y,
-    OUTLIER,
-    OUTLIER_STDS,
-    OUTLIERS,
-    PAIRS,
-    RANGES,
-    SHIFTED,
-    SHIFTS,
-    WARM_UP_PAIRS,
-    Y_REPEATS,
-    is_stuck,
-)
-from stream_blr.model.lifecycle import knows_only_one_y, restart, y_never_varied
 
 FAR = 3.0  # An x is far at this many ranges beyond those learned, and a y at twice as many spreads.
 LEAST_PATIENCE = 3.0  # pairs
@@ -53,10 +42,10 @@ def _distances(row: Floats, x: Floats, doubt: float) -> tuple[float, float]:
     Each range is first widened by the share `doubt` of its magnitude.
     A constant has no range, so any change in it is at least FAR, and more if its magnitude changes more.
     """
-    columns = len(x)
+    lows, highs = ledger.ranges_of(row, len(x))
     varied = constant = 0.0
-    for j in range(columns):
-        lowest, highest = row[RANGES + j], row[RANGES + columns + j]
+    for j in range(len(x)):
+        lowest, highest = lows[j], highs[j]
         beyond = max(lowest - x[j], x[j] - highest)
         if beyond > 0 and highest > lowest:
             varied = max(varied, beyond / (highest - lowest + doubt * max(highest, -lowest)))
@@ -72,36 +61,36 @@ def _patience(distance: float) -> float:
 
 
 @helper
-def _in_y_ranges(fields: Floats, difference: float) -> float:
+def _in_y_ranges(fields: at.Fields, difference: float) -> float:
     """A y that has never varied has its own size as the yardstick, and zero has none."""
-    span = 2 * math.sqrt(fields[at.Y_VARIANCE]) if fields[at.Y_VARIANCE] > 0 else abs(fields[at.Y_MEAN])
+    span = 2 * math.sqrt(fields.y_variance) if fields.y_variance > 0 else abs(fields.y_mean)
     return abs(difference) / span if span > 0 else 0.0
 
 
 @helper
 def _is_left_behind(row: Floats, columns: int, mixture: Mixture, y: float, y_variance: float, work: Floats) -> bool:
     """Whether y repeats exactly, while the prediction is further off than noise and rounding explain."""
-    if y != row[LAST_Y] or y_never_varied(row, columns):
+    if y != row[ledger.LAST_Y] or y_never_varied(row, columns):
         return False
     fields = at.fields_of(row, columns)
     # Long runs that were learned count against patience, since some references stand still by nature.
-    long_repeats = fields[at.LEARNED] - fields[at.NOISE_PAIRS]
-    if row[Y_REPEATS] >= min(fields[at.NOISE_PAIRS] - long_repeats, LONGEST_STUCK_RUN):
+    long_repeats = fields.learned - fields.noise_pairs
+    if row[ledger.Y_REPEATS] >= min(fields.noise_pairs - long_repeats, LONGEST_STUCK_RUN):
         return False
     # A floor or a ceiling looks the same at first, but it keeps coming back.
-    clipped = (mixture.mean - y) * (y - fields[at.Y_MEAN]) > 0
-    if clipped and row[OUTLIERS] - row[Y_REPEATS] > CLIPPED_SHARE * row[PAIRS]:
+    clipped = (mixture.mean - y) * (y - fields.y_mean) > 0
+    if clipped and row[ledger.OUTLIERS] - row[ledger.Y_REPEATS] > CLIPPED_SHARE * row[ledger.PAIRS]:
         return False
     distance = abs(y - mixture.mean)
-    if is_stuck(row, y):
+    if ledger.is_stuck(row, y):
         # If x moves slowly, the members take a stuck y for drift. Their frozen copies do not.
         frozen_mean = 0.0
         for member in range(at.MEMBERS):
-            frozen = at.member_of(row, columns, member)[0]
-            frozen_mean += work[at.LONG_WEIGHTS, member] * dot(frozen, work[at.OFFSETS], columns)
+            frozen = at.member_of(row, columns, member).frozen
+            frozen_mean += work[ws.LONG_WEIGHTS, member] * dot(frozen, work[ws.OFFSETS], columns)
         distance = max(distance, abs(y - frozen_mean))
     # The static member cannot follow the stairs of a coarse y, so its noise includes the resolution.
-    noise = at.head_of(row, columns, 0)[at.SCALE] * max(mixture.loudness, 1.0)
+    noise = at.head_of(row, columns, 0).scale * max(mixture.loudness, 1.0)
     return bool(distance * distance > STUCK_STDS**2 * (noise + y_variance))
 
 
@@ -115,28 +104,28 @@ def _admit_far_x(row: Floats, x: Floats, intercept: bool) -> None:
         if variance[j] == 0 and x[j] != origin[j]:
             variance[j] = max((x[j] - origin[j]) ** 2, SMALLEST_VARIANCE)
             for member in range(at.MEMBERS):
-                covariance = at.member_of(row, columns, member)[2]
+                covariance = at.member_of(row, columns, member).covariance
                 if covariance[diagonal_at(j)] == 0:
                     covariance[diagonal_at(j)] = NEW_TERM / variance[j]
     track_x(row, x, intercept)
-    fields[at.FAR_RUN] = 0.0
+    fields.far_run = 0.0
 
 
 @helper
 def _shift(row: Floats, columns: int, intercept: bool, y: float, error: float, work: Floats) -> None:
     """Move every member's offset to meet y, or start again if that is not enough."""
     fields = at.fields_of(row, columns)
-    row[SHIFTS] += 1
-    fields[at.OUTLIER_RUN] = 0.0
-    fields[at.RECENT_SHIFTS] += 1
-    if not intercept or fields[at.RECENT_SHIFTS] >= RESTART_SHIFTS or y_never_varied(row, columns):
+    row[ledger.SHIFTS] += 1
+    fields.outlier_run = 0.0
+    fields.recent_shifts += 1
+    if not intercept or fields.recent_shifts >= RESTART_SHIFTS or y_never_varied(row, columns):
         restart(row, columns, intercept, error, work)
         return
     for member in range(at.MEMBERS):
         _, mean, covariance = at.member_of(row, columns, member)
-        mean[0] += y - work[at.MEANS, member]
+        mean[0] += y - work[ws.MEANS, member]
         covariance[0] += OPEN_OFFSET
-    fields[at.Y_MEAN] += error
+    fields.y_mean += error
     freeze(row, columns)
 
 
@@ -148,36 +137,36 @@ def judge(row: Floats, x: Floats, intercept: bool, mixture: Mixture, y: float, y
     error = y - mixture.mean
     if max(_distances(row, x, 0.0)) >= FAR:
         # A few pairs may all lie in a corner of the true range, as with a saturated humidity.
-        varied, constant = _distances(row, x, WARM_UP_PAIRS / fields[at.LEARNED])
+        varied, constant = _distances(row, x, ledger.WARM_UP_PAIRS / fields.learned)
         # A far x that leaves y where it was is more likely a fault than one that takes y with it.
-        alone = varied if _in_y_ranges(fields, y - fields[at.Y_MEAN]) < FAR else 0.0
-        patience = max(_patience(max(varied, constant)), min(alone, fields[at.LEARNED], LONGEST_LONE_RUN))
-        fields[at.FAR_RUN] += 1
-        if fields[at.FAR_RUN] + 0.5 < patience:
-            return OUTLIER
+        alone = varied if _in_y_ranges(fields, y - fields.y_mean) < FAR else 0.0
+        patience = max(_patience(max(varied, constant)), min(alone, fields.learned, LONGEST_LONE_RUN))
+        fields.far_run += 1
+        if fields.far_run + 0.5 < patience:
+            return ledger.OUTLIER
         if max(alone, constant) < OTHER_WORLD:
             _admit_far_x(row, x, intercept)
-            return OUTLIER
-        row[SHIFTS] += 1
+            return ledger.OUTLIER
+        row[ledger.SHIFTS] += 1
         restart(row, columns, intercept, error, work)
-        return SHIFTED
+        return ledger.SHIFTED
 
     if _is_left_behind(row, columns, mixture, y, y_variance, work):
-        return OUTLIER
+        return ledger.OUTLIER
 
-    gate = OUTLIER_STDS**2 * (1 + GATE_YOUTH_PAIRS / fields[at.NOISE_PAIRS])
-    first_move = knows_only_one_y(fields) and y != fields[at.Y_MEAN]
+    gate = ledger.OUTLIER_STDS**2 * (1 + GATE_YOUTH_PAIRS / fields.noise_pairs)
+    first_move = knows_only_one_y(fields) and y != fields.y_mean
     if first_move or error * error > gate * (max(mixture.epistemic + mixture.aleatoric, mixture.swing) + y_variance):
-        fields[at.OUTLIER_RUN] += 1
-        if fields[at.OUTLIER_RUN] < _patience(_in_y_ranges(fields, error)):
-            return OUTLIER
+        fields.outlier_run += 1
+        if fields.outlier_run < _patience(_in_y_ranges(fields, error)):
+            return ledger.OUTLIER
         _shift(row, columns, intercept, y, error, work)
-        return SHIFTED
+        return ledger.SHIFTED
 
     if not y_never_varied(row, columns):
-        fields[at.OUTLIER_RUN] = _fade(fields[at.OUTLIER_RUN], OUTLIER_RUN_DECAY)
-    fields[at.FAR_RUN] = _fade(fields[at.FAR_RUN], FAR_RUN_DECAY)
-    fields[at.RECENT_SHIFTS] = _fade(fields[at.RECENT_SHIFTS], SHIFT_DECAY)
+        fields.outlier_run = _fade(fields.outlier_run, OUTLIER_RUN_DECAY)
+    fields.far_run = _fade(fields.far_run, FAR_RUN_DECAY)
+    fields.recent_shifts = _fade(fields.recent_shifts, SHIFT_DECAY)
     return 0
 
 

@@ -5,33 +5,13 @@ With learned noise the posterior is normal-inverse-gamma, and Σ is held in unit
 
 import math
 
+from stream_blr.model import ledger
 from stream_blr.model.batch import is_usable, write_context, write_estimate, write_refusal
 from stream_blr.model.clock import advance_clock, read_clock
 from stream_blr.model.contract import Floats, Integers
-from stream_blr.model.factors import OVERFLOW, SMALLEST_NOISE, condition, diagonal_at, dot, project
-from stream_blr.model.jit import entry_point, helper
-from stream_blr.model.ledger import (
-    EXTRAPOLATING,
-    OUTLIER,
-    OUTLIER_STDS,
-    PAIRS,
-    SUSPECT_TIME,
-    UNLISTED_PRIOR,
-    WARMING_UP,
-    is_extrapolating,
-    is_stuck,
-    ledger_size,
-    record_pair,
-    warm_up_pairs,
-    widen_ranges,
-)
+from stream_blr.model.factors import OVERFLOW, SMALLEST_NOISE, condition, diagonal_at, dot, packed_size, project
+from stream_blr.model.jit import entry_point, helper, inlined, part, record_view
 from stream_blr.model.quantiles import FEWEST_DEGREES, half_width
-
-# The fields that follow the ledger. After them come μ, the ceilings on D, and the factors.
-PAIRS_NEEDED = 0  # before the first estimate; 0 with a given prior
-DEGREES = 1
-SQUARED_INNOVATIONS = 2
-FIELDS = 3
 
 FLAT_PRIOR = 1e20  # the automatic prior variance of a term wⱼxⱼ, in units of σ²
 UNINFORMED = 1e10  # A pair with xᵀΣx above this many σ² fixes a coefficient and says nothing of the noise.
@@ -40,21 +20,35 @@ FORGETTING_HEADROOM = 100.0  # how far forgetting may raise a variance that no p
 CEILING_FALL = 0.25  # per pair, so that one spike cannot pin a ceiling down
 
 
-@helper
-def split_row(row: Floats, columns: int) -> tuple[Floats, Floats, Floats, Floats]:
-    """Return views of the fields, μ, the ceilings and the factors. A ceiling of 0 means "no prior yet"."""
-    fields = ledger_size(columns)
-    mean = fields + FIELDS
-    ceilings = mean + columns
-    factors = ceilings + columns
-    return row[fields:mean], row[mean:ceilings], row[ceilings:factors], row[factors:]
+class Fields:
+    """They follow the ledger. After them come μ, the ceilings on D, and the factors."""
+
+    pairs_needed: float  # before the first estimate; 0 with a given prior
+    degrees: float
+    squared_innovations: float
+
+
+FIELDS, _fields_at = record_view(Fields)
+
+
+@inlined
+def fields_of(row: Floats, columns: int) -> Fields:
+    return _fields_at(row, ledger.ledger_size(columns))
+
+
+@inlined
+def posterior_of(row: Floats, columns: int) -> tuple[Floats, Floats, Floats]:
+    """Return views of μ, the ceilings and the factors. A ceiling of 0 means "no prior yet"."""
+    mean = ledger.ledger_size(columns) + FIELDS
+    factors = part(row, mean + 2 * columns, packed_size(columns))
+    return part(row, mean, columns), part(row, mean + columns, columns), factors
 
 
 @helper
-def learned_noise(fields: Floats) -> tuple[float, float]:
+def learned_noise(fields: Fields) -> tuple[float, float]:
     """Return E[σ²] = (S/ν)·ν/(ν − 2), and ν."""
-    degrees = max(fields[DEGREES], FEWEST_DEGREES)
-    squared_scale = fields[SQUARED_INNOVATIONS] / max(fields[DEGREES], 1.0)
+    degrees = max(fields.degrees, FEWEST_DEGREES)
+    squared_scale = fields.squared_innovations / max(fields.degrees, 1.0)
     return max(squared_scale * degrees / (degrees - 2), SMALLEST_NOISE), degrees
 
 
@@ -91,7 +85,8 @@ def step_exact(
     own_noise = known_noise if known_noise > 0 else 1.0  # σ² in the units of Σ
     for step in range(len(rows)):
         row, x = states[rows[step]], design[step]
-        fields, weights, ceilings, factors = split_row(row, columns)
+        fields = fields_of(row, columns)
+        weights, ceilings, factors = posterior_of(row, columns)
         aleatoric, degrees = (known_noise, math.inf) if known_noise > 0 else learned_noise(fields)
         unit = aleatoric / own_noise
 
@@ -99,19 +94,19 @@ def step_exact(
         mean = dot(weights, x, columns)
         spread = project(factors, x, projection)
         term_prior = FLAT_PRIOR * own_noise
-        if fields[PAIRS_NEEDED] == 0:
-            term_prior = min(term_prior, UNLISTED_PRIOR * own_noise + mean * mean / unit)
+        if fields.pairs_needed == 0:
+            term_prior = min(term_prior, ledger.UNLISTED_PRIOR * own_noise + mean * mean / unit)
         for j in range(columns):
             if ceilings[j] == 0 and x[j] != 0:
                 spread += term_prior * min(x[j] * x[j] / SMALLEST_SQUARE, 1.0)
         epistemic = spread * unit
 
         age, suspect = read_clock(row, time[step])
-        flags = SUSPECT_TIME if suspect else 0
-        if row[PAIRS] < warm_up_pairs(columns):
-            flags |= WARMING_UP
-        if is_extrapolating(row, x):
-            flags |= EXTRAPOLATING
+        flags = ledger.SUSPECT_TIME if suspect else 0
+        if row[ledger.PAIRS] < ledger.warm_up_pairs(columns):
+            flags |= ledger.WARMING_UP
+        if ledger.is_extrapolating(row, x):
+            flags |= ledger.EXTRAPOLATING
 
         is_pair = not math.isnan(y[step])
         error = y[step] - mean if is_pair else 0.0
@@ -123,10 +118,10 @@ def step_exact(
             write_refusal(numbers, counts, step, row, age)
             continue
 
-        if row[PAIRS] < fields[PAIRS_NEEDED]:
+        if row[ledger.PAIRS] < fields.pairs_needed:
             mean = epistemic = aleatoric = math.nan
-        elif error * error > OUTLIER_STDS**2 * (spread + noise) * unit:
-            flags |= OUTLIER
+        elif error * error > ledger.OUTLIER_STDS**2 * (spread + noise) * unit:
+            flags |= ledger.OUTLIER
         reach = half_width(curve, degrees) * math.sqrt(epistemic + aleatoric)
         write_estimate(numbers, step, mean, epistemic, aleatoric, reach)
         write_context(numbers, counts, step, row, age, flags)
@@ -139,11 +134,11 @@ def step_exact(
             if ceilings[j] == 0 and x[j] != 0:
                 ceilings[j] = factors[diagonal_at(j)] = term_prior / max(x[j] * x[j], SMALLEST_SQUARE)
         innovation_variance = condition(weights, factors, projection, error, noise)
-        if spread < UNINFORMED * noise and not (forgetting < 1 and is_stuck(row, y[step])):
+        if spread < UNINFORMED * noise and not (forgetting < 1 and ledger.is_stuck(row, y[step])):
             # ν ← λν + 1,  S ← λS + e²/s. Summing innovations avoids the cancellation in yᵀy − μᵀΛμ.
-            fields[DEGREES] = forgetting * fields[DEGREES] + 1
-            fields[SQUARED_INNOVATIONS] *= forgetting
-            fields[SQUARED_INNOVATIONS] += error * error / innovation_variance
-        widen_ranges(row, x, row[PAIRS] == 0)
+            fields.degrees = forgetting * fields.degrees + 1
+            fields.squared_innovations *= forgetting
+            fields.squared_innovations += error * error / innovation_variance
+        ledger.widen_ranges(row, x, row[ledger.PAIRS] == 0)
         advance_clock(row, time[step])
-        record_pair(row, y[step], mean, reach, flags)
+        ledger.record_pair(row, y[step], mean, reach, flags)

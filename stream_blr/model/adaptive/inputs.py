@@ -2,12 +2,12 @@
 
 import math
 
-from stream_blr.model import adaptive_state as at
+from stream_blr.model.adaptive import state as at
+from stream_blr.model.adaptive.first_fit import SMALLEST_VARIANCE
+from stream_blr.model.adaptive.members import drift_share
 from stream_blr.model.contract import Floats
-from stream_blr.model.first_fit import SMALLEST_VARIANCE
 from stream_blr.model.jit import helper
-from stream_blr.model.ledger import RANGES, widen_ranges
-from stream_blr.model.members import drift_share
+from stream_blr.model.ledger import ranges_of, widen_ranges
 
 INPUT_MEMORY = 500.0  # in pairs
 SPREADS_PER_RANGE = 16.0  # A spread never falls below this share of the range, even if the sensor sticks.
@@ -33,21 +33,22 @@ def standardise(row: Floats, x: Floats, intercept: bool, inputs: Floats) -> tupl
 def track_x(row: Floats, x: Floats, intercept: bool) -> None:
     columns = len(x)
     widen_ranges(row, x, False)
+    lowest, highest = ranges_of(row, columns)
     _, centre, variance = at.inputs_of(row, columns)
-    rate = 1 / min(at.fields_of(row, columns)[at.LEARNED], INPUT_MEMORY)
+    rate = 1 / min(at.fields_of(row, columns).learned, INPUT_MEMORY)
     for j in range(int(intercept), columns):
         if variance[j] > 0:
             deviation = x[j] - centre[j]
             if intercept:
                 centre[j] += rate * deviation
-            least = ((row[RANGES + columns + j] - row[RANGES + j]) / SPREADS_PER_RANGE) ** 2
+            least = ((highest[j] - lowest[j]) / SPREADS_PER_RANGE) ** 2
             tracked = variance[j] + rate * (deviation * (x[j] - centre[j]) - variance[j])
             variance[j] = max(tracked, least, SMALLEST_VARIANCE)
 
 
 @helper
-def track_y(fields: Floats, y: float) -> None:
-    rate = 1 / min(fields[at.LEARNED], INPUT_MEMORY)
-    deviation = y - fields[at.Y_MEAN]
-    fields[at.Y_MEAN] += rate * deviation
-    fields[at.Y_VARIANCE] += rate * (deviation * (y - fields[at.Y_MEAN]) - fields[at.Y_VARIANCE])
+def track_y(fields: at.Fields, y: float) -> None:
+    rate = 1 / min(fields.learned, INPUT_MEMORY)
+    deviation = y - fields.y_mean
+    fields.y_mean += rate * deviation
+    fields.y_variance += rate * (deviation * (y - fields.y_mean) - fields.y_variance)

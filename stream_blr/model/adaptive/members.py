@@ -9,7 +9,8 @@ import math
 
 import numpy as np
 
-from stream_blr.model import adaptive_state as at
+from stream_blr.model.adaptive import state as at
+from stream_blr.model.adaptive import workspace as ws
 from stream_blr.model.contract import Floats
 from stream_blr.model.factors import diagonal_at, packed_size
 from stream_blr.model.jit import helper
@@ -45,7 +46,7 @@ def forecast(row: Floats, columns: int, member: int, steps: float, exposure: flo
     `exposure` is Σⱼ shareⱼzⱼ², the variance that one unit of drift causes at this x.
     """
     _, mean, covariance = at.member_of(row, columns, member)
-    inputs, loadings, gain = work[at.OFFSETS], work[at.LOADINGS], work[at.GAINS + member]
+    inputs, loadings, gain = work[ws.OFFSETS], work[ws.LOADINGS], work[ws.GAINS + member]
     # a = exp(−h/τ),  v = [u, a·z],  mean = vᵀμ,  variance = vᵀPv,  gain = Pv
     decay = math.exp(-steps / REVERSION_STEPS[member]) if member else 0.0
     estimate = variance = slow_variance = 0.0
@@ -64,10 +65,10 @@ def forecast(row: Floats, columns: int, member: int, steps: float, exposure: flo
             slow_variance = variance
     # Drift adds (1 − a²)(1 − r) through φ, and q·h through θ.
     drift = (1 - decay * decay) * (1 - WHITE_SHARE[member]) + WALK[member] * walked(steps)
-    work[at.MEANS, member] = estimate
-    work[at.STATE_VARIANCES, member] = max(variance, 0.0) + drift * exposure
-    work[at.SLOW_VARIANCES, member] = max(slow_variance, 0.0)
-    work[at.DECAYS, member] = decay
+    work[ws.MEANS, member] = estimate
+    work[ws.STATE_VARIANCES, member] = max(variance, 0.0) + drift * exposure
+    work[ws.SLOW_VARIANCES, member] = max(slow_variance, 0.0)
+    work[ws.DECAYS, member] = decay
 
 
 @helper
@@ -75,7 +76,7 @@ def _drift(row: Floats, columns: int, intercept: bool, member: int, steps: float
     """Move a drifting member `steps` ahead, P ← APAᵀ + Q, and its gain with it."""
     _, mean, covariance = at.member_of(row, columns, member)
     origin, centre, variance = at.inputs_of(row, columns)
-    inputs, gain, decay = work[at.OFFSETS], work[at.GAINS + member], work[at.DECAYS, member]
+    inputs, gain, decay = work[ws.OFFSETS], work[ws.GAINS + member], work[ws.DECAYS, member]
     walk = WALK[member] * walked(steps)
     renewal = (1 - decay * decay) * (1 - WHITE_SHARE[member])
     for j in range(columns):
@@ -106,10 +107,10 @@ def update(
     if member:
         _drift(row, columns, intercept, member, steps, work)
     _, mean, covariance = at.member_of(row, columns, member)
-    gain, variance = work[at.GAINS + member], work[at.STATE_VARIANCES, member]
+    gain, variance = work[ws.GAINS + member], work[ws.STATE_VARIANCES, member]
     # Sherman–Morrison: k = Pv,  s = r + vᵀk,  μ += k·e/s,  P −= kkᵀ/s
     inverse = 1 / (variance + max(noise, variance / LARGEST_LEAP))
-    error = y - work[at.MEANS, member]
+    error = y - work[ws.MEANS, member]
     for j in range(len(mean)):
         share = gain[j] * inverse
         mean[j] += share * error

@@ -7,13 +7,14 @@ ages, the weights pass to an audit, which scores frozen copies of the members on
 import math
 from typing import NamedTuple
 
-from stream_blr.model import adaptive_state as at
+from stream_blr.model.adaptive import state as at
+from stream_blr.model.adaptive import workspace as ws
+from stream_blr.model.adaptive.inputs import standardise
+from stream_blr.model.adaptive.members import WALK, WHITE_SHARE, forecast, update, walked
 from stream_blr.model.contract import Floats
 from stream_blr.model.factors import SMALLEST_NOISE, dot
-from stream_blr.model.inputs import standardise
 from stream_blr.model.jit import helper
 from stream_blr.model.ledger import UNLISTED_PRIOR, is_stuck
-from stream_blr.model.members import WALK, WHITE_SHARE, forecast, update, walked
 
 EVIDENCE_DISCOUNT = 0.995  # per pair
 SCALE_MEMORY = 500.0  # in pairs
@@ -50,19 +51,19 @@ class Mixture(NamedTuple):
 @helper
 def weigh(row: Floats, columns: int, work: Floats) -> None:
     """Write the members' weights for short and for long range."""
-    short, long = work[at.SHORT_WEIGHTS], work[at.LONG_WEIGHTS]
+    short, long = work[ws.SHORT_WEIGHTS], work[ws.LONG_WEIGHTS]
     best_evidence, least_error = -math.inf, math.inf
     for member in range(at.MEMBERS):
         head = at.head_of(row, columns, member)
-        best_evidence = max(best_evidence, head[at.EVIDENCE])
-        least_error = min(least_error, head[at.AUDIT_ERROR])
-    sharpness = AUDIT_SHARPNESS * at.fields_of(row, columns)[at.AUDIT_WEIGHT] / AUDIT_MEMORY
+        best_evidence = max(best_evidence, head.evidence)
+        least_error = min(least_error, head.audit_error)
+    sharpness = AUDIT_SHARPNESS * at.fields_of(row, columns).audit_weight / AUDIT_MEMORY
     sharpness /= max(least_error, SMALLEST_NOISE)
     short_total = long_total = 0.0
     for member in range(at.MEMBERS):
         head = at.head_of(row, columns, member)
-        short[member] = math.exp(head[at.EVIDENCE] - best_evidence)
-        long[member] = math.exp(sharpness * (least_error - head[at.AUDIT_ERROR]))
+        short[member] = math.exp(head.evidence - best_evidence)
+        long[member] = math.exp(sharpness * (least_error - head.audit_error))
         short_total += short[member]
         long_total += long[member]
     # Where the static member wins at short range there is no drift, and it should lead at long range too.
@@ -75,20 +76,20 @@ def weigh(row: Floats, columns: int, work: Floats) -> None:
 
 
 @helper
-def present_scale(head: Floats, member: int) -> float:
-    return float(head[at.SCALE] * (1 + VOLATILITY_SHARE * (head[at.VOLATILITY] - 1) if member else 1.0))
+def present_scale(head: at.Head, member: int) -> float:
+    return float(head.scale * (1 + VOLATILITY_SHARE * (head.volatility - 1) if member else 1.0))
 
 
 @helper
-def noise_floor(fields: Floats) -> float:
+def noise_floor(fields: at.Fields) -> float:
     """Below this, errors are the model's own rounding."""
-    return float(FINEST_NOISE * (fields[at.Y_VARIANCE] + FINEST_NOISE * fields[at.Y_MEAN] ** 2) + SMALLEST_NOISE)
+    return float(FINEST_NOISE * (fields.y_variance + FINEST_NOISE * fields.y_mean**2) + SMALLEST_NOISE)
 
 
 @helper
-def tail_degrees(fields: Floats) -> float:
+def tail_degrees(fields: at.Fields) -> float:
     """The degrees of freedom of the Student-t whose E|t|/std matches that of past errors."""
-    ratio = fields[at.ABSOLUTE_SURPRISE] / math.sqrt(fields[at.SQUARED_SURPRISE] + SMALLEST_NOISE)
+    ratio = fields.absolute_surprise / math.sqrt(fields.squared_surprise + SMALLEST_NOISE)
     return float(1 / min(max((NORMAL_ABSOLUTE - ratio) / ABSOLUTE_PER_TAIL, 0.01), 0.25))
 
 
@@ -96,26 +97,26 @@ def tail_degrees(fields: Floats) -> float:
 def predict(row: Floats, x: Floats, intercept: bool, steps: float, work: Floats) -> Mixture:
     columns = len(x)
     fields = at.fields_of(row, columns)
-    exposure, unknown_terms = standardise(row, x, intercept, work[at.OFFSETS])
+    exposure, unknown_terms = standardise(row, x, intercept, work[ws.OFFSETS])
     weigh(row, columns, work)
-    means, short, long = work[at.MEANS], work[at.SHORT_WEIGHTS], work[at.LONG_WEIGHTS]
+    means, short, long = work[ws.MEANS], work[ws.SHORT_WEIGHTS], work[ws.LONG_WEIGHTS]
     slow_mean = 0.0
     for member in range(at.MEMBERS):
         forecast(row, columns, member, steps, exposure, work)
-        slow_mean += long[member] * dot(at.member_of(row, columns, member)[1], work[at.OFFSETS], columns)
+        slow_mean += long[member] * dot(at.member_of(row, columns, member).mean, work[ws.OFFSETS], columns)
     short_mean, long_mean = dot(short, means, at.MEMBERS), dot(long, means, at.MEMBERS)
 
     # White noise grows with the level: L = 1 − γ + γ·mean²/E[y²]
-    mean_square = fields[at.Y_MEAN] ** 2 + fields[at.Y_VARIANCE]
+    mean_square = fields.y_mean**2 + fields.y_variance
     level = slow_mean * slow_mean / mean_square if mean_square > SMALLEST_NOISE else 1.0
-    loudness = 1 + fields[at.LEVEL_SHARE] * (level - 1)
+    loudness = 1 + fields.level_share * (level - 1)
 
     # A mixture's variance is Σₘ wₘ(varianceₘ + (meanₘ − mean)²).
     short_epistemic = long_epistemic = short_white = calm_white = long_white = swing = 0.0
     for member in range(at.MEMBERS):
         head = at.head_of(row, columns, member)
-        scale, present = head[at.SCALE], present_scale(head, member)
-        state, white = work[at.STATE_VARIANCES, member], WHITE_SHARE[member] * loudness
+        scale, present = head.scale, present_scale(head, member)
+        state, white = work[ws.STATE_VARIANCES, member], WHITE_SHARE[member] * loudness
         short_epistemic += short[member] * (present * state + (means[member] - short_mean) ** 2)
         long_epistemic += long[member] * (scale * state + (means[member] - long_mean) ** 2)
         short_white += short[member] * present * white
@@ -124,12 +125,12 @@ def predict(row: Floats, x: Floats, intercept: bool, steps: float, work: Floats)
         swing += short[member] * present * (white + (1 - WHITE_SHARE[member]) * exposure)
 
     # The audit scales the whole long-range variance. What white noise does not explain is epistemic.
-    factor = fields[at.AUDIT_FACTOR] * (1 + (1 - short[0]) * YOUTH_PAIRS / fields[at.LEARNED])
+    factor = fields.audit_factor * (1 + (1 - short[0]) * YOUTH_PAIRS / fields.learned)
     long_epistemic = max(factor * (long_epistemic + long_white) - calm_white, min(factor, 1.0) * long_epistemic)
     handover = (steps - 1) / (steps - 1 + HANDOVER_STEPS)
     epistemic = (1 - handover) * short_epistemic + handover * long_epistemic
     aleatoric = (1 - handover) * short_white + handover * calm_white
-    epistemic += unknown_terms * (fields[at.Y_VARIANCE] + UNLISTED_PRIOR * aleatoric)
+    epistemic += unknown_terms * (fields.y_variance + UNLISTED_PRIOR * aleatoric)
     mean = short_mean + handover * (long_mean - short_mean)
     return Mixture(mean, epistemic, aleatoric, level, loudness, exposure, swing)
 
@@ -137,7 +138,7 @@ def predict(row: Floats, x: Floats, intercept: bool, steps: float, work: Floats)
 @helper
 def freeze(row: Floats, columns: int) -> None:
     fields = at.fields_of(row, columns)
-    fields[at.FROZEN_AGE] = fields[at.FROZEN_USE] = 0.0
+    fields.frozen_age = fields.frozen_use = 0.0
     for member in range(at.MEMBERS):
         frozen, mean, _ = at.member_of(row, columns, member)
         for j in range(columns):
@@ -149,45 +150,45 @@ def _audit(
     row: Floats, columns: int, mixture: Mixture, steps: float, y: float, y_variance: float, work: Floats
 ) -> None:
     """Score the frozen copies, as if no pair had come since they were made."""
-    fields, means, weights = at.fields_of(row, columns), work[at.FROZEN_MEANS], work[at.LONG_WEIGHTS]
-    fields[at.FROZEN_AGE] += steps
-    age = fields[at.FROZEN_AGE]
+    fields, means, weights = at.fields_of(row, columns), work[ws.FROZEN_MEANS], work[ws.LONG_WEIGHTS]
+    fields.frozen_age += steps
+    age = fields.frozen_age
     for member in range(at.MEMBERS):
-        means[member] = dot(at.member_of(row, columns, member)[0], work[at.OFFSETS], columns)
+        means[member] = dot(at.member_of(row, columns, member).frozen, work[ws.OFFSETS], columns)
     mean, variance = dot(weights, means, at.MEMBERS), 0.0
     for member in range(at.MEMBERS):
         white = WHITE_SHARE[member]
         drift = (1 - white + WALK[member] * walked(age)) * mixture.exposure
-        own = work[at.SLOW_VARIANCES, member] + drift + white * mixture.loudness
-        variance += weights[member] * (at.head_of(row, columns, member)[at.SCALE] * own + (means[member] - mean) ** 2)
-    variance *= fields[at.AUDIT_FACTOR]
+        own = work[ws.SLOW_VARIANCES, member] + drift + white * mixture.loudness
+        variance += weights[member] * (at.head_of(row, columns, member).scale * own + (means[member] - mean) ** 2)
+    variance *= fields.audit_factor
     inverse = 1 / (variance + y_variance + SMALLEST_NOISE)
 
     credit = min(steps, LONGEST_CREDIT)
-    fields[at.FROZEN_USE] += credit
+    fields.frozen_use += credit
     credit *= age / (age + HANDOVER_STEPS) * variance * inverse
-    fields[at.AUDIT_WEIGHT] = min(fields[at.AUDIT_WEIGHT] + credit, AUDIT_MEMORY)
+    fields.audit_weight = min(fields.audit_weight + credit, AUDIT_MEMORY)
     for member in range(at.MEMBERS):
         head = at.head_of(row, columns, member)
         surprise = min((y - means[member]) ** 2 * inverse, LARGEST_SURPRISE)
-        head[at.AUDIT_ERROR] += credit / (fields[at.AUDIT_WEIGHT] + 1) * (surprise - head[at.AUDIT_ERROR])
+        head.audit_error += credit / (fields.audit_weight + 1) * (surprise - head.audit_error)
     # κ ← κ(1 + rate·(e²/κV − 1)), a running mean of e²/V
-    rate = credit / min(fields[at.AUDIT_WEIGHT] + AUDIT_PRIOR, AUDIT_MEMORY)
-    factor = fields[at.AUDIT_FACTOR] * (1 + rate * (min((y - mean) ** 2 * inverse, LARGEST_SURPRISE) - 1))
-    fields[at.AUDIT_FACTOR] = min(max(factor, 1e-4), 1e6)
+    rate = credit / min(fields.audit_weight + AUDIT_PRIOR, AUDIT_MEMORY)
+    factor = fields.audit_factor * (1 + rate * (min((y - mean) ** 2 * inverse, LARGEST_SURPRISE) - 1))
+    fields.audit_factor = min(max(factor, 1e-4), 1e6)
 
 
 @helper
-def _learn_noise_shape(fields: Floats, mixture: Mixture, surprise: float) -> None:
+def _learn_noise_shape(fields: at.Fields, mixture: Mixture, surprise: float) -> None:
     """From the mixture's squared standardised error, learn the tails and the share γ."""
-    rate = 1 / min(TAIL_PRIOR_PAIRS + fields[at.LEARNED], 2 * SCALE_MEMORY)
-    fields[at.ABSOLUTE_SURPRISE] += rate * (math.sqrt(surprise) - fields[at.ABSOLUTE_SURPRISE])
-    fields[at.SQUARED_SURPRISE] += rate * (surprise - fields[at.SQUARED_SURPRISE])
+    rate = 1 / min(TAIL_PRIOR_PAIRS + fields.learned, 2 * SCALE_MEMORY)
+    fields.absolute_surprise += rate * (math.sqrt(surprise) - fields.absolute_surprise)
+    fields.squared_surprise += rate * (surprise - fields.squared_surprise)
     # A Newton step up the likelihood: g = ∂ log L/∂γ,  J += g²,  γ += (e²/V − 1)·g/J
     slope = min(max((mixture.level - 1) / mixture.loudness, -2.0), 2.0)
-    fields[at.LEVEL_INFORMATION] = min(fields[at.LEVEL_INFORMATION] + slope * slope, MOST_LEVEL_INFORMATION)
-    share = fields[at.LEVEL_SHARE] + (surprise - 1) * slope / fields[at.LEVEL_INFORMATION]
-    fields[at.LEVEL_SHARE] = min(max(share, 0.0), LARGEST_LEVEL_SHARE)
+    fields.level_information = min(fields.level_information + slope * slope, MOST_LEVEL_INFORMATION)
+    share = fields.level_share + (surprise - 1) * slope / fields.level_information
+    fields.level_share = min(max(share, 0.0), LARGEST_LEVEL_SHARE)
 
 
 @helper
@@ -205,30 +206,30 @@ def learn(
     fields = at.fields_of(row, columns)
     informative = not is_stuck(row, y)
     if informative:
-        fields[at.NOISE_PAIRS] += 1
+        fields.noise_pairs += 1
         _audit(row, columns, mixture, steps, y, y_variance, work)
         surprise = (y - mixture.mean) ** 2 / (mixture.epistemic + mixture.aleatoric + y_variance)
         _learn_noise_shape(fields, mixture, min(surprise, LARGEST_SURPRISE))
     # Twice the rate of a plain mean, so that a poor first estimate fades as 1/n².
-    scale_rate = 1 / min(1 + fields[at.NOISE_PAIRS] / 2, SCALE_MEMORY)
+    scale_rate = 1 / min(1 + fields.noise_pairs / 2, SCALE_MEMORY)
     for member in range(at.MEMBERS):
         head = at.head_of(row, columns, member)
         present = present_scale(head, member)
         white = WHITE_SHARE[member] * mixture.loudness
         if informative:
-            own = present * (work[at.STATE_VARIANCES, member] + white)
+            own = present * (work[ws.STATE_VARIANCES, member] + white)
             inverse = 1 / (own + y_variance)
-            surprise = min((y - work[at.MEANS, member]) ** 2 * inverse, 1e10)
+            surprise = min((y - work[ws.MEANS, member]) ** 2 * inverse, 1e10)
             # The log density of a Student-t with ν = 5: −½·log(V·(1 + e²/3V)⁶)
             log_density = 0.5 * math.log(max(inverse / (1 + surprise / 3) ** 6, 1e-300))
-            head[at.EVIDENCE] = EVIDENCE_DISCOUNT * head[at.EVIDENCE] + log_density
+            head.evidence = EVIDENCE_DISCOUNT * head.evidence + log_density
             # The ratio of this error's variance to the scale, as far as the error is the sensor's own.
-            ratio = (1 + own * inverse * (min(surprise, LARGEST_SURPRISE) - 1)) * present / head[at.SCALE]
-            head[at.VOLATILITY] += (min(ratio, 1e4) - head[at.VOLATILITY]) / VOLATILITY_MEMORY
-            head[at.SCALE] = max(head[at.SCALE] * (1 + scale_rate * (ratio - 1)), noise_floor(fields))
+            ratio = (1 + own * inverse * (min(surprise, LARGEST_SURPRISE) - 1)) * present / head.scale
+            head.volatility += (min(ratio, 1e4) - head.volatility) / VOLATILITY_MEMORY
+            head.scale = max(head.scale * (1 + scale_rate * (ratio - 1)), noise_floor(fields))
         update(row, columns, intercept, member, steps, y, white + y_variance / present, work)
-    fields[at.LEARNED] += 1
+    fields.learned += 1
     # Just after a shift θ has not settled, and a copy of it would fail the audit for the wrong reason.
-    settling = fields[at.RECENT_SHIFTS] > 0.5
-    if settling or fields[at.FROZEN_USE] >= min(FREEZE_STEPS, fields[at.LEARNED] / 2):
+    settling = fields.recent_shifts > 0.5
+    if settling or fields.frozen_use >= min(FREEZE_STEPS, fields.learned / 2):
         freeze(row, columns)

@@ -1,0 +1,116 @@
+"""The parts of a sensor's state row. Each view ends where its part does.
+
+A row is the ledger, the fields, the inputs, and then the body. The body holds a prior and the first pairs
+during warm-up, and the bank of members afterwards.
+"""
+
+from typing import NamedTuple
+
+from stream_blr.model.contract import Floats
+from stream_blr.model.factors import packed_size
+from stream_blr.model.jit import helper, inlined, part, record_view, view
+from stream_blr.model.ledger import ledger_size, warm_up_pairs
+
+MEMBERS = 4  # Member 0 is static, and the others drift.
+
+
+class Fields:
+    learned: float  # pairs in the bank; 0 during warm-up
+    buffered: float  # pairs waiting for the first fit
+    prior_noise: float  # σ² of a warm start or a restart; 0 without one
+    restarted: float  # 1 if the prior serves only until the first fit
+    noise_pairs: float  # how many pairs the noise scales rest on
+    y_variance: float
+    level_share: float
+    level_information: float
+    absolute_surprise: float
+    squared_surprise: float
+    audit_factor: float
+    audit_weight: float
+    frozen_age: float  # in steps
+    frozen_use: float
+    held_steps: float  # the time that has passed in pairs which the bank did not learn
+    far_run: float
+    outlier_run: float
+    recent_shifts: float
+    y_mean: float  # Last, as the only field that may be negative.
+
+
+class Head:
+    scale: float
+    volatility: float
+    audit_error: float
+    evidence: float
+
+
+class Member(NamedTuple):
+    frozen: Floats  # a copy of θ, for the audit
+    mean: Floats  # of θ and then φ
+    covariance: Floats  # the upper triangle, by columns
+
+
+FIELDS, _fields_at = record_view(Fields)
+_HEAD, _head_at = record_view(Head)
+
+
+def row_width(columns: int) -> int:
+    return max(_pair_start(columns, warm_up_pairs(columns)), _member_start(columns, MEMBERS))
+
+
+@helper
+def _body_start(columns: int) -> int:
+    return ledger_size(columns) + FIELDS + 3 * columns
+
+
+@helper
+def _pair_start(columns: int, index: int) -> int:
+    return _body_start(columns) + 2 * columns + index * (columns + 2)
+
+
+@helper
+def _member_start(columns: int, member: int) -> int:
+    static, drifting = 2 * columns + packed_size(columns), 3 * columns + packed_size(2 * columns)
+    return _body_start(columns) + member * _HEAD + (static + (member - 1) * drifting if member else 0)
+
+
+@inlined
+def fields_of(row: Floats, columns: int) -> Fields:
+    return _fields_at(row, ledger_size(columns))
+
+
+@inlined
+def inputs_of(row: Floats, columns: int) -> tuple[Floats, Floats, Floats]:
+    """Each column's fixed origin, running centre and running variance (0 until it has varied)."""
+    start = ledger_size(columns) + FIELDS
+    return part(row, start, columns), part(row, start + columns, columns), part(row, start + 2 * columns, columns)
+
+
+@inlined
+def head_of(row: Floats, columns: int, member: int) -> Head:
+    return _head_at(row, _member_start(columns, member))
+
+
+@inlined
+def member_of(row: Floats, columns: int, member: int) -> Member:
+    frozen, size = _member_start(columns, member) + _HEAD, 2 * columns if member else columns
+    mean = frozen + columns
+    return Member(part(row, frozen, columns), part(row, mean, size), part(row, mean + size, packed_size(size)))
+
+
+@inlined
+def prior_of(row: Floats, columns: int) -> tuple[Floats, Floats]:
+    """During warm-up: the prior mean and variance of each raw coefficient. A variance of 0 means none."""
+    return part(row, _body_start(columns), columns), part(row, _body_start(columns) + columns, columns)
+
+
+@view
+def buffered_pair(row: Floats, columns: int, index: int) -> Floats:
+    """During warm-up: x, then y, then the reference's own variance."""
+    return part(row, _pair_start(columns, index), columns + 2)
+
+
+@helper
+def clear_model(row: Floats, columns: int) -> None:
+    """Forget everything but the ledger."""
+    for i in range(ledger_size(columns), len(row)):
+        row[i] = 0.0

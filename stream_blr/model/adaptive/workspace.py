@@ -1,0 +1,20 @@
+"""The rows of the scratch array that one call of the kernel works in."""
+
+import numpy as np
+
+from stream_blr.model.adaptive.state import MEMBERS
+from stream_blr.model.contract import Floats
+from stream_blr.model.factors import packed_size
+from stream_blr.model.ledger import warm_up_pairs
+
+# With an entry per column. OFFSETS holds u = x − origin, followed by the standardised z.
+OFFSETS, LOADINGS, PROJECTION, FIT_MEAN, FIT_ORIGIN, FIT_VARIANCE, FIT_FACTORS = range(7)
+# With an entry per buffered pair.
+KEPT, SORTED = range(7, 9)
+# With an entry per member. Variances are in units of the member's scale.
+MEANS, STATE_VARIANCES, SLOW_VARIANCES, DECAYS, SHORT_WEIGHTS, LONG_WEIGHTS, FROZEN_MEANS = range(9, 16)
+GAINS = 16  # one row for each member
+
+
+def new_workspace(columns: int) -> Floats:
+    return np.empty((GAINS + MEMBERS, max(packed_size(columns), 2 * columns, warm_up_pairs(columns))))

@@ -1,0 +1,21 @@
+"""Compiles kernels ahead of their first use, so that no batch waits for the compiler."""
+
+import numpy as np
+
+from stream_blr.model.adaptive import AdaptiveModel
+from stream_blr.model.exact import ExactModel
+from stream_blr.model.exact.regression import BayesianLinearRegression
+
+
+def compile_kernels(kind: str | None = None) -> None:
+    """Fill numba's cache, or load from it: for one kind of model, or for both and the Python class."""
+    design, values = np.ones((1, 1)), np.ones(1)
+    exact = ExactModel(1, intercept=True, coverage=0.95, prior_variance=None, noise_variance=None, forgetting=1)
+    for model in (exact, AdaptiveModel(1, intercept=True, coverage=0.95)):
+        if kind in (None, model.kind):
+            model.step(model.initial_state()[np.newaxis], np.zeros(1, np.int64), design, values, values, values)
+    if kind is None:
+        regression = BayesianLinearRegression(n_features=1)
+        regression.predict(values)
+        regression.learn(values, 1.0)
+        regression.learn_many(design, values)

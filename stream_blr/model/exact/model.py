@@ -1,0 +1,77 @@
+"""The exact model, as the contract presents it."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from stream_blr.model.batch import CompiledModel
+from stream_blr.model.contract import Coefficients, Floats
+from stream_blr.model.exact.kernel import FIELDS, fields_of, learned_noise, posterior_of, step_exact
+from stream_blr.model.factors import diagonal_indices, packed_size, square_root
+from stream_blr.model.ledger import PAIRS, WARM_START_DEGREES, ledger_size, warm_up_pairs
+from stream_blr.model.quantiles import quantile_curve
+
+
+class ExactModel(CompiledModel):
+    """Bayesian linear regression. A prior or noise variance of None is automatic."""
+
+    kind = "exact"
+
+    def __init__(
+        self,
+        columns: int,
+        *,
+        intercept: bool,
+        coverage: float,
+        prior_variance: float | None,
+        noise_variance: float | None,
+        forgetting: float,
+    ) -> None:
+        super().__init__(columns, intercept, ledger_size(columns) + FIELDS + 2 * columns + packed_size(columns))
+        if prior_variance is not None and noise_variance is None:
+            raise ValueError("a number for prior_variance needs a number for noise_variance")
+        self._prior_variance = prior_variance
+        self._noise_variance = noise_variance
+        self._diagonal = np.array(diagonal_indices(columns))
+        self._settings = (float(noise_variance or 0), float(forgetting), quantile_curve(coverage))
+        self._least[ledger_size(columns) :][:FIELDS] = 0.0
+        _, ceilings, factors = posterior_of(self._least, columns)
+        ceilings[:] = factors[self._diagonal] = 0.0
+
+    def initial_state(self, warm_start: Coefficients | None = None) -> Floats:
+        state = np.zeros(self.width)
+        fields, (mean, ceilings, factors) = fields_of(state, self._columns), posterior_of(state, self._columns)
+        ceilings[:] = self._prior_variance or 0.0
+        if warm_start is not None:
+            unit = 1.0
+            if self._noise_variance is None:
+                if not warm_start.noise_std > 0:
+                    raise ValueError("a warm start needs noise_std unless the noise variance is known")
+                unit = warm_start.noise_std**2
+                # E[σ²] = S/(ν − 2)
+                fields.degrees = WARM_START_DEGREES
+                fields.squared_innovations = (WARM_START_DEGREES - 2) * unit
+            given = ~np.isnan(warm_start.values)
+            mean[given] = warm_start.values[given]
+            ceilings[given] = warm_start.stds[given] ** 2 / unit
+        elif self._noise_variance is None:
+            fields.pairs_needed = min(self._columns + 3, warm_up_pairs(self._columns))
+        elif self._prior_variance is None:
+            fields.pairs_needed = self._columns
+        factors[self._diagonal] = ceilings
+        return state
+
+    def _run_kernel(self, *arrays: Any) -> None:
+        step_exact(*self._settings, np.empty(self._columns), *arrays)
+
+    def coefficients(self, state: Floats) -> Coefficients | None:
+        """A column that has only ever been 0 has no scale yet, so its uncertainty is NaN."""
+        fields, (mean, ceilings, factors) = fields_of(state, self._columns), posterior_of(state, self._columns)
+        if state[PAIRS] < fields.pairs_needed:
+            return None
+        noise_std = math.sqrt(self._noise_variance or learned_noise(fields)[0])
+        stds = np.hypot.reduce(square_root(factors, self._columns), axis=1)
+        if self._noise_variance is None:
+            stds *= noise_std
+        return Coefficients(mean.copy(), np.where(ceilings > 0, stds, np.nan), noise_std)
