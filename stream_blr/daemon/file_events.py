@@ -1,25 +1,23 @@
 """A file's rows as events."""
 
-from itertools import count, groupby, repeat
-from typing import cast
+from itertools import groupby
 
 from stream_blr.errors import Unusable
 from stream_blr.events.decoder import Decoder
 from stream_blr.events.types import Decoded, Rejection, Source
-from stream_blr.formats.records import BadRow, Row
+from stream_blr.formats.rows import Rows, Table
 
 
-def decode_rows(decoder: Decoder, rows: list[Row], name: str, first_offset: int, earlier_rows: int = 0) -> Decoded:
+def decode_rows(decoder: Decoder, rows: Rows, name: str, first_offset: int, earlier_rows: int = 0) -> Decoded:
     """A row without a time is stamped with its number, in seconds, counting on from a state's earlier inputs."""
-    parts, offset = [], first_offset
-    for kind, group in groupby(rows, type):
-        run = list(group)
-        if kind is BadRow:
-            for at, row in enumerate(cast("list[BadRow]", run), offset):
-                rejection = Rejection.of(Unusable("bad_row", row.message), Source(name, 0, at), None, row.raw)
-                parts.append(Decoded([], [rejection], 0))
+    parts, problems = [], rows.problems if isinstance(rows, Table) else {}
+    for is_bad, run in groupby(range(len(rows)), problems.__contains__):
+        if is_bad:
+            for row in run:
+                problem, source = Unusable("bad_row", problems[row]), Source(name, 0, first_offset + row)
+                parts.append(Decoded([], [Rejection.of(problem, source, None, rows.raw[row])], 0))
         else:
-            stamps = count(1000 * (earlier_rows + offset), 1000)
-            parts.append(decoder.decode(zip(count(offset), repeat(None), cast("list[bytes]", run), stamps), name, 0))
-        offset += len(run)
+            first_stamp = earlier_rows + first_offset
+            messages = ((first_offset + row, None, rows.message(row), 1000 * (first_stamp + row)) for row in run)
+            parts.append(decoder.decode(messages, name, 0))
     return Decoded.joined(parts)

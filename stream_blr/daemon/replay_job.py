@@ -15,7 +15,7 @@ from stream_blr.errors import Unusable
 from stream_blr.events.readings import ReadingDecoder
 from stream_blr.events.references import ReferenceDecoder
 from stream_blr.events.types import Decoded, Event, Rejection
-from stream_blr.formats.records import BadRow, Row
+from stream_blr.formats.rows import Rows, Table
 from stream_blr.observe.advice import Advice
 from stream_blr.observe.status import Tally
 from stream_blr.records import take_markers
@@ -83,14 +83,14 @@ class ReplayJob:
                 self._process(self._feed.remaining())
             return False
         if rows and not self.bookmark.rows:
-            self.bookmark.identify(self._file.originals[0], self._can_resume(rows[0]))
-        if rows and (rows := rows[self.bookmark.advance(self._file.originals) :]):
+            self.bookmark.identify(rows.raw[0], self._can_resume(rows))
+        if rows and (rows := rows[self.bookmark.advance(rows.raw) :]):
             offset = self.bookmark.rows - len(rows)
             events = self._usable(decode_rows(self._decoder, rows, self._file.name, offset, self.bookmark.earlier_rows))
             self._process(self._feed.interleave(events) if self._feed else events)
         return True
 
-    def _can_resume(self, first_row: Row) -> bool:
+    def _can_resume(self, rows: Rows) -> bool:
         """On a live pipe, a row like an earlier one is only a repeat if it carries the same time."""
         if "new_input" in self._settings.recovery.accept:
             log.warning("recovery.accept has new_input, so no row is skipped: remove it before running this again")
@@ -98,7 +98,8 @@ class ReplayJob:
         if not self._file.is_pipe:
             return True
         try:
-            content = None if isinstance(first_row, BadRow) else self._decoder.envelope.open(first_row)
+            is_bad = isinstance(rows, Table) and 0 in rows.problems
+            content = None if is_bad else self._decoder.envelope.open(rows.message(0))
         except Unusable:
             return False
         document = content[0] if isinstance(content, list) and content else content

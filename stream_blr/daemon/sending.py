@@ -7,7 +7,6 @@ from contextlib import closing
 from stream_blr.errors import Failure
 from stream_blr.events.decoder import Decoder
 from stream_blr.events.outgoing import keyed_messages
-from stream_blr.formats.records import BadRow
 from stream_blr.settings.schema import KafkaSettings
 from stream_blr.transport.kafka.client import partition_for
 from stream_blr.transport.kafka.cluster import Cluster
@@ -27,8 +26,8 @@ def send_rows(file: RowFile, decoder: Decoder, topic_name: str, settings: KafkaS
     with closing(Publisher(settings)) as publisher:
         while (rows := file.read(0.5)) is not None:
             records: list[Outgoing] = []
-            for row in rows:
-                for key, value in keyed_messages(decoder, row.raw if isinstance(row, BadRow) else row, 1000 * number):
+            for row in range(len(rows)):
+                for key, value in keyed_messages(decoder, rows.message(row), 1000 * number):
                     if len(value) > _LARGEST_MESSAGE:
                         log.warning("data row %d is too large for a message, and is left out", number)
                         oversized += 1

@@ -1,53 +1,47 @@
-"""A table's rows as flat JSON objects, keyed as the settings spell each field."""
+"""A table's rows as columns, keyed as the settings spell each field."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat
+from collections.abc import Iterator, Sequence
+from itertools import dropwhile, islice
 
-import msgspec
-
-from stream_blr.encoding import UNDECODED, guess_encoding
 from stream_blr.errors import UsageError
-from stream_blr.formats.header import FileSettings, Header, Role, fields_of, section_of, series_field
+from stream_blr.formats.header import FileSettings, Header, section_of, series_field
 from stream_blr.formats.json import Envelope
-from stream_blr.formats.lines import Lines, Source, shortened, split_lines, until_damage
+from stream_blr.formats.lines import Lines, shortened, split_lines, until_damage
 from stream_blr.formats.numbers import BLANKS, Ambiguous, NumberReader, has_marks, read_either, read_number
-from stream_blr.formats.records import Batch, Records, RecordSplitter, Row
+from stream_blr.formats.records import Records, RecordSplitter
+from stream_blr.formats.rows import Table
+from stream_blr.formats.text import UNDECODED, Text
 from stream_blr.formats.timeline import Stamp, Timeline
+from stream_blr.settings.charset import encoding_of, is_mostly_utf8
 
 _DELIMITER_NAMES = {",": "comma", ";": "semicolon", "\t": "tab", " ": "space"}
 _TOTALS = {"Total", "TOTAL", "Totals", "Grand Total", "Sum", "SUM"}
-_encode = msgspec.json.Encoder().encode
 
 
 class CsvRows:
-    def __init__(self, source: Source, settings: FileSettings, header: Header) -> None:
-        self._source, self._settings, self._header = source, settings, header
+    def __init__(self, text: Text, settings: FileSettings, header: Header) -> None:
+        self._text, self._settings, self._header = text, settings, header
         self._section = section_of(settings)
-        self._roles: dict[str, Role] = {}
-        for field in fields_of(settings):
-            if field.name in header.columns:
-                self._roles.setdefault(field.name, field.role)
-        self._time_fields = settings.time_fields
-        if any(self._roles.get(name) is not Role.TIME for name in self._time_fields):
-            # Absent, or also needed as it stands, for instance as a feature.
-            self._time_fields = []
-        self._encoding = source.encoding and "utf-8"  # the source has converted any that it knows of
+        # A time field may be absent, or also needed as it stands, for instance as a feature.
+        self._time_fields = settings.time_fields if set(header.fields("time")) == set(settings.time_fields) else []
+        self._encoding = text.encoding and "utf-8"  # one that is known has been converted
         self._numbers = NumberReader(settings.decimal, settings.missing, header.delimiter)
-        self._timeline = Timeline(settings, source.label, is_pipe=source.is_pipe)
+        self._timeline = Timeline(settings, text.label, is_pipe=text.is_pipe)
         self._has_had_a_time = False
-        if not source.is_pipe:
+        if not (text.is_pipe or self._encoding):
             self._settle_encoding()
+        if not (text.is_pipe or self._numbers.mark):
             self._settle_decimal_mark()
-            if self._time_fields:
-                self._timeline.refuse_disguised_dates(next(self._scan_times(), []))
-                self._timeline.survey(self._scan_times)
+        if not text.is_pipe and self._time_fields:
+            self._timeline.refuse_disguised_dates(next(self._scan_times(), []))
+            self._timeline.survey(self._scan_times)
 
     @property
     def notes(self) -> list[str]:
         header, mark = self._header, self._numbers.mark
         notes = [
             f"format: CSV, with the header on line {header.line}",
-            f"encoding: {self._source.encoding or self._encoding or 'utf-8'}",
+            f"encoding: {self._text.encoding or self._encoding or 'utf-8'}",
             f"delimiter: {_DELIMITER_NAMES.get(header.delimiter, header.delimiter)}",
         ]
         if mark:
@@ -56,39 +50,25 @@ class CsvRows:
             notes.append("no y column: every row is only predicted")
         return notes + self._timeline.notes
 
-    def rows(self, blocks: Iterable[Lines]) -> Iterator[Batch]:
-        for records in RecordSplitter(self._header, self._encoding).split(blocks):
-            payloads = self._payloads(records) if records.lines else []
-            if self._settings.base64:
-                payloads = list(map(Envelope(self._settings).seal, payloads))
-            if records.bad:
-                by_line: dict[int, tuple[Row, bytes]] = {line: (bad, bad.raw) for line, bad in records.bad.items()}
-                for line, payload, raw in zip(records.lines, payloads, records.raw, strict=True):
-                    by_line.setdefault(line, (payload, raw))
-                yield Batch(*zip(*(by_line[line] for line in sorted(by_line)), strict=True))
-            else:
-                yield Batch(payloads, records.raw)
+    def rows(self, blocks: Iterator[Lines]) -> Iterator[Table]:
+        return map(self._table, RecordSplitter(self._header, self._encoding).split(blocks, self._text.label))
 
-    def _payloads(self, records: Records) -> list[bytes]:
+    def _table(self, records: Records) -> Table:
         columns: dict[str, Sequence[object]] = {**self._read_numbers(records)}
-        for name, role in self._roles.items():
-            if role is Role.FILTER:
+        for name in self._header.fields("name", "filter", "time"):
+            if self._header.roles[name] == "filter":
                 columns[name] = self._filter_values(records, name)
-            elif role is not Role.NUMBER and name not in self._time_fields:
+            elif name not in self._time_fields:
                 columns[name] = [text or None for text in self._texts(records, name)]
-        times = self._time_texts(records)
+        times, seconds = self._time_texts(records), {}
         if self._time_fields:
-            stamps = zip(records.lines, self._series(records), times, strict=True)
-            columns[self._time_fields[0]] = [
-                self._timeline.resolve(line, series, text) if text else None for line, series, text in stamps
-            ]
-            columns.update(dict.fromkeys(self._time_fields[1:], [""] * len(times)))
+            first, *others = self._time_fields
+            seconds[first], columns[first] = self._timeline.resolve_column(records.lines, self._series(records), times)
+            columns.update(dict.fromkeys(others, [""] * len(times)))
         self._reject_strays(records, times)
-        events = list(map(dict, map(zip, repeat(list(columns)), zip(*columns.values(), strict=True))))
-        try:
-            return list(map(_encode, events))
-        except UnicodeEncodeError:
-            return [self._encode_or_reject(event, row, records) for row, event in enumerate(events)]
+        for row, _ in self._undecoded(records, list(columns)):
+            records.reject(row, f"holds bytes that are not text: it is damaged, or set {self._section}.encoding")
+        return Table(columns, records.raw, records.problems, seconds, Envelope(self._settings).seal)
 
     def _reject_strays(self, records: Records, times: list[str]) -> None:
         """Rows without a time that the event decoder would take for readings."""
@@ -101,41 +81,30 @@ class CsvRows:
                 # Its row number would stand in, and put it in 1970.
                 records.reject(row, "has no time, though the rows before it have one")
 
-    def _encode_or_reject(self, event: object, row: int, records: Records) -> bytes:
-        try:
-            return _encode(event)
-        except UnicodeEncodeError:
-            records.reject(row, f"holds bytes that are not text: it is damaged, or set {self._section}.encoding")
-            return b""
+    def _undecoded(self, records: Records, names: list[str]) -> Iterator[tuple[int, str]]:
+        """The row and field of each cell that is not text."""
+        for name in () if all(map(bytes.isascii, records.raw)) else names:
+            cells = records.column(self._header.columns[name])
+            yield from ((row, name) for row, cell in enumerate(cells) if UNDECODED.search(cell))
 
-    def _read_numbers(self, records: Records) -> dict[str, list[object]]:
-        cells = self._number_cells(records)
-        values: dict[str, list[object]] = {name: [] for name in cells}
-        start = 0
-        for end in [*self._rows_that_may_settle_the_mark(cells), len(records.lines)]:
-            if self._numbers.mark is None or end == len(records.lines):
-                for name, column in cells.items():
-                    values[name] += self._numbers.read_column(column[start:end])
-                self._numbers.observe(cell for column in cells.values() for cell in column[end : end + 1])
-                start = end
+    def _read_numbers(self, records: Records) -> dict[str, list[float | str | None]]:
+        cells, numbers, settled = self._number_cells(records), self._numbers, 0
+        if self._text.is_pipe and not numbers.mark:
+            # A pipe's mark is learned row by row, so that it does not matter which rows arrive together.
+            rows = enumerate(zip(*cells.values(), strict=True))
+            settled = next((at for at, row in rows if has_marks("".join(row)) and numbers.observe(row)), 0)
+        values = {
+            name: numbers.read_column(column[:settled], None) + numbers.read_column(column[settled:], numbers.mark)
+            for name, column in cells.items()
+        }
         for name, read in values.items():
-            if Ambiguous in map(type, read):
-                for row, value in enumerate(read):
-                    if isinstance(value, Ambiguous):
-                        records.reject(row, f"holds {self._decimal_doubt(name, value)}")
-                        read[row] = None
+            for row, value in enumerate(read) if Ambiguous in map(type, read) else ():
+                if isinstance(value, Ambiguous):
+                    records.reject(row, self._decimal_doubt(name, value))
         return values
 
-    def _rows_that_may_settle_the_mark(self, cells: dict[str, list[str]]) -> list[int]:
-        """A pipe's mark is learned row by row, so that it does not matter which rows arrive together."""
-        if self._numbers.mark or not self._source.is_pipe:
-            return []
-        rows = map("".join, zip(*cells.values(), strict=True))
-        return [row for row, text in enumerate(rows) if has_marks(text)]
-
     def _number_cells(self, records: Records) -> dict[str, list[str]]:
-        names = (name for name, role in self._roles.items() if role is Role.NUMBER)
-        return {name: records.column(self._header.columns[name]) for name in names}
+        return {name: records.column(self._header.columns[name]) for name in self._header.fields("number")}
 
     def _texts(self, records: Records, name: str) -> list[str]:
         # Fixed-width exports pad with zero bytes.
@@ -143,7 +112,7 @@ class CsvRows:
 
     def _series(self, records: Records) -> list[str]:
         name = series_field(self._settings)
-        return self._texts(records, name) if name in self._roles else [""] * len(records.lines)
+        return self._texts(records, name) if name in self._header.columns else [""] * len(records.lines)
 
     def _filter_values(self, records: Records, name: str) -> list[str]:
         """The cells, with a wanted number spelt as `where` spells it."""
@@ -173,8 +142,8 @@ class CsvRows:
         return texts
 
     def _scan(self) -> Iterator[Records]:
-        lines = split_lines(self._source.chunks(scanning=True))
-        return until_damage(RecordSplitter(self._header, self._encoding).split(lines))
+        label, splitter = self._text.label, RecordSplitter(self._header, self._encoding)
+        return until_damage(splitter.split(split_lines(self._text.scan(), label), label))
 
     def _scan_times(self) -> Iterator[list[Stamp]]:
         for records in self._scan():
@@ -187,52 +156,35 @@ class CsvRows:
                 yield stamps
 
     def _settle_encoding(self) -> None:
-        chunks = () if self._encoding else until_damage(self._source.chunks(scanning=True))
-        sample = b""
-        for chunk in chunks:
-            if sample or not chunk.isascii():
-                # A second chunk completes a letter that the first one cut in two.
-                sample, is_second = sample + chunk, bool(sample)
-                if is_second:
-                    break
-        self._encoding = guess_encoding(sample)
-        if self._encoding is None:
-            self._encoding = "utf-8"
-            self._refuse_unreadable_names()
-
-    def _refuse_unreadable_names(self) -> None:
-        names = [name for name, role in self._roles.items() if role in (Role.NAME, Role.FILTER)]
-        for records in self._scan() if names else ():
-            for name in names:
-                for line, text in zip(records.lines, self._texts(records, name), strict=True):
-                    if UNDECODED.search(text):
-                        raw = text.encode(errors="surrogateescape")[:40]
-                        raise UsageError(
-                            f"{self._source.label}, line {line}: {raw!r} "
-                            f"in column {name!r} is neither UTF-8 nor Western European text: "
-                            f"set {self._section}.encoding, for instance to cp1251 or shift_jis"
-                        )
+        sample = b"".join(islice(dropwhile(bytes.isascii, until_damage(self._text.scan())), 2)).replace(b"\0", b"")
+        found = "utf-8" if is_mostly_utf8(sample) else encoding_of(sample)
+        self._encoding = found or "utf-8"
+        for records in () if found else self._scan():
+            for row, name in self._undecoded(records, self._header.fields("name", "filter")):
+                raw = self._texts(records, name)[row].encode(errors="surrogateescape")[:40]
+                raise UsageError(
+                    f"{self._text.label}, line {records.lines[row]}: {raw!r} in column {name!r} is neither UTF-8 nor "
+                    f"Western European text: set {self._section}.encoding, for instance to cp1251 or shift_jis"
+                )
 
     def _settle_decimal_mark(self) -> None:
         doubt = None
-        for records in () if self._numbers.mark else self._scan():
-            cells = self._number_cells(records)
-            cells = {name: column for name, column in cells.items() if has_marks("".join(column))}
-            self._numbers.observe(cell for column in cells.values() for cell in column)
-            if self._numbers.mark:
+        for records in self._scan():
+            cells = {name: column for name, column in self._number_cells(records).items() if has_marks("".join(column))}
+            if self._numbers.observe(cell for column in cells.values() for cell in column):
                 return
             doubts = (
                 (line, name, value)
                 for name, column in cells.items()
-                for line, value in zip(records.lines, self._numbers.read_column(column), strict=True)
+                for line, value in zip(records.lines, self._numbers.read_column(column, None), strict=True)
                 if isinstance(value, Ambiguous)
             )
             doubt = doubt or min(doubts, default=None)
         if doubt:
-            raise UsageError(f"{self._source.label}, line {doubt[0]} holds {self._decimal_doubt(*doubt[1:])}")
+            raise UsageError(f"{self._text.label}, line {doubt[0]} {self._decimal_doubt(*doubt[1:])}")
 
     def _decimal_doubt(self, name: str, text: str) -> str:
         return (
-            f"{shortened(str(text))} in column {name!r}, whose mark could be for decimals or thousands: "
+            f"holds {shortened(str(text))} in column {name!r}, whose mark could be for decimals or thousands: "
             f'set {self._section}.decimal to "." or ","'
         )

@@ -5,26 +5,20 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from difflib import get_close_matches
-from enum import Enum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from stream_blr.encoding import UNDECODED, guess_encoding
 from stream_blr.errors import UsageError
 from stream_blr.formats.lines import MAX_LINE_BYTES, shortened
+from stream_blr.formats.text import UNDECODED
+from stream_blr.settings.charset import encoding_of
 from stream_blr.settings.fields import InputSettings, ReferenceSettings
 
 FileSettings = InputSettings | ReferenceSettings
+Role = Literal["number", "name", "filter", "time"]
 
 _DELIMITERS = ",;\t|"
 _MOST_COLUMNS_LISTED = 100
 _NUMERIC = re.compile(r"[-+\d][-+\d.,:/ TZ]*")
-
-
-class Role(Enum):
-    NUMBER = "number"
-    NAME = "name"
-    FILTER = "filter"
-    TIME = "time"
 
 
 class Field(NamedTuple):
@@ -40,6 +34,10 @@ class Header:
     delimiter: str
     names: list[str]  # without the unnamed columns at the end
     columns: dict[str, int]  # by field
+    roles: dict[str, Role]  # likewise
+
+    def fields(self, *roles: Role) -> list[str]:
+        return [name for name in self.columns if self.roles[name] in roles]
 
 
 def section_of(settings: FileSettings) -> str:
@@ -55,18 +53,18 @@ def fields_of(settings: FileSettings) -> list[Field]:
     """The fields that the settings use. Where one has two roles, the earlier decides how it is read."""
     if isinstance(settings, InputSettings):
         features = [str(settings.x)] if settings.features is None else settings.features.values()
-        fields = [Field(name, "x", Role.NUMBER) for name in features]
-        fields.append(Field(settings.y, "y", Role.NUMBER, "y" in settings.model_fields_set))
-        fields.append(Field(series_field(settings), "sensor", Role.NAME, settings.sensor is not None))
+        fields = [Field(name, "x", "number") for name in features]
+        fields.append(Field(settings.y, "y", "number", "y" in settings.model_fields_set))
+        fields.append(Field(series_field(settings), "sensor", "name", settings.sensor is not None))
         if settings.serial:
-            fields.append(Field(settings.serial, "serial", Role.NAME))
+            fields.append(Field(settings.serial, "serial", "name"))
     else:
-        fields = [Field(settings.y, "y", Role.NUMBER)]
-        fields.append(Field(series_field(settings), "site", Role.NAME, settings.site is not None))
+        fields = [Field(settings.y, "y", "number")]
+        fields.append(Field(series_field(settings), "site", "name", settings.site is not None))
         if settings.uncertainty:
-            fields.append(Field(settings.uncertainty, "uncertainty", Role.NUMBER))
-    fields += [Field(name, "where", Role.FILTER) for name in settings.where]
-    return fields + [Field(name, "time", Role.TIME, settings.time is not None) for name in settings.time_fields]
+            fields.append(Field(settings.uncertainty, "uncertainty", "number"))
+    fields += [Field(name, "where", "filter") for name in settings.where]
+    return fields + [Field(name, "time", "time", settings.time is not None) for name in settings.time_fields]
 
 
 class _Candidate(NamedTuple):
@@ -81,8 +79,8 @@ class _Candidate(NamedTuple):
 class HeaderSearch:
     """Takes a file's first lines one by one. Whatever precedes the header is a title."""
 
-    def __init__(self, settings: FileSettings, label: str) -> None:
-        self._label, self._section = label, section_of(settings)
+    def __init__(self, settings: FileSettings, label: str, *, is_pipe: bool) -> None:
+        self._label, self._section, self._is_pipe = label, section_of(settings), is_pipe
         self._fields = fields_of(settings)
         self._required = {_loose(field.name) for field in self._fields if field.required}
         self._wanted = {_loose(field.name) for field in self._fields}
@@ -99,7 +97,11 @@ class HeaderSearch:
         return len(self._seen)
 
     @property
-    def data_has_begun(self) -> bool:
+    def is_over(self) -> bool:
+        """A pipe cannot wait for a better header, and a file can."""
+        return (any if self._is_pipe else all)((self.found, self._data_has_begun()))
+
+    def _data_has_begun(self) -> bool:
         """Whether the last line is plainly data, so that waiting for a better header is in vain."""
         if len(self._seen) < 2:
             return False
@@ -108,7 +110,7 @@ class HeaderSearch:
         return len(above.names) == len(last.names) > 1 and (any if above.matches else all)(numeric)
 
     def offer(self, number: int, line: bytes) -> None:
-        text = line[:MAX_LINE_BYTES].decode(guess_encoding(line) or "utf-8", "surrogateescape")
+        text = line[:MAX_LINE_BYTES].decode(encoding_of(line.replace(b"\0", b"")) or "utf-8", "surrogateescape")
         if hint := re.fullmatch(r'"?sep=([^"])"?', text, re.IGNORECASE):
             self._delimiters = hint[1] + self._delimiters
         elif text.strip(f' "{_DELIMITERS}'):
@@ -127,7 +129,7 @@ class HeaderSearch:
             best = max(self._seen, key=_merit)
         columns = {field.name: self._column_of(field, best) for field in self._fields}
         found = {name: column for name, column in columns.items() if column is not None}
-        return Header(best.line, best.delimiter, best.names, found)
+        return Header(best.line, best.delimiter, best.names, found, {f.name: f.role for f in reversed(self._fields)})
 
     def _split(self, number: int, text: str, delimiter: str) -> _Candidate:
         try:

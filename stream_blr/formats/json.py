@@ -66,28 +66,35 @@ def dump(document: Any) -> bytes:
     return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
 
 
-def getter(path: str) -> Getter:
-    """Follows dots into objects and lists, with a literal name winning at each level. None if absent."""
+def locator(path: str) -> Callable[[Document], tuple[Any, Any] | None]:
+    """Follows dots into objects and lists, with a literal name winning at each level, to a value's holder and key."""
     dots = [at for at, letter in enumerate(path) if letter == "."]
-    if not dots:
-        return methodcaller("get", path)
     # The ways to go on from each position in the path: a key, and where the rest starts.
     ends = [len(path), *reversed(dots)]
     steps = {at + 1: [(path[at + 1 : end], end + 1) for end in ends if end > at] for at in (-1, *dots)}
 
-    def follow(node: Any, start: int = 0) -> Any:
+    def follow(node: Any, start: int = 0) -> tuple[Any, Any] | None:
+        key: Any
         for key, rest in steps[start]:
             if type(node) is dict:
                 child = node.get(key)
-            elif type(node) is list and key.isdecimal() and int(key) < len(node):
-                child = node[int(key)]
+            elif type(node) is list and key.isdecimal() and (key := int(key)) < len(node):
+                child = node[key]
             else:
                 continue
-            if child is not None and (rest > len(path) or (child := follow(child, rest)) is not None):
-                return child
+            if child is not None and (place := (node, key) if rest > len(path) else follow(child, rest)):
+                return place
         return None
 
     return follow
+
+
+def getter(path: str) -> Getter:
+    """Gives the value at a path, or None."""
+    if "." not in path:
+        return methodcaller("get", path)
+    locate = locator(path)
+    return lambda document: place[0][place[1]] if (place := locate(document)) else None
 
 
 class Envelope:

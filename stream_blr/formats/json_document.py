@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from stream_blr.errors import DamagedFile
-from stream_blr.formats.lines import MAX_LINE_BYTES, Lines
+from stream_blr.formats.lines import MAX_LINE_BYTES, Lines, Skipped
 
 _BETWEEN_EVENTS = re.compile(r"[\s,\[\]]*")
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
@@ -27,7 +27,7 @@ def is_document(first_lines: list[bytes]) -> bool:
 def split_document(chunks: Iterable[bytes], label: str) -> Iterator[Lines]:
     """Each event's text, as though it were a line."""
     decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-    text, line, open_arrays = "", 1, 0
+    text, line, open_arrays, skipped = "", 1, 0, Skipped(label)
     for chunk in chain(chunks, [None]):
         text += decoder.decode(chunk or b"", final=chunk is None)
         numbers, events, done = [], [], 0
@@ -43,6 +43,7 @@ def split_document(chunks: Iterable[bytes], label: str) -> Iterator[Lines]:
             line += text.count("\n", done, end)
             done = end
         text = text[done:]
+        skipped.count(0, len(chunk or b""), events)
         yield Lines(numbers, events)
         if len(text) > MAX_LINE_BYTES or (text and chunk is None):
             raise DamagedFile(

@@ -1,22 +1,20 @@
-"""Chunks to lines, whatever ends them, in bounded memory."""
+"""Chunks to lines, whatever ends them, in bounded memory and time."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple, Protocol, TypeVar
+from dataclasses import dataclass
+from itertools import compress, repeat
+from typing import NamedTuple, TypeVar
 
-from stream_blr.errors import DamagedFile
+from stream_blr.errors import DamagedFile, Failure
 
 MAX_LINE_BYTES = 2**20
+# A sheet that is empty down to its last row has about a million lines.
+MOST_SKIPPED_LINES, MOST_SKIPPED_BYTES = 3_000_000, 2**27
+_SKIPPED_PER_KEPT = 10
+_NOT_ALPHANUMERIC = b" ,;" + bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
 
 Item = TypeVar("Item")
-
-
-class Source(Protocol):
-    label: str
-    is_pipe: bool
-    encoding: str | None
-
-    def chunks(self, *, scanning: bool = False) -> Iterator[bytes]: ...
 
 
 class Lines(NamedTuple):
@@ -24,9 +22,27 @@ class Lines(NamedTuple):
     content: list[bytes]
 
 
-def split_lines(chunks: Iterable[bytes]) -> Iterator[Lines]:
+@dataclass
+class Skipped:
+    """Ends a file that holds next to nothing: a small gzip can unpack to minutes of it."""
+
+    label: str
+    lines: int = 0
+    size: int = 0
+
+    def count(self, lines: int, size: int, kept: list[bytes]) -> None:
+        self.lines += lines - (1 + _SKIPPED_PER_KEPT) * len(kept)
+        self.size += size - (1 + _SKIPPED_PER_KEPT) * sum(map(len, kept))
+        if self.lines > MOST_SKIPPED_LINES or self.size > MOST_SKIPPED_BYTES:
+            raise Failure(
+                f"{self.label} has more than {MOST_SKIPPED_LINES:,} lines or {MOST_SKIPPED_BYTES >> 20} MiB "
+                "without data: remove its empty rows, repeated headers and overlong lines"
+            )
+
+
+def split_lines(chunks: Iterable[bytes], label: str) -> Iterator[Lines]:
     """The lines that each chunk completes. One that is too long keeps a byte more than the limit."""
-    number, unfinished, after_return = 1, b"", False
+    number, unfinished, after_return, skipped = 1, b"", False, Skipped(label)
     for chunk in chunks:
         if chunk:
             # A line is delivered at its \r, so the \n that may follow in the next chunk ends nothing.
@@ -37,6 +53,7 @@ def split_lines(chunks: Iterable[bytes]) -> Iterator[Lines]:
         if lines:
             lines[0] = unfinished + lines[0][: MAX_LINE_BYTES + 1 - len(unfinished)]
             unfinished = b"" if chunk.endswith((b"\n", b"\r")) else lines.pop()
+        skipped.count(len(lines), len(chunk), list(compress(lines, map(bytes.strip, lines, repeat(_NOT_ALPHANUMERIC)))))
         yield Lines(range(number, number + len(lines)), lines)
         number += len(lines)
     if unfinished:

@@ -56,7 +56,7 @@ class NumberReader:
         self._points_are_decimal = delimiter == ","
         self._marks_seen: set[str] = set()
 
-    def observe(self, cells: Iterable[str]) -> None:
+    def observe(self, cells: Iterable[str]) -> bool:
         """Settle the mark if cells such as 12,5 allow only one, and no cell so far needed the other."""
         for cell in {cell.strip() for cell in cells if has_marks(cell)} - self._missing:
             fitting = [mark for mark in ".," if read_number(cell, mark) is not None]
@@ -64,22 +64,23 @@ class NumberReader:
                 self._marks_seen.add(fitting[0])
         if len(self._marks_seen) == 1:
             (self.mark,) = self._marks_seen
+        return self.mark is not None
 
-    def read_column(self, cells: list[str]) -> list[float | str | None]:
+    def read_column(self, cells: list[str], mark: str | None) -> list[float | str | None]:
         """None where there is no reading, and the text where it is no number."""
-        values = self._read_plain(cells)
+        values = self._read_plain(cells, mark)
         if values is None:
-            known = {cell: self._read(cell) for cell in set(cells)}
+            known = {cell: self._read(cell, mark) for cell in set(cells)}
             values = [known[cell] for cell in cells]
-        markers = {read_either(marker, self.mark) for marker in self._missing} - {None}
+        markers = {read_either(marker, mark) for marker in self._missing} - {None}
         return [None if value in markers else value for value in values] if markers else values
 
-    def _read(self, cell: str) -> float | str | None:
+    def _read(self, cell: str, mark: str | None) -> float | str | None:
         text = cell.strip()
         if text in self._missing or text.lower() in BLANKS:
             return None
-        if self.mark:
-            value = read_number(text, self.mark)
+        if mark:
+            value = read_number(text, mark)
             return text if value is None else value
         by_point, by_comma = read_number(text, "."), read_number(text, ",")
         if by_point is None:
@@ -88,12 +89,12 @@ class NumberReader:
             return by_point
         return Ambiguous(text)
 
-    def _read_plain(self, cells: list[str]) -> list[float | str | None] | None:
+    def _read_plain(self, cells: list[str], mark: str | None) -> list[float | str | None] | None:
         """The usual column, in which nothing needs a closer look."""
         joined = "\n".join(cells)
-        if not _PLAIN_COLUMN[self.mark or ("." if self._points_are_decimal else "")].fullmatch(joined):
+        if not _PLAIN_COLUMN[mark or ("." if self._points_are_decimal else "")].fullmatch(joined):
             return None
-        if self.mark == ",":
+        if mark == ",":
             cells = [cell.replace(",", ".") for cell in cells]
         try:
             values: list[float | str | None] = [float(cell) if cell else None for cell in cells]

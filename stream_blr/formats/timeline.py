@@ -2,20 +2,25 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timezone
 from itertools import pairwise
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from stream_blr.errors import UsageError
 from stream_blr.formats.dates import DateOrder, read_date
 from stream_blr.formats.header import FileSettings, section_of
 from stream_blr.formats.lines import shortened
 from stream_blr.formats.repeated_hour import RepeatedHours, is_repeated
-from stream_blr.formats.times import TimeError, TimeParser, to_datetime
-from stream_blr.settings.fields import parse_timezone
+from stream_blr.formats.times import EARLIEST, LARGEST_COUNT, LATEST, TimeError, TimeParser, to_datetime
+from stream_blr.settings.fields import EPOCH_FORMATS, parse_timezone
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d\d:\d\d(?![.,]))", re.ASCII)
 _COUNT = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?", re.ASCII)
+_PLAIN_COUNT = re.compile(r"\d{1,19}(\.\d{1,9})?", re.ASCII)
 _SHORT_YEAR = re.compile(r"(\d\d)[-/.](\d\d)[-/.](\d\d)(?!\d)")
 _PACKED_DATE = re.compile(r"(199|20[0-4])\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([012]\d([0-5]\d){0,2})?")
 _SPREADSHEET_DAYS = (36526, 54789)  # the years 2000 to 2049
@@ -72,6 +77,38 @@ class Timeline:
                 "looks like a spreadsheet's day number: format the column as dates and save it again, "
                 f"or set {setting} to epoch_s if it counts seconds",
             )
+
+    def resolve_column(
+        self, lines: list[int], series: list[str], texts: list[str]
+    ) -> tuple[NDArray[np.float64], list[str | None]]:
+        """Seconds since the epoch, and the texts that stand where those are NaN."""
+        seconds, standing = self._usual_seconds(texts), [text or None for text in texts]
+        seconds[(seconds < EARLIEST) | (seconds > LATEST)] = np.nan
+        for row in np.flatnonzero(np.isnan(seconds)).tolist():
+            moment = texts[row] and self.resolve(lines[row], series[row], texts[row])
+            if isinstance(moment, str):
+                standing[row] = moment or None
+            elif EARLIEST <= (since_epoch := moment.timestamp()) <= LATEST:
+                seconds[row] = since_epoch
+            else:
+                standing[row] = moment.isoformat().replace("+00:00", "Z")
+        return seconds, standing
+
+    def _usual_seconds(self, texts: list[str]) -> NDArray[np.float64]:
+        """A column of ISO times or of epoch counts at once, with NaN for whatever needs a closer look."""
+        if not self._pattern and all(map(_PLAIN_COUNT.fullmatch, texts)):
+            counts = np.array(texts, np.float64)
+            unit = 1000.0 ** np.digitize(counts, LARGEST_COUNT * np.array([1, 1e3, 1e6]))
+            seconds = counts / EPOCH_FORMATS.get(self._settings.time_format, unit)
+            return np.where(seconds.round(6) == seconds, seconds, np.nan)
+        if not self._pattern and all(map(_ISO.match, texts)):
+            # Subtracting raises TypeError unless both times have a zone, or neither has.
+            with suppress(ValueError, TypeError):
+                moments, epoch = list(map(datetime.fromisoformat, texts)), to_datetime(0)
+                if moments[0].tzinfo is None and self._zone_is_fixed:
+                    epoch = epoch.astimezone(self._zone).replace(tzinfo=None)
+                return np.array([(moment - epoch).total_seconds() for moment in moments])
+        return np.full(len(texts), np.nan)
 
     def resolve(self, line: int, series: str, text: str) -> datetime | str:
         """The moment in UTC, or text for the event decoder to reject with its reason."""

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from stream_blr.settings.fields import EPOCH_FORMATS, SourceSettings, parse_timezone
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_EARLIEST, _LATEST = -62135510400, 253402214400  # a day inside the years 1 to 9999
+EARLIEST, LATEST = -62135510400, 253402214400  # a day inside the years 1 to 9999
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d+)?", re.ASCII)
 # fromisoformat reads 18.30 as 0.3 seconds after 18:00.
 _FRACTION_WITHOUT_SECONDS = re.compile(r"[Tt ]\d\d(:?\d\d)?\.")
 # A seconds count this large lies after the year 5000, so it must be in a finer unit.
-_LARGEST_COUNT = 1e11
+LARGEST_COUNT = 1e11
 _LONGEST_TEXT = 64
 
 
@@ -53,7 +53,7 @@ class TimeParser:
         with suppress(TypeError, LookupError, ValueError):
             if not self._pattern and set(map(itemgetter(16, -1), values)) == {(":", "Z")}:
                 seconds = list(map(datetime.timestamp, map(datetime.fromisoformat, values)))
-                if min(seconds) >= _EARLIEST and max(seconds) <= _LATEST:
+                if min(seconds) >= EARLIEST and max(seconds) <= LATEST:
                     return seconds
         return list(map(self.parse, values))
 
@@ -95,7 +95,7 @@ class TimeParser:
         if not abs(count) < 1e30:
             raise TimeError("lies outside the years 1 to 9999")
         ticks = self._ticks_per_second or 1
-        while self._ticks_per_second is None and abs(count) >= _LARGEST_COUNT * ticks and ticks < 10**9:
+        while self._ticks_per_second is None and abs(count) >= LARGEST_COUNT * ticks and ticks < 10**9:
             ticks *= 1000
         return _in_range(round(count / ticks, 6))
 
@@ -110,7 +110,7 @@ def _from_iso(text: str) -> datetime | None:
 
 
 def _in_range(seconds: float) -> float:
-    if not _EARLIEST <= seconds <= _LATEST:
+    if not EARLIEST <= seconds <= LATEST:
         raise TimeError("lies outside the years 1 to 9999")
     return seconds
 

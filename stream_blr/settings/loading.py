@@ -9,8 +9,8 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_settings import EnvSettingsSource
 
-from stream_blr.encoding import decode_text
 from stream_blr.errors import UsageError
+from stream_blr.settings.charset import encoding_of
 from stream_blr.settings.complaints import KeyPath, explain, known_keys, unknown_key
 from stream_blr.settings.schema import Settings
 from stream_blr.settings.yaml_text import Unquoted, YamlError, guess_types, parse_yaml
@@ -47,7 +47,7 @@ def _read_file(path: Path) -> dict[str, Any]:
             content = file.read(_MAX_FILE_BYTES + 1)
         if len(content) > _MAX_FILE_BYTES:
             raise UsageError(f"{path} is too large to be a settings file")
-        given = parse_yaml(decode_text(content))
+        given = parse_yaml(content.decode(encoding_of(content) or "utf-8").lstrip("\ufeff"))
     except OSError as error:
         raise UsageError(f"cannot read the settings file {path}: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -8,6 +8,7 @@ from stream_blr.daemon.replay_job import Listeners, ReplayJob
 from stream_blr.engine.blueprint import Meaning
 from stream_blr.engine.portable import prepare_import, stored_calibrations
 from stream_blr.errors import Failure
+from stream_blr.formats.rows import Messages
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.kafka.control import Command
 from stream_blr.transport.local.row_file import RowFile
@@ -53,7 +54,7 @@ def test_a_stop_while_references_load_expires_no_period(tmp_path):
 
     def read_one_and_stop(timeout):
         stop.requested = True
-        return [as_bytes(references[0])]
+        return Messages([as_bytes(references[0])], [as_bytes(references[0])])
 
     assert replay(Stop(), None) == replay(stop, SimpleNamespace(name="r", read=read_one_and_stop)) == 0
     with RowFile(str(write_events(tmp_path / "r.jsonl", references)), settings.reference) as whole:

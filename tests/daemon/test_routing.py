@@ -10,6 +10,7 @@ from stream_blr.transport.local.row_file import RowFile
 from tests.public_data import data_file
 from tests.support.product import as_bytes, fleet_events, wait_for, write_events
 from tests.support.published import EPA_REFERENCE, EPA_SENSOR
+from tests.support.reading import drain
 
 
 def test_a_plain_unkeyed_topic_gives_one_model_with_no_settings(deploy):
@@ -59,7 +60,7 @@ def test_a_change_of_routing_stops_and_names_the_way_out(deploy):
 
 def decoded(name, section, decoder):
     with closing(RowFile(str(data_file(name)), section)) as file:
-        rows = [row for chunk in iter(lambda: file.read(1), None) for row in chunk]
+        rows = drain(file)
     return decoder.decode(((0, None, row, 0) for row in rows), name, 0).events
 
 

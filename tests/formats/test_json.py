@@ -7,7 +7,7 @@ import pytest
 from stream_blr.errors import Failure, UsageError
 from stream_blr.settings.fields import InputSettings
 from stream_blr.transport.local.row_file import RowFile
-from tests.support.reading import drain
+from tests.support.reading import drain, listed
 
 EVENTS = [{"sensor": "é]", "x": [index, 0.5]} for index in range(6000)]
 
@@ -51,7 +51,7 @@ def test_a_document_gives_one_row_per_event(read, text):
 )
 def test_a_broken_document_fails_after_its_good_events(read, ending, message):
     with read.open('[\n{"x": 1},\n' + ending) as file:
-        assert file.read(0) == [b'{"x": 1}']
+        assert listed(file.read(0)) == [b'{"x": 1}']
         with pytest.raises(Failure, match=message):
             file.read(0)
 
@@ -74,7 +74,7 @@ def test_a_truncated_gzip_fails_after_its_whole_rows(read, head, row):
     rows = []
     with read.open(packed[: len(packed) // 2]) as file, pytest.raises(Failure, match="cut short") as caught:
         while True:
-            rows += file.read(0)
+            rows += listed(file.read(0))
     assert caught.value.exit_status == 1
     assert len(rows) > 20000
     assert rows == [b'{"x":%d.0}' % x for x in range(len(rows))]

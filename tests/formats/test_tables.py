@@ -8,10 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_blr.formats.records import BadRow
 from stream_blr.settings.fields import ReferenceSettings
 from stream_blr.transport.local.row_file import RowFile
-from tests.support.reading import Reader, drain, parsed
+from tests.support.reading import BadRow, Reader, drain, parsed
 
 CLEAN = "sensor,time,x,y\n007,2024-03-13T10:00:00Z,1234.5,-2\nZürich,2024-03-14T11:30:00Z,0.25,\n"
 EVENTS = [

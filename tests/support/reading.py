@@ -1,19 +1,31 @@
 """Reads files to the end."""
 
 import json
+from typing import NamedTuple
 
 import pytest
 
 from stream_blr.errors import UsageError
-from stream_blr.formats.records import BadRow
+from stream_blr.formats.rows import Table
 from stream_blr.settings.fields import InputSettings
 from stream_blr.transport.local.row_file import RowFile
+
+
+class BadRow(NamedTuple):
+    raw: bytes
+    message: str
+
+
+def listed(rows):
+    """A run's rows as their messages, or as BadRow."""
+    problems = rows.problems if isinstance(rows, Table) else {}
+    return [BadRow(rows.raw[row], problems[row]) if row in problems else rows.message(row) for row in range(len(rows))]
 
 
 def drain(file):
     rows = []
     while (batch := file.read(5)) is not None:
-        rows += batch
+        rows += listed(batch)
     return rows
 
 

@@ -8,7 +8,7 @@ from stream_blr.errors import UsageError
 from stream_blr.formats.times import TimeError, TimeParser
 from stream_blr.settings.fields import InputSettings
 from stream_blr.transport.local.row_file import RowFile
-from tests.support.reading import drain, parsed
+from tests.support.reading import drain, listed, parsed
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def pipe(tmp_path):
     path = tmp_path / "fifo"
     os.mkfifo(path)
     with RowFile(str(path), InputSettings()) as file:
-        assert file.read(0) == []
+        assert listed(file.read(0)) == []
         with path.open("wb", buffering=0) as writer:
             yield file, writer
 
@@ -38,9 +38,9 @@ def test_a_row_is_delivered_as_soon_as_its_line_is_complete(pipe, start, rest):
     file, writer = pipe
     assert (file.is_pipe, file.size) == (True, None)
     writer.write(start)
-    assert file.read(0.01) == []
+    assert listed(file.read(0.01)) == []
     writer.write(rest)
-    assert parsed(file.read(5)) == [{"x": 1.5}]
+    assert parsed(listed(file.read(5))) == [{"x": 1.5}]
     writer.close()
     assert file.read(5) is None
 
@@ -53,7 +53,7 @@ def test_how_the_bytes_arrive_does_not_matter(pipe, pack, step):
     rows = []
     for start in range(0, len(content), step):
         writer.write(content[start : start + step])
-        rows += file.read(0)
+        rows += listed(file.read(0))
     writer.close()
     doubtful, *others = parsed(rows + drain(file))
     assert doubtful.startswith("line 2 holds '1.234'") and "set input.decimal" in doubtful
@@ -67,7 +67,7 @@ def test_how_the_bytes_arrive_does_not_matter(pipe, pack, step):
 def test_a_pipe_reads_only_iso_and_epoch_times(pipe):
     file, writer = pipe
     writer.write(b"time,x\n2024-01-13 10:00,1\n60,1\n13/01/2024,1\n")
-    times = [event["time"] for event in parsed(file.read(5))]
+    times = [event["time"] for event in parsed(listed(file.read(5)))]
     assert times == ["2024-01-13T10:00:00Z", "1970-01-01T00:01:00Z", "13/01/2024"]
 
 

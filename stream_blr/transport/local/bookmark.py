@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -37,7 +38,7 @@ class Bookmark:
             self._seen = unpack(self._key, self._markers[self._key], _Mark)
             self.earlier_rows -= self._seen.rows
 
-    def advance(self, rows: list[bytes]) -> int:
+    def advance(self, rows: Sequence[bytes]) -> int:
         """How many of these rows the state has already seen."""
         old = skip = min(len(rows), max(0, self._seen.rows - self.rows))
         self._take(rows[:old])
@@ -53,7 +54,7 @@ class Bookmark:
         self.skipped += skip
         return skip
 
-    def _take(self, rows: list[bytes]) -> None:
+    def _take(self, rows: Sequence[bytes]) -> None:
         if rows:
             self._digest.update(b"\n".join([self._last_row, *rows[:-1], b""]))
             self._last_row = rows[-1]

@@ -1,10 +1,5 @@
-"""The bytes of a file or a pipe, unpacked and turned into UTF-8.
+"""The bytes of a file or a pipe, unpacked. An empty chunk means that a pipe has nothing yet."""
 
-Each stage is an iterator of chunks. An empty chunk means that a pipe has nothing yet, and is passed on,
-so that no stage blocks.
-"""
-
-import codecs
 import os
 import re
 import select
@@ -15,8 +10,8 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from stream_blr.encoding import evident_encoding
 from stream_blr.errors import DamagedFile, Failure, UsageError
+from stream_blr.formats.text import gather_start
 
 _CHUNK_BYTES = 2**17
 _GZIP_MARK = b"\x1f\x8b"
@@ -26,18 +21,14 @@ _NOT_TEXT = {
     rb"PAR1[\x00-\x1f]": "a Parquet file: convert it to CSV or JSON Lines",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed, and not with gzip: unpack it",
 }
-# Damage becomes a byte that is never valid UTF-8, so that its row is rejected and not read as other text.
-_KEEP_DAMAGE = "stream_blr.keep_damage"
-codecs.register_error(_KEEP_DAMAGE, lambda error: ("\udcff", getattr(error, "end", 0)))
 
 
 class Source:
-    def __init__(self, path: str, encoding: str | None) -> None:
+    def __init__(self, path: str) -> None:
         self.name = "-" if path == "-" else Path(path).name.encode(errors="replace").decode()
         self.label = "standard input" if path == "-" else path
-        self.encoding = encoding
         self.is_compressed = False
-        self.position = 0
+        self.position = 0  # how many of the `size` bytes have been read
         self.deadline = 0.0  # until when, on the monotonic clock, a pipe is waited for
         try:
             # Without O_NONBLOCK, opening a FIFO waits for a writer and no stop can be heard.
@@ -53,10 +44,6 @@ class Source:
         self._start = 0 if self.is_pipe else os.lseek(self._descriptor, 0, os.SEEK_CUR)
         self.size = None if self.is_pipe else status.st_size - self._start
 
-    @property
-    def has_timed_out(self) -> bool:
-        return self.is_pipe and time.monotonic() >= self.deadline
-
     def close(self) -> None:
         if self._descriptor >= 0:
             os.close(self._descriptor)
@@ -65,8 +52,13 @@ class Source:
     def chunks(self, *, scanning: bool = False) -> Iterator[bytes]:
         """The content from its start. A scan of a file does not disturb the reading of it."""
         try:
-            raw = self._from_pipe() if self.is_pipe else self._from_file(scanning)
-            yield from self._as_utf8(self._unpacked(raw))
+            chunks = self._from_pipe() if self.is_pipe else self._from_file(scanning)
+            start = yield from gather_start(chunks)
+            for mark, kind in _NOT_TEXT.items():
+                if re.match(mark, start):
+                    raise UsageError(f"{self.label} is {kind}")
+            self.is_compressed = start.startswith(_GZIP_MARK)
+            yield from self._inflated(chain([start], chunks)) if self.is_compressed else chain([start], chunks)
         except OSError as error:
             raise Failure(f"cannot read {self.label}: {error.strerror}") from None
 
@@ -88,20 +80,8 @@ class Source:
             else:
                 return
 
-    def _unpacked(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        head = b""
-        for chunk in chunks:
-            if _is_enough_to_tell(head := head + chunk):
-                break
-            yield b""
-        for mark, kind in _NOT_TEXT.items():
-            if re.match(mark, head):
-                raise UsageError(f"{self.label} is {kind}")
-        self.is_compressed = head.startswith(_GZIP_MARK)
-        yield from self._inflated(chain([head], chunks)) if self.is_compressed else chain([head], chunks)
-
     def _inflated(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        # The gzip module blocks on a pipe, so zlib is fed directly.
+        # On a pipe, the gzip module holds back a member that it has already read until more bytes come.
         member = zlib.decompressobj(wbits=31)
         for packed in chunks:
             while True:
@@ -120,28 +100,3 @@ class Source:
                     break
         if not member.eof:
             raise DamagedFile(f"{self.label} is cut short: its gzip data ends too early")
-
-    def _as_utf8(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        head = b""
-        for chunk in chunks:
-            if _is_enough_to_tell(head := head + chunk):
-                break
-            yield b""
-        self.encoding = evident_encoding(head) or self.encoding
-        if self.encoding in (None, "utf-8"):
-            yield head.removeprefix(codecs.BOM_UTF8)
-            yield from chunks
-            return
-        decoder = codecs.getincrementaldecoder(self.encoding or "utf-8")(_KEEP_DAMAGE)
-        try:
-            yield decoder.decode(head).removeprefix("\ufeff").encode(errors="surrogateescape")
-            for chunk in chunks:
-                yield decoder.decode(chunk).encode(errors="surrogateescape")
-            yield decoder.decode(b"", final=True).encode(errors="surrogateescape")
-        except UnicodeError:
-            raise UsageError(f"{self.label} is not {self.encoding} text: correct `encoding`") from None
-
-
-def _is_enough_to_tell(head: bytes) -> bool:
-    """Marks take up to four bytes, but a short first line of a pipe must not wait for more."""
-    return len(head) >= 4 or b"\n" in head or b"\r" in head

@@ -1,0 +1,90 @@
+"""Tells a table from JSON by a file's first lines, and gives its rows."""
+
+import re
+from collections.abc import Callable, Generator, Iterator
+from itertools import chain, islice
+
+from stream_blr.errors import UsageError
+from stream_blr.formats.csv_rows import CsvRows
+from stream_blr.formats.header import FileSettings, HeaderSearch
+from stream_blr.formats.json_document import is_document, split_document
+from stream_blr.formats.json_rows import JsonRows
+from stream_blr.formats.lines import MAX_LINE_BYTES, Lines, split_lines, until_damage
+from stream_blr.formats.rows import Messages, Rows
+from stream_blr.formats.text import Text
+
+# How far the start of the data is looked for.
+_HEAD_LINES, _HEAD_BYTES = 200, 4 * MAX_LINE_BYTES
+# An array must hold objects, since titles such as [Data] start with a bracket too.
+_JSON_START = re.compile(rb"\s*(\{|\[\s*(\{|\]|$))")
+
+
+class FileParser:
+    """With `rescan`, it scans as far as needed at once, and raises UsageError if the file is ambiguous.
+
+    A pipe has no `rescan`, so its errors come from `runs`, and its notes grow as it is read.
+    """
+
+    def __init__(
+        self, chunks: Iterator[bytes], rescan: Callable[[], Iterator[bytes]] | None, settings: FileSettings, label: str
+    ) -> None:
+        self._text, self._settings = Text(label, settings.encoding, rescan), settings
+        self._format: CsvRows | JsonRows | None = None
+        self._split = split_lines
+        if rescan:
+            list(self._recognise(self._scan()))
+        self.runs = self._read(chunks)
+
+    @property
+    def notes(self) -> list[str]:
+        return self._format.notes if self._format else []
+
+    def _read(self, chunks: Iterator[bytes]) -> Iterator[Rows]:
+        blocks = self._split(self._text.as_utf8(chunks), self._text.label)
+        head = (yield from self._recognise(blocks)) if self._text.is_pipe else []
+        # A file without rows is still read to its end, where damage is reported.
+        yield from self._format.rows(chain(head, blocks)) if self._format else (Messages() for _ in blocks)
+
+    def _scan(self) -> Iterator[Lines]:
+        return until_damage(split_lines(self._text.scan(), self._text.label))
+
+    def _recognise(self, blocks: Iterator[Lines]) -> Generator[Rows, None, list[Lines]]:
+        """Sets the format, and returns the blocks that it took."""
+        search, head, size = HeaderSearch(self._settings, self._text.label, is_pipe=self._text.is_pipe), [], 0
+        for block in blocks:
+            filled = [pair for pair in zip(*block, strict=True) if pair[1].strip(b' \t\v\f",;|')]
+            head += [block] if filled else []
+            for number, line in filled:
+                if _JSON_START.match(line) and not search.found:
+                    self._choose_json(line, is_first=not size)
+                    return head
+                search.offer(number, line)
+                size += len(line)
+                if search.is_over or search.lines_seen >= _HEAD_LINES or size > _HEAD_BYTES:
+                    break
+            else:
+                yield Messages()
+                continue
+            break
+        if search.lines_seen:
+            self._format = CsvRows(self._text, self._settings, search.header())
+        return head
+
+    def _choose_json(self, line: bytes, *, is_first: bool) -> None:
+        if self._text.is_pipe:
+            if line.strip() in (b"[", b"{") or (line.startswith(b"[") and line.endswith(b",")):
+                raise UsageError(
+                    f"{self._text.label} holds JSON that spans lines. A pipe needs one event a line, "
+                    "as `jq -c` writes them; or give it as a file"
+                )
+        elif is_first and is_document(self._first_lines()):
+            self._split = split_document
+        self._format = JsonRows(self._text, self._settings, self._split)
+
+    def _first_lines(self) -> list[bytes]:
+        lines, size = [], 0
+        for line in islice((line for block in self._scan() for line in block.content if line.strip()), _HEAD_LINES):
+            lines.append(line)
+            if (size := size + len(line)) > _HEAD_BYTES:
+                break
+        return lines
