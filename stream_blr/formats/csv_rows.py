@@ -156,7 +156,9 @@ class CsvRows:
                 yield stamps
 
     def _settle_encoding(self) -> None:
-        sample = b"".join(islice(dropwhile(bytes.isascii, until_damage(self._text.scan())), 2)).replace(b"\0", b"")
+        chunks: Iterator[bytes] = dropwhile(bytes.isascii, until_damage(self._text.scan()))
+        # A second chunk completes a letter that the first one cut in two.
+        sample = b"".join(islice(chunks, 2)).replace(b"\0", b"")
         found = "utf-8" if is_mostly_utf8(sample) else encoding_of(sample)
         self._encoding = found or "utf-8"
         for records in () if found else self._scan():

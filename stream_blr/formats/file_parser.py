@@ -9,12 +9,14 @@ from stream_blr.formats.csv_rows import CsvRows
 from stream_blr.formats.header import FileSettings, HeaderSearch
 from stream_blr.formats.json_document import is_document, split_document
 from stream_blr.formats.json_rows import JsonRows
-from stream_blr.formats.lines import MAX_LINE_BYTES, Lines, split_lines, until_damage
+from stream_blr.formats.lines import MAX_LINE_BYTES, Lines, Skipped, split_lines, until_damage
 from stream_blr.formats.rows import Messages, Rows
 from stream_blr.formats.text import Text
 
 # How far the start of the data is looked for.
 _HEAD_LINES, _HEAD_BYTES = 200, 4 * MAX_LINE_BYTES
+# A row such as ,,, in JSON is rejected, which costs far more than skipping it.
+_MOST_EMPTY_REJECTIONS = 100_000
 # An array must hold objects, since titles such as [Data] start with a bracket too.
 _JSON_START = re.compile(rb"\s*(\{|\[\s*(\{|\]|$))")
 
@@ -43,7 +45,11 @@ class FileParser:
         blocks = self._split(self._text.as_utf8(chunks), self._text.label)
         head = (yield from self._recognise(blocks)) if self._text.is_pipe else []
         # A file without rows is still read to its end, where damage is reported.
-        yield from self._format.rows(chain(head, blocks)) if self._format else (Messages() for _ in blocks)
+        runs = self._format.rows(chain(head, blocks)) if self._format else (Messages() for _ in blocks)
+        rejected = Skipped(self._text.label, _MOST_EMPTY_REJECTIONS)
+        for rows in runs:
+            rejected.count(len(rows), 0, rows.raw)
+            yield rows
 
     def _scan(self) -> Iterator[Lines]:
         return until_damage(split_lines(self._text.scan(), self._text.label))

@@ -49,10 +49,8 @@ class JsonRows:
 
     def _may_be_wanted(self, event: Document) -> bool:
         # Numbers can be equal in other spellings, which is for the event decoder to say.
-        values = ((get(event), wanted) for get, wanted in self._where)
-        return not any(
-            isinstance(value, str) and value[:1].isalpha() and value not in wanted for value, wanted in values
-        )
+        unwanted = (value for get, wanted in self._where if (value := get(event)) not in wanted)
+        return not any(isinstance(value, str) and value[:1].isalpha() for value in unwanted)
 
     def _stamp(self, line: int, event: Document) -> Stamp | None:
         parts = [holder[key] for holder, key in self._time_places(event) if isinstance(holder[key], str)]

@@ -9,8 +9,7 @@ from typing import NamedTuple, TypeVar
 from stream_blr.errors import DamagedFile, Failure
 
 MAX_LINE_BYTES = 2**20
-# A sheet that is empty down to its last row has about a million lines.
-MOST_SKIPPED_LINES, MOST_SKIPPED_BYTES = 3_000_000, 2**27
+_MOST_SKIPPED_BYTES = 2**27
 _SKIPPED_PER_KEPT = 10
 _NOT_ALPHANUMERIC = b" ,;" + bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
 
@@ -27,15 +26,18 @@ class Skipped:
     """Ends a file that holds next to nothing: a small gzip can unpack to minutes of it."""
 
     label: str
+    most_lines: int = 3_000_000  # a sheet that is empty down to its last row has about a million
     lines: int = 0
     size: int = 0
 
-    def count(self, lines: int, size: int, kept: list[bytes]) -> None:
+    def count(self, lines: int, size: int, rows: Sequence[bytes]) -> None:
+        """Of so many lines and bytes, only the rows that hold a letter or a digit are data."""
+        kept = list(compress(rows, map(bytes.strip, rows, repeat(_NOT_ALPHANUMERIC))))
         self.lines += lines - (1 + _SKIPPED_PER_KEPT) * len(kept)
         self.size += size - (1 + _SKIPPED_PER_KEPT) * sum(map(len, kept))
-        if self.lines > MOST_SKIPPED_LINES or self.size > MOST_SKIPPED_BYTES:
+        if self.lines > self.most_lines or self.size > _MOST_SKIPPED_BYTES:
             raise Failure(
-                f"{self.label} has more than {MOST_SKIPPED_LINES:,} lines or {MOST_SKIPPED_BYTES >> 20} MiB "
+                f"{self.label} has more than {self.most_lines:,} lines or {_MOST_SKIPPED_BYTES >> 20} MiB "
                 "without data: remove its empty rows, repeated headers and overlong lines"
             )
 
@@ -53,7 +55,7 @@ def split_lines(chunks: Iterable[bytes], label: str) -> Iterator[Lines]:
         if lines:
             lines[0] = unfinished + lines[0][: MAX_LINE_BYTES + 1 - len(unfinished)]
             unfinished = b"" if chunk.endswith((b"\n", b"\r")) else lines.pop()
-        skipped.count(len(lines), len(chunk), list(compress(lines, map(bytes.strip, lines, repeat(_NOT_ALPHANUMERIC)))))
+        skipped.count(len(lines), len(chunk), lines)
         yield Lines(range(number, number + len(lines)), lines)
         number += len(lines)
     if unfinished:

@@ -4,8 +4,9 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, repeat
+from itertools import repeat
 
+from stream_blr.errors import DamagedFile
 from stream_blr.formats.header import Header
 from stream_blr.formats.lines import MAX_LINE_BYTES, Lines, Skipped
 from stream_blr.settings.charset import encoding_of
@@ -49,13 +50,17 @@ class RecordSplitter:
     def split(self, blocks: Iterable[Lines], label: str) -> Iterator[Records]:
         number, skipped = self._header.line + 1, Skipped(label)
         waiting: list[bytes] = []  # the lines from `number` on, which stay while a quoted cell is open
-        for block in chain(blocks, [None]):
-            if block and block.numbers:
-                waiting += block.content[max(0, number - block.numbers[0]) :]
-            records, used = self._split_at_once(number, waiting) or self._split_by_row(number, waiting, block is None)
-            skipped.count(used, 0, records.raw)
-            number, waiting = number + used, waiting[used:]
-            yield records
+        try:
+            for numbers, lines in blocks:
+                waiting += lines[max(0, number - numbers[0]) :] if lines else []
+                records, used = self._split_at_once(number, waiting) or self._split_by_row(number, waiting)
+                skipped.count(used, 0, records.raw)
+                number, waiting = number + used, waiting[used:]
+                yield records
+        except DamagedFile:
+            yield self._split_by_row(number, waiting, is_last=True)[0]
+            raise
+        yield self._split_by_row(number, waiting, is_last=True)[0]
 
     def _split_at_once(self, number: int, lines: list[bytes]) -> tuple[Records, int] | None:
         """The usual block, in which every line is a plain row."""
@@ -70,7 +75,7 @@ class RecordSplitter:
         starts = set(map(str.strip, records.column(0), repeat(self._padding)))
         return (records, len(lines)) if starts.isdisjoint(("", self._header.names[0])) else None
 
-    def _split_by_row(self, number: int, lines: list[bytes], is_last: bool) -> tuple[Records, int]:
+    def _split_by_row(self, number: int, lines: list[bytes], is_last: bool = False) -> tuple[Records, int]:
         """The rows, and how many of the lines they take."""
         records, names, end = Records(self._width), self._header.names, 0
         texts = [raw.decode() if raw.isascii() else self._decode(raw) for raw in lines]

@@ -6,10 +6,11 @@ from collections.abc import Callable, Generator, Iterator
 from itertools import chain
 
 from stream_blr.errors import UsageError
-from stream_blr.settings.charset import START_BYTES, encoding_of
+from stream_blr.settings.charset import encoding_of
 
 # What the surrogateescape handler makes of bytes that are not text.
 UNDECODED = re.compile("[\udc80-\udcff]")
+_START_BYTES = 16
 # Damage becomes a byte that is never valid UTF-8, so that its row is rejected and not read as other text.
 _KEEP_DAMAGE = "stream_blr.keep_damage"
 codecs.register_error(_KEEP_DAMAGE, lambda error: ("\udcff", getattr(error, "end", 0)))
@@ -20,7 +21,7 @@ def gather_start(chunks: Iterator[bytes]) -> Generator[bytes, None, bytes]:
     start = b""
     for chunk in chunks:
         start += chunk
-        if len(start) >= START_BYTES or (b"\0" not in start and (b"\n" in start or b"\r" in start)):
+        if len(start) >= _START_BYTES or (b"\0" not in start and (b"\n" in start or b"\r" in start)):
             break
         yield b""
     return start
@@ -39,7 +40,7 @@ class Text:
     def as_utf8(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         """Only a table may be in cp1252 without saying so, so such bytes pass unchanged."""
         start = yield from gather_start(chunks)
-        found = encoding_of(start[: min(len(start) // 2 * 2, START_BYTES)])
+        found = encoding_of(start[:_START_BYTES])
         if start.startswith(codecs.BOM_UTF8):
             self.encoding = "utf-8"
         elif found not in (None, "utf-8", "cp1252"):

@@ -32,6 +32,11 @@ def test_only_the_time_is_rewritten(read):
     assert read(content, time=["at.day", "at.clock"]) == [expected]
 
 
+def test_a_time_is_rewritten_wherever_the_decoder_would_find_it(read):
+    content = '{"rx": [{"at": "13/01/2024"}], "x": 1}\n'
+    assert read(content, time="rx.0.at") == [{"rx": [{"at": "2024-01-13T00:00:00Z"}], "x": 1}]
+
+
 @pytest.mark.parametrize(
     "text",
     [

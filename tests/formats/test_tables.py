@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stream_blr.errors import Failure
 from stream_blr.settings.fields import ReferenceSettings
 from stream_blr.transport.local.row_file import RowFile
-from tests.support.reading import BadRow, Reader, drain, parsed
+from tests.support.reading import BadRow, Reader, drain, listed, parsed
 
 CLEAN = "sensor,time,x,y\n007,2024-03-13T10:00:00Z,1234.5,-2\nZürich,2024-03-14T11:30:00Z,0.25,\n"
 EVENTS = [
@@ -130,6 +131,28 @@ def test_a_broken_row_costs_only_itself(read):
     ]
 
 
+def test_a_note_may_hold_a_line_that_looks_like_a_row(read):
+    content = 'x,y,note\n1,2,"from the log:\n3,4,checked\n\nend"\n5,6,\n'
+    assert read(content) == [{"x": 1, "y": 2}, {"x": 5, "y": 6}]
+    with read.open(content) as file:
+        assert file.read(0).raw == [b'1,2,"from the log:\n3,4,checked\n\nend"', b"5,6,"]
+
+
+@pytest.mark.parametrize("last_note", ["", '5"', '"quoted"', '""', '"a\nb"'])
+@pytest.mark.parametrize("between", [1, 98, 200, 30000])
+def test_a_stray_quote_in_a_note_swallows_no_row(read, between, last_note):
+    stray, *others = read('x,note\n1,"oops\n' + "2,\n" * between + f"3,{last_note}\n")
+    assert stray == "line 2 opens a quote and never closes it"
+    assert others == [{"x": 2}] * between + [{"x": 3}]
+
+
+def test_rows_after_a_stray_quote_are_given_before_the_damage_is_reported(read):
+    with read.open(gzip.compress(b'x,note\n1,"oops\n2,\n')[:-4]) as file:
+        assert parsed(listed(file.read(0))) == ["line 2 opens a quote and never closes it", {"x": 2}]
+        with pytest.raises(Failure, match="cut short"):
+            file.read(0)
+
+
 def test_totals_and_rows_that_lost_their_time_are_not_readings(read):
     assert read("sensor,x\na,1\nTotal,1\n")[1] == "line 3 holds totals, not a reading"
     assert read("time,x\n5,1\n,1\n")[1] == "line 3 has no time, though the rows before it have one"
@@ -146,6 +169,21 @@ def test_another_script_needs_its_encoding(read):
     refusal = read.refusal(content)
     assert "line 40002" in refusal and "set input.encoding" in refusal
     assert read(content, encoding="cp1251")[-1] == {"sensor": "Москва", "x": 2}
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("東京", "shift_jis"), ("北京", "gbk"), ("Αθήνα", "cp1253")])
+def test_a_short_name_in_another_script_is_not_taken_for_western_text(read, name, encoding):
+    assert "set input.encoding" in read.refusal(f"time,sensor,x\n2024-01-01T00:00:00Z,{name},2\n".encode(encoding))
+
+
+@pytest.mark.parametrize("name", ["Москва", "Киев", "€5", "−3", "°C", "m²"])
+def test_a_short_utf8_file_is_not_taken_for_another_encoding(read, name):
+    assert read(f"sensor,x\n{name},1\n") == [{"sensor": name, "x": 1}]
+
+
+def test_joined_files_keep_their_own_encodings(read):
+    content = "sensor,x\nZürich,1\nGenève,2\n".encode("cp1252") + "Zürich,3\n".encode()
+    assert read.column("sensor", content) == ["Zürich", "Genève", "Zürich"]
 
 
 def test_damage_in_utf8_never_becomes_another_name(read):

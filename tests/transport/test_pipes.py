@@ -64,6 +64,18 @@ def test_how_the_bytes_arrive_does_not_matter(pipe, pack, step):
     ]
 
 
+def test_gzip_members_that_arrive_together_are_all_delivered(pipe):
+    file, writer = pipe
+    writer.write(gzip.compress(b"x\n1\n") + gzip.compress(b"2\n"))
+    assert parsed(listed(file.read(5)) + listed(file.read(0.01))) == [{"x": 1}, {"x": 2}]
+
+
+def test_a_stray_quote_in_a_used_column_holds_up_no_later_row(pipe):
+    file, writer = pipe
+    writer.write(b'x,note\n"1,\n2,\n')
+    assert parsed(listed(file.read(5))) == ["line 2 opens a quote and never closes it", {"x": 2}]
+
+
 def test_a_pipe_reads_only_iso_and_epoch_times(pipe):
     file, writer = pipe
     writer.write(b"time,x\n2024-01-13 10:00,1\n60,1\n13/01/2024,1\n")
