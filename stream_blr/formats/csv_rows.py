@@ -83,9 +83,10 @@ class CsvRows:
 
     def _undecoded(self, records: Records, names: list[str]) -> Iterator[tuple[int, str]]:
         """The row and field of each cell that is not text."""
-        for name in () if all(map(bytes.isascii, records.raw)) else names:
+        for name in () if b"".join(records.raw).isascii() else names:
             cells = records.column(self._header.columns[name])
-            yield from ((row, name) for row, cell in enumerate(cells) if UNDECODED.search(cell))
+            if UNDECODED.search("".join(cells)):
+                yield from ((row, name) for row, cell in enumerate(cells) if UNDECODED.search(cell))
 
     def _read_numbers(self, records: Records) -> dict[str, list[float | str | None]]:
         cells, numbers, settled = self._number_cells(records), self._numbers, 0

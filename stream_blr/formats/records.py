@@ -2,6 +2,7 @@
 
 import csv
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import repeat
@@ -66,11 +67,12 @@ class RecordSplitter:
         """The usual block, in which every line is a plain row."""
         delimiter = self._delimiter.encode()
         joined = delimiter.join(lines)
-        if delimiter == b" " or b'"' in joined or not joined.isascii() or len(joined) > MAX_LINE_BYTES:
+        is_text = joined.isascii() or (self._encoding == "utf-8" and BOM_UTF8 not in joined)
+        if delimiter == b" " or b'"' in joined or not is_text or len(joined) > MAX_LINE_BYTES:
             return None
         if not all(lines) or set(map(bytes.count, lines, repeat(delimiter))) != {self._width - 1}:
             return None
-        cells = joined.decode().split(self._delimiter)
+        cells = joined.decode(errors="surrogateescape").split(self._delimiter)
         records = Records(self._width, list(range(number, number + len(lines))), lines, cells)
         starts = set(map(str.strip, records.column(0), repeat(self._padding)))
         return (records, len(lines)) if starts.isdisjoint(("", self._header.names[0])) else None

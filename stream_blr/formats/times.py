@@ -116,7 +116,7 @@ def _in_range(seconds: float) -> float:
 
 
 def to_datetime(seconds: float) -> datetime:
-    return _EPOCH + timedelta(seconds=seconds)
+    return _EPOCH + timedelta(0, seconds)
 
 
 def to_datetimes(seconds: NDArray[np.float64]) -> Iterator[datetime]:
