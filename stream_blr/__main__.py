@@ -1,3 +1,3 @@
-from stream_blr.cli import main
+from stream_blr.commands import main
 
 main()

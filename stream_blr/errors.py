@@ -23,3 +23,15 @@ class Unusable(Exception):
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
         self.reason = reason
+
+
+class Unreadable(bytes):
+    """Stands in for a message that the transport could not unpack."""
+
+    problem: Unusable
+
+    @classmethod
+    def because(cls, reason: str, message: str) -> "Unreadable":
+        value = cls()
+        value.problem = Unusable(reason, message)
+        return value

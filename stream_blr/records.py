@@ -23,6 +23,17 @@ T = TypeVar("T")
 Changes = dict[bytes, bytes | None]
 
 
+class EarlierInput(msgspec.Struct):
+    """The topic that exported calibrations were learned from, and its partitions then. None if it was re-keyed."""
+
+    topic: str
+    partitions: int | None
+
+    def has_moved_keys(self, topic: str, partitions: int) -> bool:
+        """Whether a sensor's events may lie on several partitions of this topic."""
+        return self.topic == topic and self.partitions != partitions > 1
+
+
 class DamagedRecord(Failure):
     def __init__(self, key: bytes, cause: str) -> None:
         super().__init__(

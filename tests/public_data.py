@@ -11,7 +11,8 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import pytest
+
+from tests.support.tools import unavailable
 
 UCI_FILE = "AirQualityUCI.csv"
 DENVER_FILE = "Raw_collocated_data.csv"
@@ -29,7 +30,7 @@ def data_file(name: str) -> Path:
     """Return a file's path, or skip the calling test."""
     path = data_folder() / name
     if not path.is_file():
-        pytest.skip(f"the public data file {path} is absent; set STREAM_BLR_DATA to its folder")
+        unavailable(f"the public data file {path} is absent; set STREAM_BLR_DATA to its folder")
     return path
 
 

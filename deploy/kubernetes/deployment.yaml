@@ -67,7 +67,11 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/stream-blr, readOnly: true}
             - {name: secrets, mountPath: /etc/stream-blr-kafka, readOnly: true}
+            - {name: scratch, mountPath: /tmp}
       volumes:
+        # Used only while catching up on millions of references.
+        - name: scratch
+          emptyDir: {}
         - name: config
           configMap: {name: stream-blr}
         # Passwords, keys and certificates, for the settings whose names end in "file".

@@ -91,6 +91,15 @@ groups:
           description: No predictions are being published for its partitions.
           runbook: docs/runbook.md#streamblrcheckpointstalled
 
+      - alert: StreamBlrCheckpointsFailing
+        # Each failure ends in a restore and a smaller checkpoint, so the replica may look ready and even commit.
+        expr: increase(stream_blr_checkpoint_failures_total[10m]) > 4
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} keeps failing to commit"
+          description: "{{ $value | humanize }} of its checkpoints failed in 10 minutes."
+          runbook: docs/runbook.md#streamblrcheckpointsfailing
+
       - alert: StreamBlrNotReady
         expr: stream_blr_ready == 0
         for: 10m

@@ -3,54 +3,65 @@
 import logging
 import time
 from collections import defaultdict
+from contextlib import ExitStack, closing
 from itertools import chain
 
 import numpy as np
 
-from stream_blr.daemon.commands import Imports, apply_commands
-from stream_blr.daemon.workers import Buffer, Workers, routed_in_order
+from stream_blr.daemon.allowance import Allowance
+from stream_blr.daemon.buffer import Buffer, decode_records
+from stream_blr.daemon.orders import Imports, apply_commands
+from stream_blr.daemon.router import Router
 from stream_blr.engine.blueprint import Meaning
 from stream_blr.engine.engine import Engine
 from stream_blr.engine.restore import restore_engine
 from stream_blr.engine.stored import key_for
-from stream_blr.errors import Failure
+from stream_blr.events.reading_decoder import ReadingDecoder
+from stream_blr.events.routed import decode_routed
 from stream_blr.observe.advice import Advice
 from stream_blr.observe.status import Status
 from stream_blr.settings.schema import Settings
-from stream_blr.transport.kafka.client import Partition, Record
+from stream_blr.transport.kafka.client import Partition, Record, Unavailable
 from stream_blr.transport.kafka.session import Restored, Session
 
 log = logging.getLogger(__name__)
 
-# A checkpoint this large still ends well inside a transaction's timeout.
-_BUFFER_BYTES = 2**24
-_BUFFER_RECORDS = 20_000
 _SMALLEST_POLL, _LARGEST_POLL = 1, 2000
 # A poll costs as much as dozens of events, so after a thin one it pays to let more arrive.
 _THIN_POLL, _NAP_SECONDS = 200, 0.025
 
 
 class KafkaJob:
-    def __init__(self, settings: Settings, session: Session, status: Status, advice: Advice) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        session: Session,
+        status: Status,
+        advice: Advice,
+        allowance: Allowance,
+        resources: ExitStack,
+    ) -> None:
         self._settings = settings
         self._session = session
         self._status = status
         self._advice = advice
-        self._workers = Workers(settings, session.topology, advice)
+        self._allowance = allowance
+        self._decoder = ReadingDecoder(settings)
         self._engines: dict[Partition, Engine] = {}
-        self._buffers: defaultdict[Partition, Buffer] = defaultdict(Buffer)
+        self._router = resources.enter_context(closing(Router(settings, session)))
+        self._buffers: defaultdict[Partition, Buffer] = defaultdict(lambda: Buffer(session.topology, advice))
         self._imports = Imports()
         self._commands_seen = 0
         self._poll_size = _SMALLEST_POLL
-        # If the last checkpoint failed for its size, starting with a small one still gets the partition ahead.
-        self._is_cautious = status.checkpoint_failures > 0
         self._nap = 0.0
         self._earlier_rebalances = status.rebalances
 
     def step(self, timeout: float) -> bool:
+        timeout = 0 if self._router.is_busy else timeout
         if nap := min(self._nap, timeout):
             time.sleep(nap)
         dropped, restored, records = self._session.poll(timeout - nap, self._poll_size)
+        self._router.give_up(dropped)
         for partition in dropped:
             self._buffers.pop(partition, None)
             if self._engines.pop(partition, None):
@@ -61,6 +72,9 @@ class KafkaJob:
         self._nap = 0.0
         if records:
             self._process(records)
+        if routed := self._router.release(self._allowance.room(self._fill())):
+            # It is dropped with the others of the router, since they come and go together.
+            self._buffers[self._session.topology.partitions("input")[0]].add_routed(routed)
         self._show_status()
         return True
 
@@ -74,9 +88,10 @@ class KafkaJob:
             self._commands_seen = control.position
 
     def _start(self, restored: Restored) -> None:
-        partition, records, applied = restored
+        partition, records, applied, *_ = restored
         self._status.restores += 1
         if not self._session.topology.learns_from(partition.topic):
+            self._router.start(restored)
             log.info("routing %s", partition)
             return
         commands = self._session.control.commands_from(applied)
@@ -87,7 +102,7 @@ class KafkaJob:
         if engine.discarded:
             log.warning("discarded %d stored records of %s that no longer apply", len(engine.discarded), partition)
         engine.discarded += keys
-        engine.imports = self._imports
+        engine.fleet.imports = self._imports
         apply_commands(engine, commands)
         self._engines[partition] = engine
         self._warn_if_split(partition, list(engine.fleet.sensors))
@@ -95,18 +110,31 @@ class KafkaJob:
         log.info("restored %s with %d sensors", partition, len(engine.fleet.sensors))
 
     def _process(self, fetched: dict[Partition, list[Record]]) -> None:
-        size_before = self._size()
+        fill_before = self._fill()
         for partition, records in fetched.items():
+            buffer = self._buffers[partition]
+            buffer.timestamps += (record.timestamp for record in records)
             if engine := self._engines.get(partition):
-                results = self._workers.learn(partition, records, engine, self._buffers[partition])
-                self._warn_if_split(partition, results.new_sensors)
-        if to_route := {partition: records for partition, records in fetched.items() if partition not in self._engines}:
-            self._workers.route(to_route, self._buffers)
+                self._learn(partition, records, engine, buffer)
+            else:
+                buffer.add_unused(*self._router.take(partition, records))
         count = sum(map(len, fetched.values()))
         self._nap = _NAP_SECONDS if count < min(_THIN_POLL, self._poll_size) and not self._session.restoring else 0.0
-        # Wide models and batched messages make a record heavy, and one poll must still fit the buffer.
-        fitting = _BUFFER_BYTES * count // max(1, self._size() - size_before)
+        # Wide models and batched messages make a record heavy, and one poll must still fit a checkpoint.
+        fitting = int(count * self._allowance.share / max(self._fill() - fill_before, 1e-9))
         self._poll_size = max(_SMALLEST_POLL, min(fitting, 4 * self._poll_size, _LARGEST_POLL))
+
+    def _learn(self, partition: Partition, records: list[Record], engine: Engine, buffer: Buffer) -> None:
+        topology = self._session.topology
+        if topology.is_routed:
+            skips = "damaged_state" in self._settings.recovery.accept
+            decoded = decode_routed(((record.offset, record.value) for record in records), str(partition), skips)
+        else:
+            decoded = decode_records(self._decoder, partition, records, topology.sources["input"].partition_count > 1)
+        buffer.add_unused(decoded.rejections, decoded.filtered)
+        results = engine.process(decoded.readings)
+        buffer.add_results(results, self._settings.kafka.group_id)
+        self._warn_if_split(partition, results.new_sensors)
 
     def _warn_if_split(self, partition: Partition, sensors: list[str]) -> None:
         for other, engine in self._engines.items() if sensors else ():
@@ -125,36 +153,36 @@ class KafkaJob:
         if session.group.member:
             status.lag = session.lag()
 
-    def _size(self) -> int:
-        outputs = sum(buffer.size for buffer in self._buffers.values())
-        return outputs + sum(engine.changed_bytes for engine in self._engines.values())
+    def _fill(self) -> float:
+        size = sum(buffer.size for buffer in self._buffers.values())
+        size += sum(engine.changed_bytes for engine in self._engines.values())
+        return self._allowance.fill(sum(buffer.events for buffer in self._buffers.values()), size)
 
     @property
     def has_uncommitted(self) -> bool:
-        return self._session.has_moved or self._size() > 0
+        return self._session.has_moved or self._fill() > 0
 
     @property
     def cannot_wait(self) -> bool:
-        records = sum(len(buffer.timestamps) for buffer in self._buffers.values())
-        is_full = records >= (1 if self._is_cautious else _BUFFER_RECORDS) or self._size() >= _BUFFER_BYTES
-        return is_full or self._session.has_new_partitions
+        return self._allowance.room(self._fill()) <= 0 or self._session.has_new_partitions
 
     def checkpoint(self) -> None:
         if not self._session.group.member:
             return  # the buffers wait out the rebalance, or go with their partitions
-        status, started, buffers = self._status, time.monotonic(), list(self._buffers.values())
+        status, started, buffers, fill = self._status, time.monotonic(), list(self._buffers.values()), self._fill()
         changes = {partition: engine.take_changes() for partition, engine in self._engines.items()}
         try:
-            self._session.commit(chain(*(buffer.outputs for buffer in buffers), routed_in_order(buffers)), changes)
-        except Failure:
+            self._session.commit(chain(*(buffer.outputs for buffer in buffers)), changes)
+        except Unavailable as problem:
             status.checkpoint_failures += 1
+            self._allowance.note_failure(fill, f"{', '.join(map(str, self._buffers)) or 'the state'}: {problem}")
             raise
+        self._allowance.note_success(fill, seconds := time.monotonic() - started)
         self._buffers.clear()
-        self._is_cautious = self._is_cautious and not buffers
         status.last_checkpoint = now = time.time()
         state_bytes = sum(len(key) + len(value or b"") for each in changes.values() for key, value in each.items())
         status.state_bytes_written += state_bytes
-        status.checkpoint_seconds.observe([time.monotonic() - started])
+        status.checkpoint_seconds.observe([seconds])
         status.checkpoint_bytes.observe([state_bytes + sum(buffer.size for buffer in buffers)])
         for buffer in buffers:
             status.committed.add(buffer.tally)

@@ -5,6 +5,7 @@ import logging
 import time
 from contextlib import ExitStack
 
+from stream_blr.daemon.allowance import Allowance
 from stream_blr.daemon.kafka_job import KafkaJob
 from stream_blr.daemon.loop import Stop, calm_the_collector, run_loop
 from stream_blr.engine.blueprint import check_model_settings
@@ -15,7 +16,8 @@ from stream_blr.observe.server import serve
 from stream_blr.observe.status import Status
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.kafka.client import Unavailable, attempt
-from stream_blr.transport.kafka.session import Rerouted, Session
+from stream_blr.transport.kafka.session import Session
+from stream_blr.transport.kafka.topology import Rearranged
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +40,7 @@ def _supervise(settings: Settings, stop: Stop) -> None:
     if settings.reference and not settings.reference.topic:
         raise UsageError("the settings have a reference section, so `run` needs reference.topic")
     check_model_settings(settings)
-    status, advice = Status(), Advice(settings)
+    status, advice, allowance = Status(), Advice(settings), Allowance(settings.kafka.transaction_timeout_seconds)
     with serve(status, settings) as port:
         log.info("metrics and health are on %s port %d", settings.metrics.host, port)
         if settings.recovery.accept:
@@ -48,7 +50,7 @@ def _supervise(settings: Settings, stop: Stop) -> None:
         pause, warned, warned_at = _SHORTEST_PAUSE, "", 0.0
         while not stop.requested:
             checkpoint_before = status.last_checkpoint
-            cause = _run_session(settings, status, advice, stop)
+            cause = _run_session(settings, status, advice, allowance, stop)
             status.engines, status.restoring = {}, 0
             if cause is None:
                 continue
@@ -65,7 +67,7 @@ def _supervise(settings: Settings, stop: Stop) -> None:
     log.info("stopped")
 
 
-def _run_session(settings: Settings, status: Status, advice: Advice, stop: Stop) -> str | None:
+def _run_session(settings: Settings, status: Status, advice: Advice, allowance: Allowance, stop: Stop) -> str | None:
     """Why it broke off, if it did."""
     try:
         # Once the client's I/O thread has failed, any call may raise its error, even a pause or a seek.
@@ -73,9 +75,10 @@ def _run_session(settings: Settings, status: Status, advice: Advice, stop: Stop)
             session = Session(settings, resources)
             kafka = settings.kafka
             log.info("group %s reads %s and writes %s", kafka.group_id, kafka.input_topic, kafka.output_topic)
-            run_loop(KafkaJob(settings, session, status, advice), settings.checkpoint.interval_seconds, stop)
-    except Rerouted:
-        log.info("the input is unkeyed, so it is re-keyed through %s", settings.kafka.own_topic("routed"))
+            job = KafkaJob(settings, session, status, advice, allowance, resources)
+            run_loop(job, settings.checkpoint.interval_seconds, stop)
+    except Rearranged as change:
+        log.info("%s", change)
     except Unavailable as problem:
         return str(problem)
     return None

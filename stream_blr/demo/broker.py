@@ -27,7 +27,7 @@ class BrokerPipeline:
             resources.callback(_delete_traces, kafka)
             self._input = cluster.ensure(kafka.input_topic, _PARTITIONS)
             output = cluster.ensure(kafka.output_topic, _PARTITIONS)
-        self._publisher = resources.enter_context(closing(Publisher(kafka)))
+            self._publisher = resources.enter_context(closing(Publisher(cluster, kafka.input_topic)))
         self._consumer = client.open_consumer(kafka, in_group=False)
         resources.callback(client.close, self._consumer)
         with client.attempt("read the predictions"):

@@ -7,23 +7,23 @@ from io import FileIO
 
 import msgspec
 
-from stream_blr.daemon.replay_job import Listeners, ReplayJob
+from stream_blr.backtest.replay import Listeners, ReplayJob
 from stream_blr.demo.simulation import Sample
 from stream_blr.engine.engine import Results
 from stream_blr.errors import Failure
-from stream_blr.events.types import Rejection
+from stream_blr.events.rejections import Rejection
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.local.row_file import RowFile
 
 
 class EmbeddedPipeline:
     def __init__(self, settings: Settings, rows: RowFile, pipe: FileIO) -> None:
-        self._pipe = pipe
+        self._pipe, self._model = pipe, settings.kafka.group_id
         self._published: list[bytes] = []
         self._job = ReplayJob(settings, rows, Listeners(self._publish, self._refuse))
 
     def _publish(self, results: Results) -> None:
-        self._published += map(msgspec.json.encode, results.predictions)
+        self._published += map(msgspec.json.encode, results.predictions.records(self._model))
 
     def _refuse(self, rejections: list[Rejection]) -> None:
         raise Failure(f"these settings reject the simulated readings: {rejections[0].message}")

@@ -65,7 +65,8 @@ def feed(settings: KafkaSettings, seconds: float, stop: Stop) -> int:
         try:
             with closing(Cluster(settings)) as cluster:
                 topic = cluster.ensure(settings.input_topic, _PARTITIONS)
-            with closing(Publisher(settings)) as publisher:
+                publisher = Publisher(cluster, topic.name)
+            with closing(publisher):
                 log.info("feeding %d simulated sensors to %s", len(SENSORS), topic.name)
                 while has_more():
                     due = time.monotonic() + _TICK_SECONDS

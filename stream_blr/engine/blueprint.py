@@ -1,6 +1,7 @@
 """From settings to models, and which of those settings give stored state its meaning."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -8,8 +9,8 @@ import numpy as np
 from msgspec import Struct
 
 from stream_blr.errors import Unusable, UsageError
-from stream_blr.events.references import PeriodGrid
-from stream_blr.events.types import brief
+from stream_blr.events.periods import PeriodGrid
+from stream_blr.events.rejections import brief
 from stream_blr.model.contract import Coefficients, Floats, Model
 from stream_blr.model.features import FeatureMap
 from stream_blr.model.limits import MAX_FEATURES
@@ -82,6 +83,10 @@ class Blueprint:
             values[column], stds[column] = coefficient.value, coefficient.std
         noise_std = own.noise_std or self._warm_start.noise_std or math.nan
         return self.model.initial_state(Coefficients(values, stds, noise_std))
+
+
+def blueprints_for(settings: ModelSettings, coverage: float) -> Callable[[tuple[str, ...]], Blueprint]:
+    return lru_cache(64)(lambda names: Blueprint(names, settings, coverage))
 
 
 @lru_cache(64)

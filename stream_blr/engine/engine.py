@@ -1,255 +1,213 @@
-"""One partition's learner.
+"""One partition's learner: a batch passes the stages, is planned, and is run in one compiled call per layout.
 
-Readings queue up in their cohorts and are stepped together. Whatever reads or replaces a sensor's state runs the
-queue first, so the results are those of taking the events one at a time.
+The results are those of taking the events one at a time. A reading that is rejected leaves no trace in any stage.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import count, filterfalse
+from typing import Protocol
 
 import numpy as np
 
 from stream_blr.engine.blueprint import Meaning
-from stream_blr.engine.cohort import Cohort, EngineFlag, Hider, flag_names
-from stream_blr.engine.fleet import Fleet, Sensor
-from stream_blr.engine.join import Join, Pair
-from stream_blr.engine.stored import MEANING_KEY, SensorRecord
+from stream_blr.engine.cohort import Cohort, latest_columns
+from stream_blr.engine.fleet import Fleet
+from stream_blr.engine.join import Join
+from stream_blr.engine.journal import Journal
+from stream_blr.engine.plan import Plan
+from stream_blr.engine.stored import MEANING_KEY, Key, Kind, SensorRecord
 from stream_blr.errors import Unusable
-from stream_blr.events.types import Event, Layout, Prediction, Reading, Rejection, Source, brief
-from stream_blr.model.clock import LONGEST_GAP_SECONDS
-from stream_blr.model.contract import Flag, Floats
+from stream_blr.events.predictions import EngineFlag, Predictions
+from stream_blr.events.readings import APART, LATE, PERIOD, REFERENCE, Mask, Readings
+from stream_blr.events.rejections import Rejection
+from stream_blr.model.contract import Estimates, Flag, Floats, Integers
 from stream_blr.records import Changes, pack
 from stream_blr.settings.schema import Settings
 
+# Says, for each time, whether a backtest withholds the reference.
+Hider = Callable[[Floats], Mask]
+
 _WATCHED_UNCALIBRATED = 1000
-(_REFUSED,) = flag_names(Flag.REFUSED)
-_NO_SOURCE = Source("", 0, 0)
+_OVERFLOW = Unusable("bad_value", "x or y is too far beyond this sensor's scale to compute with")
+_UNLEARNED = Flag.REFUSED | EngineFlag.ALREADY_LEARNED | EngineFlag.HIDDEN | EngineFlag.LATE
 
 
-@dataclass
+class Stage(Protocol):
+    """It keeps the readings in order, passes by those marked APART, and notes its changes in the journal."""
+
+    kinds: tuple[Kind, ...]  # of its records
+    state_bytes: int
+
+    def takes_whole(self, batch: Readings) -> bool: ...
+
+    def process(self, batch: Readings, outcomes: Counter[str]) -> Readings: ...
+
+    def reset(self, sensor: str) -> None: ...
+
+    def load(self, key: bytes, parsed: Key, record: bytes) -> None: ...
+
+    @property
+    def changed_bytes(self) -> int: ...
+
+    def take_changes(self) -> Changes: ...
+
+
+@dataclass(frozen=True)
 class Results:
-    predictions: list[Prediction] = field(default_factory=list)
-    rejections: list[Rejection] = field(default_factory=list)
+    predictions: Predictions
     # What was predicted for each period's mean before its reference was learned. These are not published.
-    period_predictions: list[Prediction] = field(default_factory=list)
-    new_sensors: list[str] = field(default_factory=list)
-    learned: int = 0
-    references: int = 0
-    join_outcomes: Counter[str] = field(default_factory=Counter)
+    periods: Predictions
+    rejections: list[Rejection]
+    new_sensors: list[str]
+    references: int
+    outcomes: Counter[str]  # of periods and references
+
+    @property
+    def learned(self) -> int:
+        return int(np.count_nonzero(~np.isnan(self.predictions.readings.y) & ~self.predictions.flagged(_UNLEARNED)))
+
+    def __add__(self, later: "Results") -> "Results":
+        return Results(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(later).values(), strict=True)))
 
 
 class Engine:
     def __init__(self, settings: Settings, hider: Hider | None = None) -> None:
-        self.fleet = Fleet(settings, hider)
+        self._journal, self._hider = Journal(), hider
+        self.fleet = Fleet(settings, self._journal)
         budget = settings.checkpoint.max_state_bytes
-        self.join = Join(settings.reference, budget, self.fleet.sensors) if settings.reference else None
+        self.join = Join(settings.reference, budget, self.fleet, self._journal) if settings.reference else None
+        self.stages: list[Stage] = [self.join] if self.join else []
         self.meaning = Meaning.of(settings)
         self.stored_meaning: Meaning | None = None
         self.discarded: list[bytes] = []  # keys to delete at the next checkpoint
-        # Imported calibrations, which the partition that first sees the sensor adopts.
-        self.imports: Mapping[str, SensorRecord] = {}
-        # The last predictions of some sensors that hold no state, for metrics.
-        self.uncalibrated: dict[str, Prediction] = {}
-        self._results = Results()
-        self._order: list[Cohort] = []
-        self._uncalibrated_places: list[int] = []
 
-    def process(self, events: Iterable[Event]) -> Results:
-        sensors, order, join = self.fleet.sensors, self._order, self.join
-        for event in events:
-            if not isinstance(event, Reading):
-                self._results.references += 1
-                if join and (pair := join.add_reference(event)):
-                    self._learn_period(event.sensor, pair)
-                continue
-            sensor = sensors.get(event.sensor)
-            if sensor and not join and sensor.cohort.layout == event.layout and sensor.serial == event.serial:
-                cohort = sensor.cohort
-                cohort.queued.append(event)
-                cohort.queued_rows.append(sensor.row)
-                order.append(cohort)
-                continue
-            try:
-                self._take_unusual(event)
-            except Unusable as problem:
-                self._results.rejections.append(Rejection.of(problem, event.source, event.sensor, event.original))
-        self._run_queue()
+    def process(self, batch: Readings) -> Results:
+        is_whole = len(batch) < 2 or all(stage.takes_whole(batch) for stage in self.stages)
+        if not is_whole or (results := self._settle(batch)) is None:
+            self._journal.undo()
+            return self.process(batch[: len(batch) // 2]) + self.process(batch[len(batch) // 2 :])
+        self._journal.commit()
         self.fleet.drop_empty_cohorts()
-        results, self._results = self._results, Results()
-        if join:
-            results.join_outcomes.update(join.outcomes)
-            join.outcomes.clear()
+        self._watch_uncalibrated(results.predictions)
         return results
 
-    def _take_unusual(self, reading: Reading) -> None:
-        name, cohort = reading.sensor, self.fleet.cohort(reading.layout)
-        if name in self.imports and name not in self.fleet.sensors:
-            self.adopt(name, self.imports[name])
-        if self._is_from_replaced_unit(reading):
-            self._predict_aside(reading, cohort, cohort.blueprint.initial_state(name))
-            return
-        if self.join and self.join.serves(name):
-            number = self.join.grid.containing(reading.time)
-            if self._predict_straggler(self.join, reading, number):
-                return
-            # Raises for unusable features before the join has changed.
-            if self._sensor(name, reading.layout, reading.serial, learns=False) is None:
-                cohort.prior_row(name)
-            columns = cohort.blueprint.features.expand(np.array([reading.values]))[0].tolist()
-            if pair := self.join.add_reading(name, number, reading.layout, columns, reading.serial):
-                self._learn_period(name, pair)
-        sensor = self._sensor(name, reading.layout, reading.serial, learns=reading.y is not None)
-        self._enqueue(reading, cohort, sensor.row if sensor else cohort.prior_row(name))
-        if name not in self.fleet.sensors:
-            self._uncalibrated_places.append(len(self._order) - 1)
+    def _settle(self, batch: Readings) -> Results | None:
+        """Runs a batch so that the stages have only taken in readings that fit. None if it must be halved for that."""
+        first, misfits = self._attempt(batch)
+        if not (self.stages and len(misfits)):
+            return first
+        if len(batch) > 1 and any(each.reason == _OVERFLOW.reason for each in first.rejections):
+            return None  # it may be the pair that the reading completed which made it overflow
+        self._journal.undo()
+        second, again = self._attempt(batch.marked(misfits, APART))
+        if len(batch) > 1:  # whether one fits can depend on those before it
+            return second if np.array_equal(again, misfits) else None
+        if first.rejections and not second.rejections:  # it fits only while its own pair is not learned
+            self._journal.undo()
+            return replace(second, predictions=first.predictions, rejections=first.rejections, new_sensors=[])
+        return second
 
-    def _enqueue(self, reading: Reading, cohort: Cohort, row: int) -> None:
-        cohort.queued.append(reading)
-        cohort.queued_rows.append(row)
-        self._order.append(cohort)
+    def _attempt(self, batch: Readings) -> tuple[Results, Integers]:
+        """Also gives the rows of the batch that are no readings of their sensor: rejected, or another unit's."""
+        steps, outcomes = batch, Counter[str]()
+        for stage in self.stages:
+            steps = stage.process(steps, outcomes)
+        steps = steps[steps.kind != REFERENCE]
+        plan = Plan(self.fleet, self._journal, steps)
+        estimates = Estimates._make([*np.zeros((7, len(steps))), *np.zeros((2, len(steps)), np.int64)])
+        for stretch in plan.stretches():
+            self._run(plan, steps, np.flatnonzero(plan.rows[stretch] >= 0) + stretch.start, estimates)
+        estimates.flags[plan.is_aside] |= int(EngineFlag.LATE)
+        found, is_period = Predictions(steps, estimates), steps.kind == PERIOD
+        is_rejected = ~is_period & ((plan.rows < 0) | found.flagged(Flag.REFUSED))
+        rejected = steps[is_rejected]
+        problems = (plan.problems.get(at, _OVERFLOW) for at in np.flatnonzero(is_rejected).tolist())
+        rejections = list(map(Rejection.of, problems, rejected.sources(), rejected.sensor, rejected.originals()))
+        periods = found[is_period & (plan.rows >= 0)]
+        outcomes += _outcomes(periods, int(np.count_nonzero(is_period)))
+        readings = np.flatnonzero(batch.kind != REFERENCE)
+        is_misfit = is_rejected | plan.is_aside & (steps.kind != LATE)
+        predictions, references = found[~is_period & ~is_rejected], len(batch) - len(readings)
+        results = Results(predictions, periods, rejections, plan.new_sensors, references, outcomes)
+        return results, readings[is_misfit[~is_period]]
 
-    def _sensor(self, name: str, layout: Layout, serial: str | None, learns: bool) -> Sensor | None:
-        """The calibration that fits, started or restarted where there is something to learn."""
-        sensor = self.fleet.sensors.get(name)
-        if sensor is None and name in self.imports:
-            sensor = self.adopt(name, self.imports[name])
-        if sensor and serial is not None and serial != sensor.serial:
-            if sensor.serial is None:
-                sensor.serial = serial
-                sensor.cohort.changed_rows.add(sensor.row)
-            else:
-                # The new serial number is stored at once, or an import for the old one would be adopted again.
-                self._run_queue()
-                sensor = self.fleet.start(name, self.fleet.cohort(layout), serial)
-                sensor.cohort.changed_rows.add(sensor.row)
-        if sensor and sensor.cohort.layout == layout:
-            return sensor
-        if sensor:
-            self._run_queue()
-            if not sensor.cohort.blueprint.model.is_warming_up(sensor.cohort.states[sensor.row]):
-                raise Unusable(
-                    "features_changed",
-                    f"x has {brief(layout.names)}, but the sensor is calibrated on "
-                    f"{brief(sensor.cohort.layout.names)}: reset the sensor to change its features",
-                )
-        if not learns:
-            return None
-        started = self.fleet.start(name, self.fleet.cohort(layout), serial)
-        if sensor is None:
-            self._results.new_sensors.append(name)
-            self.uncalibrated.pop(name, None)
-        return started
+    def _run(self, plan: Plan, steps: Readings, places: Integers, estimates: Estimates) -> None:
+        is_offered, is_hidden = ~np.isnan(steps.y[places]) & ~plan.is_aside[places], np.zeros(len(places), np.bool_)
+        if self._hider and len(places):
+            is_hidden = self._hider(steps.time[places])
 
-    def _predict_straggler(self, join: Join, reading: Reading, number: int) -> bool:
-        """A reading whose period is already learned is predicted from the state before that, or not at all."""
-        track, sensor = join.tracks.get(reading.sensor), self.fleet.sensors.get(reading.sensor)
-        if not track or not sensor or track.head.first_learned is None or track.head.last_learned is None:
-            return False
-        if not track.head.first_learned <= number <= track.head.last_learned:
-            return False
-        before, cohort = sensor.state_before_period, sensor.cohort
-        if number < track.head.last_learned or before is None or cohort.layout != reading.layout:
-            raise Unusable("late_reading", "the time lies in a period whose reference is already learned")
-        self._predict_aside(reading, cohort, before)
-        return True
+        def step(cohort: Cohort, part: Integers) -> None:
+            at = places[part]
+            found = cohort.step(plan.rows[at], steps[at], is_offered[part], is_hidden[part])
+            for column, values in zip(estimates, found, strict=True):
+                column[at] = values
 
-    def _is_from_replaced_unit(self, reading: Reading) -> bool:
-        """Another serial number from before the last pair learned is a straggler, and no reason to start afresh."""
-        sensor = self.fleet.sensors.get(reading.sensor)
-        if sensor is None or None in (sensor.serial, reading.serial) or sensor.serial == reading.serial:
-            return False
-        self._run_queue()
-        vitals = sensor.cohort.blueprint.model.vitals(sensor.cohort.states[[sensor.row]])
-        return bool(0 < vitals.last_pair_time[0] - reading.time <= LONGEST_GAP_SECONDS)
+        layouts = steps.layout[places]
+        for layout in np.flatnonzero(np.bincount(layouts)):
+            cohort, part = self.fleet.cohorts[steps.layouts[layout]], np.flatnonzero(layouts == layout)
+            rows = plan.rows[places[part]]
+            if self.stages:
+                touched = np.unique(rows[is_offered[part]])
+                self._journal.note(cohort.restore, touched, cohort.states[touched], cohort.latest[touched])
+            if (is_period := steps.kind[places[part]] == PERIOD).any():
+                # Each sensor runs up to its last period first, so that its state before that can be kept.
+                last = np.zeros(len(cohort.owners), np.int64)
+                last[rows[is_period]] = part[is_period]
+                is_early = part < last[rows]
+                step(cohort, part[is_early])
+                self._keep_states(cohort, np.unique(rows[is_period]))
+                part = part[~is_early]
+            step(cohort, part)
 
-    def _predict_aside(self, reading: Reading, cohort: Cohort, state: Floats) -> None:
-        """From a state that is not the sensor's, and without learning."""
-        self._run_queue()
-        row, y, reading.y = cohort.allocate(None, state), reading.y, None
-        self._enqueue(reading, cohort, row)
-        for prediction in self._run_queue():
-            prediction.y = y
-            prediction.flags += flag_names(EngineFlag.LATE)
-        cohort.release(row)
+    def _keep_states(self, cohort: Cohort, rows: Integers) -> None:
+        for row in rows.tolist():
+            sensor = self.fleet.sensors[str(cohort.owners[row])]
+            self._journal.note(setattr, sensor, "state_before_period", sensor.state_before_period)
+            sensor.state_before_period = cohort.states[row].copy()
 
-    def _learn_period(self, name: str, pair: Pair) -> None:
-        assert self.join
-        period, reference = pair
-        try:
-            sensor = self._sensor(name, period.layout, self.join.tracks[name].head.serial, learns=True)
-        except Unusable:
-            sensor = None
-        if sensor is None or len(period.sums) != len(sensor.cohort.blueprint.features.columns):
-            self._results.join_outcomes["unusable"] += 1
-            return
-        self._run_queue()
-        cohort, design = sensor.cohort, np.array([period.sums]) / period.readings
-        middle = self.join.grid.start(period.number) + self.join.grid.length / 2
-        sensor.state_before_period = cohort.states[sensor.row].copy()
-        cohort.changed_rows.add(sensor.row)
-        y, variance, time = np.array([[reference.y], [reference.variance], [middle]])
-        estimates, learned = cohort.step(np.array([sensor.row]), design, y, variance, time)
-        if not estimates.flags[0] & EngineFlag.HIDDEN:
-            is_known = estimates.flags[0] & EngineFlag.ALREADY_LEARNED
-            self._results.join_outcomes["learned" if learned else "late" if is_known else "unusable"] += 1
-        x = dict(zip(cohort.blueprint.features.columns, design[0].tolist(), strict=True))
-        self._results.period_predictions += cohort.predictions(
-            [name], time, [x], [reference.y], estimates, [_NO_SOURCE]
-        )
+    def _watch_uncalibrated(self, predictions: Predictions) -> None:
+        watched, last = self.fleet.uncalibrated, dict(zip(predictions.readings.sensor.tolist(), count()))
+        if names := list(filterfalse(self.fleet.sensors.__contains__, last)):
+            columns = latest_columns(predictions.readings.time, predictions.estimates)
+            for name in names:
+                if name in watched or len(watched) < _WATCHED_UNCALIBRATED:
+                    watched[name] = columns[last[name]].copy()
 
-    def _run_queue(self) -> list[Prediction]:
-        if not self._order:
-            return []
-        by_cohort, refused = {}, []
-        for cohort in dict.fromkeys(self._order):
-            predictions, learned, overflowing = cohort.run_queue()
-            by_cohort[cohort] = iter(predictions)
-            self._results.learned += learned
-            refused += overflowing
-        if len(by_cohort) > 1:
-            predictions = [next(by_cohort[cohort]) for cohort in self._order]
-        for place in self._uncalibrated_places:
-            name = predictions[place].sensor
-            is_watched = name in self.uncalibrated or len(self.uncalibrated) < _WATCHED_UNCALIBRATED
-            if is_watched and name not in self.fleet.sensors:
-                self.uncalibrated[name] = predictions[place]
-        self._order.clear()
-        self._uncalibrated_places.clear()
-        if refused:
-            problem = Unusable("bad_value", "x or y is too far beyond this sensor's scale to compute with")
-            self._results.rejections += (Rejection.of(problem, r.source, r.sensor, r.original) for r in refused)
-            predictions = [prediction for prediction in predictions if _REFUSED not in prediction.flags]
-        self._results.predictions += predictions
-        return predictions
-
-    def adopt(self, name: str, record: SensorRecord) -> Sensor:
-        sensor = self.fleet.load(name, record)
-        sensor.cohort.changed_rows.add(sensor.row)
-        self.uncalibrated.pop(name, None)
-        return sensor
+    def adopt(self, name: str, record: SensorRecord) -> None:
+        self.fleet.adopt(name, record)
+        self._journal.commit()
 
     def reset(self, name: str) -> None:
         self.fleet.remove(name)
-        if self.join:
-            self.join.reset(name)
+        for stage in self.stages:
+            stage.reset(name)
+        self._journal.commit()
 
     @property
     def state_bytes(self) -> int:
-        return self.fleet.state_bytes + (self.join.state_bytes if self.join else 0)
+        return self.fleet.state_bytes + sum(stage.state_bytes for stage in self.stages)
 
     @property
     def changed_bytes(self) -> int:
         """About how much `take_changes` would return."""
-        return self.fleet.changed_bytes + (self.join.changed_bytes if self.join else 0) + len(self.discarded)
+        return self.fleet.changed_bytes + sum(stage.changed_bytes for stage in self.stages) + len(self.discarded)
 
     def take_changes(self) -> Changes:
         """The records that differ from the last time this was called."""
         changes: Changes = dict.fromkeys(self.discarded)
         self.discarded = []
         changes |= self.fleet.take_changes()
-        if self.join:
-            changes |= self.join.take_changes()
+        for stage in self.stages:
+            changes |= stage.take_changes()
         if changes and self.stored_meaning != self.meaning:
             changes[MEANING_KEY], self.stored_meaning = pack(MEANING_KEY, self.meaning), self.meaning
         return changes
+
+
+def _outcomes(periods: Predictions, offered: int) -> Counter[str]:
+    shown = periods[~periods.flagged(EngineFlag.HIDDEN)]
+    late = int(np.count_nonzero(shown.flagged(EngineFlag.ALREADY_LEARNED)))
+    learned = int(np.count_nonzero(~shown.flagged(_UNLEARNED)))
+    return Counter(learned=learned, late=late, unusable=offered - len(periods) + len(shown) - late - learned)

@@ -1,15 +1,17 @@
 """Which sensors a partition has calibrated, where their states are, and what has changed."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from stream_blr.engine.blueprint import Blueprint
-from stream_blr.engine.cohort import Cohort, Hider
+from stream_blr.engine.blueprint import blueprints_for
+from stream_blr.engine.cohort import Cohort
+from stream_blr.engine.journal import Journal
 from stream_blr.engine.stored import SensorRecord, key_for
 from stream_blr.errors import Unusable
-from stream_blr.events.types import Layout
+from stream_blr.events.readings import Layout
 from stream_blr.model.contract import Floats, Model
 from stream_blr.records import Changes, DamagedRecord, pack
 from stream_blr.settings.schema import Settings
@@ -23,7 +25,7 @@ class Sensor:
     cohort: Cohort
     row: int
     serial: str | None
-    # Predicts stragglers of the last period learned, which must not see their own reference.
+    # Predicts stragglers, so that those of the last period learned do not see their own reference.
     state_before_period: Floats | None = None
 
 
@@ -38,19 +40,27 @@ def _state_bytes(state: Floats) -> bytes:
 
 
 class Fleet:
-    def __init__(self, settings: Settings, hider: Hider | None) -> None:
+    def __init__(self, settings: Settings, journal: Journal) -> None:
         self.sensors: dict[str, Sensor] = {}
         self.cohorts: dict[Layout, Cohort] = {}
+        self.blueprints = blueprints_for(settings.model, settings.output.coverage)
+        # Imported calibrations, which the partition that first sees the sensor adopts.
+        self.imports: Mapping[str, SensorRecord] = {}
+        # The last predictions of some sensors that hold no state, for metrics.
+        self.uncalibrated: dict[str, Floats] = {}
         self.state_bytes = 0
         self._settings = settings
-        self._hider = hider
+        self._journal = journal
         self._removed: set[str] = set()
 
     def cohort(self, layout: Layout) -> Cohort:
         if (cohort := self.cohorts.get(layout)) is None:
-            blueprint = Blueprint(layout.names, self._settings.model, self._settings.output.coverage)
-            cohort = self.cohorts[layout] = Cohort(layout, blueprint, self._settings.kafka.group_id, self._hider)
+            cohort = self.cohorts[layout] = Cohort(layout, self.blueprints(layout.names))
         return cohort
+
+    def starts_from_the_prior(self, name: str) -> bool:
+        warm_start = self._settings.model.warm_start
+        return not (name in self.sensors or name in self.imports or (warm_start and name in warm_start.sensors))
 
     def drop_empty_cohorts(self) -> None:
         """Events with ever new features must not pile up memory."""
@@ -63,9 +73,18 @@ class Fleet:
         freed = self._cost(self.sensors[name].cohort) if name in self.sensors else 0
         if self.state_bytes - freed + self._cost(cohort) > self._settings.checkpoint.max_state_bytes:
             raise Unusable("state_full", "a new sensor would take the partition past checkpoint.max_state_bytes")
-        return self._place(name, cohort, cohort.states[prior], serial, -math.inf)
+        return self._replace(name, Sensor(cohort, cohort.allocate(name, cohort.states[prior]), serial))
 
-    def load(self, name: str, record: SensorRecord) -> Sensor:
+    def load(self, name: str, record: SensorRecord) -> None:
+        sensor = self.sensors[name] = self._from_record(name, record)
+        self.state_bytes += self._cost(sensor.cohort)
+
+    def adopt(self, name: str, record: SensorRecord) -> Sensor:
+        sensor = self._replace(name, self._from_record(name, record))
+        sensor.cohort.changed_rows.add(sensor.row)
+        return sensor
+
+    def _from_record(self, name: str, record: SensorRecord) -> Sensor:
         key = key_for("sensor", name)
         try:
             cohort = self.cohort(record.layout)
@@ -75,21 +94,27 @@ class Fleet:
         before = record.state_before_period
         earlier = None if before is None else read_state(key, before, cohort.blueprint.model)
         until = -math.inf if record.learned_until is None else record.learned_until
-        sensor = self._place(name, cohort, state, record.serial, until)
-        sensor.state_before_period = earlier
-        return sensor
+        return Sensor(cohort, cohort.allocate(name, state, until), record.serial, earlier)
 
-    def _place(self, name: str, cohort: Cohort, state: Floats, serial: str | None, learned_until: float) -> Sensor:
+    def _replace(self, name: str, sensor: Sensor) -> Sensor:
         self.remove(name)
-        sensor = self.sensors[name] = Sensor(cohort, cohort.allocate(name, state, learned_until), serial)
-        self.state_bytes += self._cost(cohort)
+        self.uncalibrated.pop(name, None)
+        self._journal.note(sensor.cohort.release, sensor.row)
+        self._journal.put(self.sensors, name, sensor)
+        self._resize(self._cost(sensor.cohort))
         return sensor
 
     def remove(self, name: str) -> None:
-        if (sensor := self.sensors.pop(name, None)) is not None:
-            sensor.cohort.release(sensor.row)
-            self.state_bytes -= self._cost(sensor.cohort)
-            self._removed.add(name)
+        if (sensor := self.sensors.get(name)) is not None:
+            # Steps that are planned may still need its row.
+            self._journal.on_commit(sensor.cohort.release, sensor.row)
+            self._journal.on_commit(self._removed.add, name)
+            self._journal.put(self.sensors, name, None)
+            self._resize(-self._cost(sensor.cohort))
+
+    def _resize(self, change: int) -> None:
+        self._journal.note(setattr, self, "state_bytes", self.state_bytes)
+        self.state_bytes += change
 
     def _cost(self, cohort: Cohort) -> int:
         copies = 2 if self._settings.reference else 1
@@ -107,11 +132,7 @@ class Fleet:
             for row in cohort.changed_rows:
                 name = cohort.owners[row]
                 assert name is not None
-                sensor, key, until = (
-                    self.sensors[name],
-                    key_for("sensor", name),
-                    float(cohort.learned_until[row]),
-                )
+                sensor, key, until = self.sensors[name], key_for("sensor", name), float(cohort.learned_until[row])
                 before = sensor.state_before_period
                 record = SensorRecord(
                     cohort.layout,

@@ -5,18 +5,25 @@ stands. So where each side comes in order, the pairs are the same whichever arri
 """
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Iterator
+from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field
-from operator import add
+from itertools import pairwise
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from msgspec import Struct
+import numpy as np
 
-from stream_blr.engine.stored import JoinHead, Key, Period, ReferenceValue, key_for
-from stream_blr.events.references import PeriodGrid
-from stream_blr.events.types import Layout, Reference
+from stream_blr.engine.fleet import Fleet
+from stream_blr.engine.journal import Journal
+from stream_blr.engine.stored import JoinHead, Key, Kind, Period, ReferenceValue, key_for
+from stream_blr.errors import Unusable
+from stream_blr.events.periods import PeriodGrid, Sites
+from stream_blr.events.readings import LATE, PERIOD, READING, REFERENCE, Layout, Readings, factorize, padded, runs
 from stream_blr.model.clock import LONGEST_GAP_SECONDS
+from stream_blr.model.contract import Floats, Integers
+from stream_blr.model.limits import MAX_FEATURES
 from stream_blr.records import Changes, pack, unpack
 from stream_blr.settings.fields import ReferenceSettings
 
@@ -25,6 +32,8 @@ _COUNTED_PERIODS = 101
 # A reading from further back than this may be the true time, after a clock that ran ahead.
 _STRAGGLING_PERIODS = 24
 _HEAD_BYTES, _ENTRY_BYTES, _COLUMN_BYTES = 1500, 250, 32
+
+_SIDES: tuple[Kind, ...] = ("period", "reference")
 
 OUTCOMES = (
     "learned",
@@ -40,6 +49,8 @@ OUTCOMES = (
 
 
 class Pair(NamedTuple):
+    sensor: str
+    serial: str | None
     period: Period
     reference: ReferenceValue
 
@@ -50,34 +61,108 @@ class Track:
     periods: dict[int, Period] = field(default_factory=dict)
     references: dict[int, ReferenceValue] = field(default_factory=dict)
 
+    def side(self, kind: str) -> dict[int, Any]:
+        return self.periods if kind == "period" else self.references
 
-def _cost(entry: Struct) -> int:
-    return _ENTRY_BYTES + (_COLUMN_BYTES * len(entry.sums) if isinstance(entry, Period) else 0)
+
+_NO_TRACK = Track()
+
+
+def _cost(entry: Period | ReferenceValue | None) -> int:
+    return 0 if entry is None else _ENTRY_BYTES + (_COLUMN_BYTES * len(entry.sums) if isinstance(entry, Period) else 0)
 
 
 class Join:
-    def __init__(self, settings: ReferenceSettings, budget: int, calibrated: Container[str]) -> None:
+    """A stage: it takes the references out of a batch, and puts each pair before the row that completes it."""
+
+    kinds: tuple[Kind, ...] = ("join", "period", "reference")
+
+    def __init__(self, settings: ReferenceSettings, budget: int, fleet: Fleet, journal: Journal) -> None:
         self.grid = PeriodGrid(settings)
         self.tracks: dict[str, Track] = {}
-        self.outcomes: Counter[str] = Counter()
         self.state_bytes = 0
         self.capacity = settings.max_pending_periods
         self._min_share = settings.min_share
+        self._served = Sites(settings).placed
         self._budget = budget
-        self._calibrated = calibrated
-        self._served = settings.sites and {stay.sensor for stays in settings.sites.values() for stay in stays}
-        self._changed: dict[bytes, Struct | None] = {}
+        self._fleet = fleet
+        self._journal = journal
+        self._outcomes: Counter[str] = Counter()
+        self._changed_entries: set[tuple[Kind, str, int]] = set()
         self._changed_heads: set[str] = set()
 
-    def serves(self, sensor: str) -> bool:
-        return not self._served or sensor in self._served
+    def takes_whole(self, batch: Readings) -> bool:
+        """Who is evicted depends on all that came before, so near the budget events are taken one at a time."""
+        most = _HEAD_BYTES + _ENTRY_BYTES + _COLUMN_BYTES * (1 + max(MAX_FEATURES.values()))
+        return self.state_bytes + len(batch) * most <= self._budget
 
-    def add_reading(
-        self, sensor: str, number: int, layout: Layout, columns: list[float], serial: str | None
+    def process(self, batch: Readings, outcomes: Counter[str]) -> Readings:
+        self._outcomes = outcomes
+        self._journal.note(setattr, self, "state_bytes", self.state_bytes)
+        pairs: dict[int, Pair | None] = {}
+        late = []
+        for rows, sensor, number, layout, design in self._runs(batch):
+            row = int(rows[0])
+            if layout is None:
+                value = ReferenceValue(float(batch.y[row]), float(batch.y_variance[row]))
+                pairs[row] = self._add_reference(sensor, number, value)
+            elif self._is_learned(sensor, number):
+                late.append(rows)
+                outcomes["straggler"] += len(rows)
+            else:
+                pairs[row] = self._add_readings(sensor, number, layout, design, batch.serial[row])
+        found = {row: pair for row, pair in pairs.items() if pair}
+        batch = batch.marked(np.concatenate(late), LATE) if late else batch
+        batch = batch.with_inserted(self._as_rows(list(found.values())), list(found))
+        return batch[batch.kind != REFERENCE]
+
+    def _runs(self, batch: Readings) -> Iterator[tuple[Integers, str, int, Layout | None, Floats]]:
+        """Each reference, and each sensor's consecutive readings of one period: rows, sensor, period and design."""
+        is_reference = batch.kind == REFERENCE
+        numbers = np.where(is_reference, self.grid.nearest(batch.time), self.grid.containing(batch.time))
+        designs, place = {-1: np.zeros((1, 0))}, np.zeros(len(batch), np.int64)
+        for layout, rows in batch.by_layout():
+            with suppress(Unusable):  # the engine rejects these
+                features = self._fleet.blueprints(layout.names).features
+                designs[batch.layout[rows[0]]] = features.expand(batch.x[rows, : len(layout.names)])
+                place[rows] = np.arange(len(rows))
+        is_taken = (batch.kind == READING) & np.isin(batch.layout, list(designs))
+        if self._served:
+            is_taken &= np.fromiter(map(self._served.__contains__, batch.sensor), np.bool_, len(batch))
+        taken = np.flatnonzero(is_taken | is_reference)
+        keys = numbers, batch.layout, batch.serial, np.where(is_reference, np.arange(len(batch)), -1)
+        order, starts = runs(batch.sensor[taken], *(key[taken] for key in keys))
+        rows, firsts = taken[order], taken[order[starts]]
+        places, bounds = place[rows], pairwise([*starts.tolist(), len(rows)])
+        heads = (column[firsts].tolist() for column in (batch.sensor, numbers, batch.layout))
+        for (start, end), sensor, number, at in zip(bounds, *heads, strict=True):
+            yield rows[start:end], sensor, number, None if at < 0 else batch.layouts[at], designs[at][places[start:end]]
+
+    def _as_rows(self, pairs: list[Pair]) -> Readings:
+        layouts, places = factorize([pair.period.layout for pair in pairs])
+        numbers = np.array([pair.period.number for pair in pairs], np.int64)
+        return Readings.of(
+            len(pairs),
+            layouts,
+            padded([[total / pair.period.readings for total in pair.period.sums] for pair in pairs]),
+            kind=PERIOD,
+            layout=places,
+            time=self.grid.start(numbers) + self.grid.length / 2,
+            sensor=[pair.sensor for pair in pairs],
+            serial=[pair.serial for pair in pairs],
+            y=[pair.reference.y for pair in pairs],
+            y_variance=[pair.reference.variance for pair in pairs],
+        )
+
+    def _is_learned(self, sensor: str, number: int) -> bool:
+        head = self.tracks.get(sensor, _NO_TRACK).head
+        return head.first_learned is not None and head.first_learned <= number <= (head.last_learned or 0)
+
+    def _add_readings(
+        self, sensor: str, number: int, layout: Layout, design: Floats, serial: str | None
     ) -> Pair | None:
-        track = self._track(sensor)
-        head = track.head
-        self._changed_heads.add(sensor)
+        head = self._track(sensor).head
+        self._journal.on_commit(self._changed_heads.add, sensor)
         if serial is not None and serial != head.serial:
             if head.serial is not None:
                 self._forget_readings(sensor)
@@ -86,92 +171,89 @@ class Join:
         if head.open is None or 0 <= number - head.open.number <= horizon:
             head.stray = None
             ended = head.open if head.open and number > head.open.number else None
-            head.open = _extend(head.open, number, layout, columns)
-            return self._close(sensor, track, ended) if ended else None
+            head.open = _extend(head.open, number, layout, design)
+            return self._close(sensor, head, ended) if ended else None
         # The time went back or leapt ahead. It is believed once it has run on into another period.
         stray, closed = head.stray, head.last_closed
         if closed is not None and 0 <= closed - number < _STRAGGLING_PERIODS:
-            self.outcomes["straggler"] += 1
+            self._outcomes["straggler"] += len(design)
             return None
         if stray is None or not 0 < number - stray.number <= horizon:
-            head.stray = _extend(stray, number, layout, columns)
+            head.stray = _extend(stray, number, layout, design)
             return None
-        head.open, head.stray = _extend(None, number, layout, columns), None
-        self.outcomes["incomplete"] += 1  # the period that the jump cut off
-        return self._close(sensor, track, stray)
+        head.open, head.stray = _extend(None, number, layout, design), None
+        self._outcomes["incomplete"] += 1  # the period that the jump cut off
+        return self._close(sensor, head, stray)
 
-    def add_reference(self, reference: Reference) -> Pair | None:
-        sensor, number = reference.sensor, self.grid.nearest(reference.start)
-        track, value = self._track(sensor), ReferenceValue(reference.y, reference.variance)
+    def _add_reference(self, sensor: str, number: int, value: ReferenceValue) -> Pair | None:
+        track = self._track(sensor)
         if self._has_passed(number, track.head.last_learned):
-            self.outcomes["late"] += 1
+            self._outcomes["late"] += 1
         elif number in track.references:
-            self.outcomes["repeated" if track.references[number] == value else "revised"] += 1
+            self._outcomes["repeated" if track.references[number] == value else "revised"] += 1
         else:
-            track.references[number] = value
-            self._store(key_for("reference", sensor, number), value)
-            return self._match(sensor, track, number)
+            self._put("reference", sensor, number, value)
+            return self._match(sensor, number)
         return None
 
-    def _close(self, sensor: str, track: Track, period: Period) -> Pair | None:
-        head = track.head
+    def _close(self, sensor: str, head: JoinHead, period: Period) -> Pair | None:
         is_complete = not head.counts or period.readings >= self._min_share * median(head.counts)
         head.counts = [*head.counts[1 - _COUNTED_PERIODS :], period.readings]
         head.last_closed = period.number
         if not is_complete:
-            self.outcomes["incomplete"] += 1
-        elif period.number in track.periods or self._has_passed(period.number, head.last_learned):
-            self.outcomes["expired_period"] += 1
+            self._outcomes["incomplete"] += 1
+        elif period.number in self.tracks[sensor].periods or self._has_passed(period.number, head.last_learned):
+            self._outcomes["expired_period"] += 1
         else:
-            track.periods[period.number] = period
-            self._store(key_for("period", sensor, period.number), period)
-            return self._match(sensor, track, period.number)
+            self._put("period", sensor, period.number, period)
+            return self._match(sensor, period.number)
         return None
 
-    def _match(self, sensor: str, track: Track, number: int) -> Pair | None:
-        if number not in track.periods or number not in track.references:
-            while len(track.periods) > self.capacity:
-                self._drop(sensor, [min(track.periods)], [])
-            while len(track.references) > self.capacity:
-                self._drop(sensor, [], [min(track.references)])
+    def _match(self, sensor: str, number: int) -> Pair | None:
+        track = self.tracks[sensor]
+        head, period, reference = track.head, track.periods.get(number), track.references.get(number)
+        if period is None or reference is None:
+            for kind in _SIDES:
+                while len(track.side(kind)) > self.capacity:
+                    self._expire(kind, sensor, [min(track.side(kind))])
             return None
-        pair = Pair(track.periods[number], track.references[number])
-        self._drop(sensor, [number], [number], expired=False)
-        # Periods are learned in order, so what is older can no longer be.
-        periods, references = (
-            [n for n in side if self._has_passed(n, number)] for side in (track.periods, track.references)
-        )
-        self._drop(sensor, periods, references)
-        if track.head.first_learned is None or not self._has_passed(track.head.last_learned or 0, number):
-            track.head.first_learned = number
-        track.head.last_learned = number
-        self._changed_heads.add(sensor)
-        return pair
+        for kind in _SIDES:
+            self._put(kind, sensor, number, None)
+            # Periods are learned in order, so what is older can no longer be.
+            if min(track.side(kind), default=number) < number:
+                self._expire(kind, sensor, [other for other in track.side(kind) if self._has_passed(other, number)])
+        if head.first_learned is None or not self._has_passed(head.last_learned or 0, number):
+            head.first_learned = number
+        head.last_learned = number
+        self._journal.on_commit(self._changed_heads.add, sensor)
+        return Pair(sensor, head.serial, period, reference)
 
     def _has_passed(self, number: int, learned: int | None) -> bool:
         """A period that lies decades off was a wrong clock's, and shuts no other out."""
         return learned is not None and 0 <= (learned - number) * self.grid.length <= LONGEST_GAP_SECONDS
 
     def reset(self, sensor: str) -> None:
-        self._forget_readings(sensor)
         if sensor in self.tracks:
+            self._forget_readings(sensor)
             self.tracks[sensor].head = JoinHead()
 
     def _forget_readings(self, sensor: str) -> None:
         """For a sensor that starts afresh. Its site's references still hold."""
-        if (track := self.tracks.get(sensor)) is not None:
-            self._drop(sensor, list(track.periods), [])
-            track.head.open = track.head.stray = track.head.first_learned = None
-            track.head.counts = []
-            self._changed_heads.add(sensor)
+        track = self.tracks[sensor]
+        self._expire("period", sensor, list(track.periods))
+        track.head.open = track.head.stray = track.head.first_learned = None
+        track.head.counts = []
+        self._journal.on_commit(self._changed_heads.add, sensor)
 
     def _track(self, sensor: str) -> Track:
+        """With a head that may be changed."""
         if self.state_bytes > self._budget:
             self._evict()
         if (track := self.tracks.get(sensor)) is None:
-            track = self.tracks[sensor] = Track()
+            self._journal.put(self.tracks, sensor, track := Track())
             self.state_bytes += _HEAD_BYTES
-            self._changed_heads.add(sensor)
+            self._journal.on_commit(self._changed_heads.add, sensor)
+        self._journal.note(setattr, track, "head", copy(track.head))
         return track
 
     def _evict(self) -> None:
@@ -180,29 +262,27 @@ class Join:
         def standing(sensor: str) -> tuple[bool, int, str]:
             head = self.tracks[sensor].head
             seen = sum(head.counts) + (head.open.readings if head.open else 0) + len(self.tracks[sensor].references)
-            return sensor in self._calibrated, seen, sensor
+            return sensor in self._fleet.sensors, seen, sensor
 
         for sensor in sorted(self.tracks, key=standing):
             if self.state_bytes <= 0.9 * self._budget:
                 break
-            self._drop(sensor, list(self.tracks[sensor].periods), list(self.tracks[sensor].references))
-            del self.tracks[sensor]
+            for kind in _SIDES:
+                self._expire(kind, sensor, list(self.tracks[sensor].side(kind)))
+            self._journal.put(self.tracks, sensor, None)
             self.state_bytes -= _HEAD_BYTES
-            self._changed_heads.add(sensor)
+            self._journal.on_commit(self._changed_heads.add, sensor)
 
-    def _store(self, key: bytes, entry: Struct) -> None:
-        self._changed[key] = entry
-        self.state_bytes += _cost(entry)
+    def _put(self, kind: Kind, sensor: str, number: int, entry: Period | ReferenceValue | None) -> None:
+        side = self.tracks[sensor].side(kind)
+        self.state_bytes += _cost(entry) - _cost(side.get(number))
+        self._journal.put(side, number, entry)
+        self._journal.on_commit(self._changed_entries.add, (kind, sensor, number))
 
-    def _drop(self, sensor: str, periods: list[int], references: list[int], expired: bool = True) -> None:
-        track = self.tracks[sensor]
-        dropped: list[tuple[bytes, Struct]] = [(key_for("period", sensor, n), track.periods.pop(n)) for n in periods]
-        dropped += [(key_for("reference", sensor, n), track.references.pop(n)) for n in references]
-        for key, entry in dropped:
-            self._changed[key] = None
-            self.state_bytes -= _cost(entry)
-        if expired:
-            self.outcomes.update(expired_period=len(periods), expired_reference=len(references))
+    def _expire(self, kind: Kind, sensor: str, numbers: list[int]) -> None:
+        for number in numbers:
+            self._put(kind, sensor, number, None)
+        self._outcomes[f"expired_{kind}"] += len(numbers)
 
     def load(self, key: bytes, parsed: Key, record: bytes) -> None:
         if (track := self.tracks.get(parsed.sensor)) is None:
@@ -210,30 +290,34 @@ class Join:
             self.state_bytes += _HEAD_BYTES
         if parsed.kind == "join":
             track.head = unpack(key, record, JoinHead)
-        elif parsed.kind == "period":
-            track.periods[parsed.period] = period = unpack(key, record, Period)
-            self.state_bytes += _cost(period)
         else:
-            track.references[parsed.period] = unpack(key, record, ReferenceValue)
-            self.state_bytes += _ENTRY_BYTES
+            entry = unpack(key, record, Period) if parsed.kind == "period" else unpack(key, record, ReferenceValue)
+            track.side(parsed.kind)[parsed.period] = entry
+            self.state_bytes += _cost(entry)
 
     @property
     def changed_bytes(self) -> int:
-        return _ENTRY_BYTES * (len(self._changed) + len(self._changed_heads))
+        return _ENTRY_BYTES * (len(self._changed_entries) + len(self._changed_heads))
 
     def take_changes(self) -> Changes:
+        entries = {
+            key_for(kind, sensor, number): self.tracks.get(sensor, _NO_TRACK).side(kind).get(number)
+            for kind, sensor, number in self._changed_entries
+        }
         for sensor in self._changed_heads:
-            self._changed[key_for("join", sensor)] = self.tracks[sensor].head if sensor in self.tracks else None
-        changes = {key: None if entry is None else pack(key, entry) for key, entry in self._changed.items()}
-        self._changed, self._changed_heads = {}, set()
-        return changes
+            entries[key_for("join", sensor)] = self.tracks[sensor].head if sensor in self.tracks else None
+        self._changed_entries, self._changed_heads = set(), set()
+        return {key: entry and pack(key, entry) for key, entry in entries.items()}
 
 
-def _extend(period: Period | None, number: int, layout: Layout, columns: list[float]) -> Period:
+def _extend(period: Period | None, number: int, layout: Layout, design: Floats) -> Period:
+    """`design` is used up."""
+    readings = len(design)
     # A lone reading does not fix a period's features, so a wrong first one cannot spoil it.
-    if period is None or period.number != number or (period.layout != layout and period.readings == 1):
-        return Period(number, layout, 1, columns)
-    if period.layout == layout:
-        period.readings += 1
-        period.sums = list(map(add, period.sums, columns))
-    return period
+    if period is not None and period.number == number and (period.layout == layout or period.readings > 1):
+        if period.layout != layout or len(period.sums) != design.shape[1]:
+            return period
+        design[0] += period.sums
+        readings += period.readings
+    # One by one, so that the sums do not depend on where a batch ends.
+    return Period(number, layout, readings, np.add.accumulate(design)[-1].tolist())

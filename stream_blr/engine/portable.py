@@ -3,19 +3,20 @@
 import math
 from collections.abc import Iterator, Mapping
 from datetime import datetime
-from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
 from msgspec import Struct
 
-from stream_blr.engine.blueprint import Blueprint, Meaning
+from stream_blr.engine.blueprint import Meaning, blueprints_for
 from stream_blr.engine.fleet import read_state
 from stream_blr.engine.stored import MEANING_KEY, SensorRecord, key_for
 from stream_blr.errors import Failure, Unusable
-from stream_blr.events.types import MAX_NAME_BYTES, Layout, brief, list_names
+from stream_blr.events.readings import Layout, list_names
+from stream_blr.events.rejections import brief
+from stream_blr.events.values import MAX_NAME_BYTES
 from stream_blr.formats.times import to_datetime
-from stream_blr.records import DamagedRecord, unpack
+from stream_blr.records import DamagedRecord, EarlierInput, unpack
 from stream_blr.settings.fields import InputSettings
 from stream_blr.settings.schema import ModelSettings, Settings
 
@@ -44,9 +45,10 @@ class Calibration(Struct, omit_defaults=True):
     state: list[float] | None = None
 
 
-class Export(Struct):
+class Export(Struct, omit_defaults=True):
     format: int
     calibrations: list[Calibration]
+    input: EarlierInput | None = None
 
 
 class Imported(Struct):
@@ -65,8 +67,7 @@ class Describer:
 
     def __init__(self, model: dict[str, Any]) -> None:
         self._model = model
-        settings = ModelSettings(**model)
-        self._blueprint = lru_cache(64)(lambda names: Blueprint(names, settings, 0.95))
+        self._blueprint = blueprints_for(ModelSettings(**model), 0.95)
 
     def describe(self, sensor: str, record: SensorRecord, with_state: bool) -> Calibration:
         blueprint = self._blueprint(record.layout.names)
@@ -113,6 +114,11 @@ def stored_calibrations(
             yield describer.describe(sensor, unpack(key, records[key], SensorRecord), with_state)
         except DamagedRecord as damage:
             yield damage
+
+
+def add_ages(calibrations: list[Calibration], now: datetime) -> None:
+    for each in calibrations:
+        each.reference_age_seconds = (now - each.last_learned).total_seconds() if each.last_learned else None
 
 
 def prepare_import(calibration: Calibration, settings: Settings) -> Imported:

@@ -1,8 +1,7 @@
 """Stored records to an engine, or a clear stop where going on would corrupt a calibration."""
 
 from stream_blr.engine.blueprint import Meaning
-from stream_blr.engine.cohort import Hider
-from stream_blr.engine.engine import Engine
+from stream_blr.engine.engine import Engine, Hider
 from stream_blr.engine.stored import MEANING_KEY, SensorRecord, parse_key
 from stream_blr.errors import Failure
 from stream_blr.records import DamagedRecord, unpack
@@ -36,8 +35,8 @@ def restore_engine(settings: Settings, records: dict[bytes, bytes], hider: Hider
             parsed = parse_key(key)
             if parsed.kind == "sensor":
                 engine.fleet.load(parsed.sensor, unpack(key, record, SensorRecord))
-            elif engine.join:
-                engine.join.load(key, parsed, record)
+            elif stage := next((stage for stage in engine.stages if parsed.kind in stage.kinds), None):
+                stage.load(key, parsed, record)
             else:
                 engine.discarded.append(key)
         except DamagedRecord:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
-from stream_blr.events.types import Layout
+from stream_blr.events.readings import Layout
 from stream_blr.records import DamagedRecord
 
 MEANING_KEY = b"meaning"
@@ -21,7 +21,7 @@ class SensorRecord(Struct, array_like=True, gc=False):
     state_before_period: bytes | None = None
 
 
-class Period(Struct, array_like=True):
+class Period(Struct, array_like=True, frozen=True):
     """The sums of a sensor's design columns over one reference period."""
 
     number: int

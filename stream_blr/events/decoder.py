@@ -1,18 +1,57 @@
-"""The steps that readings and references share: open, filter, name, and place in time."""
+"""Fields to a batch: the steps that readings and references share, which filter, name and place in time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from stream_blr.errors import Unusable
-from stream_blr.events.types import Decoded, Event, Message, Rejection, Source
-from stream_blr.events.values import ValueSet, check_range, read_name, read_number
-from stream_blr.formats.json import Document, Envelope, dump, getter
+from stream_blr.events.readings import Mask, Readings, Source
+from stream_blr.events.rejections import Rejection
+from stream_blr.events.sheet import Sheet, absent
+from stream_blr.events.values import ValueSet, read_name
+from stream_blr.formats.fields import Fields
+from stream_blr.formats.json import Envelope
 from stream_blr.formats.times import TimeError, TimeParser
-from stream_blr.model.contract import LARGEST_VALUE
+from stream_blr.model.contract import LARGEST_VALUE, Floats, Integers
 from stream_blr.settings.fields import SourceSettings
 
-YEAR_9999 = 253370764800000  # in milliseconds
+_YEAR_9999 = 253370764800000  # in milliseconds
+_UNKEYED = Unusable(
+    "unkeyed",
+    "the message has no key and the topic has several partitions, which would split the sensor's model: "
+    "key it by sensor, or set input.repartition to true",
+)
+
+
+class Origin(NamedTuple):
+    """What the transport knows of each message."""
+
+    topic: str
+    partition: int
+    offsets: Integers
+    timestamps: Integers  # in milliseconds
+    keys: Sequence[bytes | None] | None = None
+    needs_key: bool = False
+
+    @classmethod
+    def of_rows(cls, name: str, first: int, count: int, earlier_rows: int = 0) -> "Origin":
+        """A row is stamped with its number, in seconds, counting on from a state's earlier inputs."""
+        offsets = np.arange(first, first + count)
+        return cls(name, 0, offsets, 1000 * (earlier_rows + offsets))
+
+
+class Decoded(NamedTuple):
+    readings: Readings
+    rejections: list[Rejection]
+    filtered: int
+
+    @classmethod
+    def joined(cls, parts: list["Decoded"]) -> "Decoded":
+        rejections = [rejection for part in parts for rejection in part.rejections]
+        return cls(Readings.joined(part.readings for part in parts), rejections, sum(part.filtered for part in parts))
 
 
 class Decoder(ABC):
@@ -21,103 +60,125 @@ class Decoder(ABC):
         self._settings = settings
         self._name_is_required = name_field is not None
         self._name_field = name_field or default
-        self._get_name = getter(self._name_field)
-        self._get_y = getter(settings.y)
-        self._y_range = settings.ranges.get(settings.y) or settings.ranges.get("y")
-        self._time_getters = [getter(field) for field in settings.time_fields]
-        self._get_time = self._time_getters[0] if len(self._time_getters) == 1 else self._join_time_fields
         self._times = TimeParser(settings, section)
-        self._where = [(getter(field), ValueSet(values)) for field, values in settings.where.items()]
+        self._where = {field: ValueSet(values) for field, values in settings.where.items()}
         self._missing = ValueSet(settings.missing)
 
-    def decode(self, messages: Iterable[Message], topic: str, partition: int, needs_key: bool = False) -> Decoded:
+    def decode(self, fields: Fields, origin: Origin) -> Decoded:
         """Never raises on a message's content."""
-        events: list[Event] = []
-        rejections: list[Rejection] = []
-        filtered = 0
-        for offset, key, value, timestamp in messages:
-            try:
-                content = self.envelope.open(value)
-            except Unusable as problem:
-                rejections.append(Rejection.of(problem, Source(topic, partition, offset), None, value))
-                continue
-            is_batch, before = type(content) is list, (len(events), len(rejections), filtered)
-            for index, document in enumerate(content) if is_batch else ((0, content),):
-                source, name = Source(topic, partition, offset, index), None
-                # Keeping the whole batch with each of its events would multiply its size.
-                original = self.envelope.seal(dump(document)) if is_batch else value or b""
-                try:
-                    if type(document) is not dict:
-                        raise Unusable("invalid_json", "the event is not a JSON object")
-                    if self._where and not all(get(document) in wanted for get, wanted in self._where):
-                        filtered += 1
-                        continue
-                    name = self.name(document, key)
-                    if needs_key and key is None:
-                        raise Unusable("unkeyed", _UNKEYED)
-                    if not self._add(events, document, name, self.time(document, timestamp), source, original):
-                        filtered += 1
-                except Unusable as problem:
-                    rejections.append(Rejection.of(problem, source, name, original))
-            try:
-                if is_batch:
-                    self._check_batch(events[before[0] :])
-            except Unusable as problem:
-                events[before[0] :], filtered = [], before[2]
-                rejections[before[1] :] = [Rejection.of(problem, Source(topic, partition, offset), None, value)]
-        return Decoded(events, rejections, filtered)
+        sheet = self._sheet(fields)
+        for field, wanted in self._where.items():
+            sheet.is_open &= wanted.holds(fields.column(field))
+        names, time = self._identify(sheet, fields, origin)
+        readings = Readings.of(
+            len(time),
+            sensor=names,
+            topic=origin.topic,
+            partition=origin.partition,
+            offset=origin.offsets[fields.message],
+            index=fields.place,
+            original=fields.original,
+            original_row=sheet.rows,
+            **self._read(sheet, fields, names, time),
+        )
+        is_kept = ~np.isin(fields.message, list(sheet.spoiled))
 
-    def _check_batch(self, events: list[Event]) -> None:  # noqa: B027
-        """Raises if these events of one message are unusable together."""
+        def rejection(row: int, problem: Unusable, name: str | None, original: bytes | None) -> Rejection:
+            source = Source(origin.topic, origin.partition, int(readings.offset[row]), int(fields.place[row]))
+            return Rejection.of(problem, source, name, original)
+
+        rejections = {
+            row: rejection(row, problem, names[row], fields.original(row))
+            for row, problem in sheet.problems.items()
+            if is_kept[row]
+        }
+        filtered = int(np.count_nonzero(is_kept & ~sheet.is_open)) - len(rejections)
+        for message, problem in sheet.spoiled.items():
+            first = int(np.searchsorted(fields.message, message))
+            rejections[first] = rejection(first, problem, None, fields.messages[message])
+        return Decoded(readings[sheet.is_open & is_kept], [rejections[row] for row in sorted(rejections)], filtered)
 
     @abstractmethod
-    def _add(
-        self, events: list[Event], document: Document, name: str, time: float, source: Source, original: bytes
-    ) -> bool:
-        """Append the document's events, and say whether there were any."""
+    def _read(self, sheet: Sheet, fields: Fields, names: list[Any], time: Floats) -> dict[str, Any]:
+        """The other columns of the batch."""
 
-    def name(self, document: Document, key: bytes | None) -> str:
-        name = self._get_name(document)
-        if type(name) is str and 0 < len(name) <= 64:  # no more than 256 bytes in any script
-            return name
-        if name is not None or self._name_is_required:
-            return read_name(name, self._name_field)
+    def identify(self, fields: Fields, origin: Origin) -> tuple[list[Any], Floats, Mask]:
+        """Each row's name and time, or None and NaN, and whether the time is the row's own."""
+        sheet = self._sheet(fields)
+        names, time = self._identify(sheet, fields, origin)
+        is_own = ~absent(self._time_values(fields)) | (fields.seconds is not None and ~np.isnan(fields.seconds))
+        return names, np.where(sheet.is_open, time, np.nan), is_own
+
+    def _sheet(self, fields: Fields) -> Sheet:
+        sheet = Sheet(len(fields.message), self._missing)
+        for row, problem in fields.problems.items():
+            sheet.reject([row], problem)
+        return sheet
+
+    def _identify(self, sheet: Sheet, fields: Fields, origin: Origin) -> tuple[list[Any], Floats]:
+        names = self._names(sheet, fields, origin)
+        if origin.needs_key and origin.keys and None in origin.keys:
+            sheet.reject(np.flatnonzero(absent(origin.keys)[fields.message]), _UNKEYED)
+        return names, self._time(sheet, fields, origin.timestamps[fields.message])
+
+    def _names(self, sheet: Sheet, fields: Fields, origin: Origin) -> list[Any]:
+        values = fields.column(self._name_field)
+        if not self._name_is_required and None in values:
+            keys = [origin.keys[at] for at in fields.message.tolist()] if origin.keys else [None] * len(values)
+            from_keys = dict.fromkeys(keys, "")
+            for key in from_keys:
+                with suppress(Unusable):
+                    from_keys[key] = self._name_in(key)
+            values = [(from_keys[k] or None) if value is None else value for value, k in zip(values, keys, strict=True)]
+            sheet.singly(sheet.rows, absent(values), lambda row: self._name_in(keys[row]), values)
+        names = sheet.names(values, self._name_field)
+        for row in sheet.problems:
+            names[row] = None
+        return names
+
+    def _name_in(self, key: bytes | None) -> str:
         try:
             return read_name(key.decode(), "key") if key else "default"
         except UnicodeDecodeError:
             message = f"the key is not UTF-8, and there is no field {self._name_field!r} to use instead"
             raise Unusable("bad_value", message) from None
 
-    def has_time(self, document: Document) -> bool:
-        return self._get_time(document) is not None
+    def _time_values(self, fields: Fields) -> list[Any]:
+        """As they are spelt, with None for an event that has no time of its own."""
+        parts = list(map(fields.column, self._settings.time_fields))
+        if len(parts) == 1:
+            return parts[0]
+        with suppress(TypeError):
+            if not any("" in part for part in parts):
+                return list(map(" ".join, zip(*parts, strict=True)))
+        return [
+            None if None in row else " ".join([str(part) for part in row if part != ""])
+            for row in zip(*parts, strict=True)
+        ]
 
-    def time(self, document: Document, timestamp: int) -> float:
-        value = self._get_time(document)
-        try:
-            if value is not None:
-                return self._times.parse(value)
-            if self._settings.time is None and 0 <= timestamp < YEAR_9999:
-                return timestamp / 1000
-        except TimeError as error:
-            raise Unusable("bad_time", f"the field {' + '.join(self._settings.time_fields)!r} {error}") from None
-        raise Unusable("missing_field", f"the field {' + '.join(self._settings.time_fields)!r} is missing")
+    def _time(self, sheet: Sheet, fields: Fields, timestamps: Integers) -> Floats:
+        field, values = " + ".join(self._settings.time_fields), self._time_values(fields)
 
-    def _join_time_fields(self, document: Document) -> Any:
-        parts = [get(document) for get in self._time_getters]
-        return None if None in parts else " ".join(str(part) for part in parts if part != "")
+        def read(row: int) -> float:
+            if values[row] is None:
+                raise Unusable("missing_field", f"the field {field!r} is missing")
+            try:
+                return self._times.parse(values[row])
+            except TimeError as error:
+                raise Unusable("bad_time", f"the field {field!r} {error}") from None
 
-    def _y(self, document: Document) -> float | None:
-        y: float | None = self._get_y(document)
-        if y is None:
-            return None
-        if type(y) is not float or not -LARGEST_VALUE <= y <= LARGEST_VALUE or y in self._missing.numbers:
-            y = read_number(y, self._settings.y, self._missing, LARGEST_VALUE)
-        if self._y_range and y is not None:
-            check_range(y, self._settings.y, self._y_range)
+        seconds = np.full(len(values), np.nan) if fields.seconds is None else fields.seconds.copy()
+        if self._settings.time is None and None in values:
+            is_stamped = absent(values) & (timestamps >= 0) & (timestamps < _YEAR_9999)
+            seconds = np.where(is_stamped & np.isnan(seconds), timestamps / 1000, seconds)
+        rows = np.flatnonzero(np.isnan(seconds) & sheet.is_open)
+        seconds[rows] = self._times.parse_usual([values[row] for row in rows.tolist()])
+        sheet.singly(sheet.rows, np.isnan(seconds), read, seconds)
+        return seconds
+
+    def _y(self, sheet: Sheet, fields: Fields) -> Floats:
+        field, ranges = self._settings.y, self._settings.ranges
+        y = sheet.numbers(sheet.rows, fields.column(field), field, LARGEST_VALUE, is_required=False)
+        if bounds := ranges.get(field) or ranges.get("y"):
+            sheet.check_range(sheet.rows, y, field, bounds)
         return y
-
-
-_UNKEYED = (
-    "the message has no key and the topic has several partitions, which would split the sensor's model: "
-    "key it by sensor, or set input.repartition to true"
-)

@@ -1,159 +1,152 @@
-"""Documents to readings."""
+"""The batch that goes down: one row per event, in frozen columns."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
-from itertools import islice, repeat
-from operator import itemgetter
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import count
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from stream_blr.errors import Unusable
-from stream_blr.events import columns
-from stream_blr.events.decoder import YEAR_9999, Decoder
-from stream_blr.events.types import MAX_NAME_BYTES, Decoded, Event, Layout, Message, Reading, Source, list_names
-from stream_blr.events.values import check_range, read_name, read_number
-from stream_blr.formats.json import Document, getter
-from stream_blr.model.contract import LARGEST_VALUE
-from stream_blr.model.limits import MAX_FEATURES
-from stream_blr.settings.schema import Settings
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
 
-_REMEMBERED_LAYOUTS = 256
-# A message is checkpointed whole, and a sensor's state grows with the square of its features.
-_HEAVIEST_BATCH = 1_000_000
-# One odd message sends its whole run the slow way, and a very short run does not repay the shortcut.
-_SHORTEST_RUN, _LONGEST_RUN = 32, 500
+from stream_blr.model.contract import Floats, Integers
+
+Objects = NDArray[np.object_]
+Mask = NDArray[np.bool_]
+Selection = slice | Integers | Mask
+Key = TypeVar("Key", bound=Hashable)
+
+# What a row is. The first three are readings, and each gets a prediction or a rejection.
+READING = 0
+LATE = 1  # its period is learned already
+APART = 2  # the stages are to pass it by
+REFERENCE = 3  # y is the reference's mean over the period that starts at `time`
+PERIOD = 4  # a pair of means over one period, whose x holds design columns
 
 
-class ReadingDecoder(Decoder):
-    def __init__(self, settings: Settings) -> None:
-        fields, model = settings.input, settings.model
-        super().__init__(fields, "input", fields.sensor, "sensor")
-        self._kind = model.kind
-        self._degree, self._products = model.degree, len(model.products)
-        # Powers and products must stay within what a model takes.
-        self._limit = LARGEST_VALUE ** (1 / max([model.degree, *map(len, model.products)]))
-        self._serial_field = fields.serial
-        self._get_serial = getter(fields.serial or "")
-        self._fields = fields.features or {}
-        self._x_field = fields.x if isinstance(fields.x, str) else ""
-        self._ranges = {name: bounds for name, bounds in fields.ranges.items() if name not in (fields.y, "y")}
-        self._get_x = getter(self._x_field)
-        self._named_layout = Layout("object", tuple(sorted(self._fields)))
-        self._named_getters = [getter(self._fields[name]) for name in self._named_layout.names]
-        self._number_layout = Layout("number", (self._x_field,))
-        self._list_layout = lru_cache(_REMEMBERED_LAYOUTS)(self._new_list_layout)
-        self._object_layout = lru_cache(_REMEMBERED_LAYOUTS)(self._new_object_layout)
-        self._is_plain = not (fields.where or fields.ranges or fields.base64 or fields.batch or fields.serial)
+class Layout(NamedTuple):
+    """A set of features. Names are sorted, so the order of an object's fields never matters."""
 
-    def decode(self, messages: Iterable[Message], topic: str, partition: int, needs_key: bool = False) -> Decoded:
-        parts, remaining = [], iter(messages)
-        while run := list(islice(remaining, _LONGEST_RUN)):
-            try:
-                columns.require(self._is_plain and len(run) >= _SHORTEST_RUN)
-                parts.append(Decoded(self._decode_ordinary(run, topic, partition, needs_key), [], 0))
-            except (ValueError, KeyError, Unusable):
-                parts.append(super().decode(run, topic, partition, needs_key))
-        return Decoded.joined(parts)
+    shape: Literal["number", "list", "object"]
+    names: tuple[str, ...]
 
-    def _decode_ordinary(self, run: list[Message], topic: str, partition: int, needs_key: bool) -> list[Event]:
-        offsets, keys, values, timestamps = zip(*run, strict=True)
-        columns.require(not needs_key or None not in keys)
-        documents = columns.documents(values)
-        sensors = list(map(self._get_name, documents))
-        sensors = list(map(self.name, documents, keys)) if None in sensors else columns.names(sensors)
-        times = list(map(self._get_time, documents))
-        if self._settings.time is None and columns.kinds(times) == {type(None)}:
-            columns.require(min(timestamps) >= 0 and max(timestamps) < YEAR_9999)
-            times = [timestamp / 1000 for timestamp in timestamps]
-        else:
-            times = self._times.parse_many(times)
-        layout, features = self._feature_columns(documents)
-        markers = self._missing.numbers
-        rows = zip(*(columns.numbers(column, self._limit, markers) for column in features), strict=True)
-        ys = columns.numbers(list(map(self._get_y, documents)), LARGEST_VALUE, markers, optional=True)
-        sources = map(Source, repeat(topic), repeat(partition), offsets)
-        return list(map(Reading, sensors, times, repeat(layout), rows, ys, repeat(None), sources, values))
 
-    def _feature_columns(self, documents: list[Document]) -> tuple[Layout, list[list[Any]]]:
-        if self._named_getters:
-            return self._named_layout, [list(map(get, documents)) for get in self._named_getters]
-        xs = list(map(self._get_x, documents))
-        if (kinds := columns.kinds(xs)) not in ({dict}, {list}):
-            return self._number_layout, [xs]
-        columns.require(len(set(map(len, xs))) == 1)
-        layout = self._object_layout(tuple(xs[0]))[0] if kinds == {dict} else self._list_layout(len(xs[0]))
-        columns.require(len(layout.names) == len(xs[0]))
-        places = layout.names if kinds == {dict} else range(len(layout.names))
-        return layout, [list(map(itemgetter(place), xs)) for place in places]
+class Source(Struct, frozen=True, gc=False):
+    topic: str
+    partition: int
+    offset: int
+    index: int = 0
 
-    def _add(
-        self, events: list[Event], document: Document, name: str, time: float, source: Source, original: bytes
-    ) -> bool:
-        values: Sequence[Any]
-        if self._named_getters:
-            layout, values = self._named_layout, [get(document) for get in self._named_getters]
-        elif type(x := self._get_x(document)) is dict:
-            layout, pick = self._object_layout(tuple(x))
-            values = pick(x)
-        elif type(x) is list:
-            layout, values = self._list_layout(len(x)), x
-        else:
-            layout, values = self._number_layout, (x,)
-        limit, markers = self._limit, self._missing.numbers
-        for value in values:
-            if type(value) is not float or not -limit <= value <= limit or value in markers:
-                values = self._convert(layout, values)
-                break
-        if self._ranges:
-            self._check_ranges(layout, values)
-        serial = self._serial_field and read_name(self._get_serial(document), self._serial_field)
-        events.append(Reading(name, time, layout, tuple(values), self._y(document), serial, source, original))
-        return True
 
-    def _check_batch(self, events: list[Event]) -> None:
-        widths = {each.sensor: len(each.values) for each in events if isinstance(each, Reading) and each.y is not None}
-        if sum((width * self._degree + self._products) ** 2 for width in widths.values()) > _HEAVIEST_BATCH:
-            raise Unusable("too_large", "the batch would change more state than one checkpoint can hold: split it")
+def list_names(field: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{field}[{index}]" for index in range(count))
 
-    def _convert(self, layout: Layout, values: Sequence[Any]) -> list[float]:
-        numbers = []
-        limit, markers = self._limit, self._missing.numbers
-        for name, value in zip(layout.names, values, strict=True):
-            if type(value) not in (float, int) or not -limit <= value <= limit or value in markers:
-                field = self._field(layout, name)
-                if (value := read_number(value, field, self._missing, limit)) is None:
-                    raise Unusable("missing_field", f"the field {field!r} is missing")
-            numbers.append(float(value))
-        return numbers
 
-    def _field(self, layout: Layout, name: str) -> str:
-        return self._fields.get(name) or (f"{self._x_field}.{name}" if layout.shape == "object" else name)
+def factorize(values: Sequence[Key]) -> tuple[list[Key], Integers]:
+    """The distinct values in the order first seen, and each value's place among them."""
+    places = dict(zip(dict.fromkeys(values), count()))
+    return list(places), np.fromiter(map(places.__getitem__, values), np.int64, len(values))
 
-    def _check_ranges(self, layout: Layout, values: Sequence[float]) -> None:
-        unused = set(self._ranges)
-        for name, value in zip(layout.names, values, strict=True):
-            field = self._field(layout, name)
-            for key in unused & {name, field}:
-                check_range(value, field, self._ranges[key])
-            unused -= {name, field}
-        if unused:
-            raise Unusable("unknown_feature", f"input.ranges names {min(unused)!r}, which this event lacks")
 
-    def _check_count(self, count: int) -> None:
-        if count == 0:
-            raise Unusable("missing_field", f"the field {self._x_field!r} holds no features")
-        if count > (most := MAX_FEATURES[self._kind]):
-            message = f"the field {self._x_field!r} has {count} features, and the {self._kind} model takes {most}"
-            raise Unusable("too_many_features", message)
+def runs(sensors: Objects, *keys: NDArray[Any]) -> tuple[Integers, Integers]:
+    """The rows sensor by sensor, and the places among them where the sensor or any of the keys changes."""
+    places = factorize(sensors.tolist())[1]
+    order = np.argsort(places, kind="stable")
+    is_start = np.zeros(len(order), np.bool_)
+    is_start[:1] = True
+    for key in (places, *keys):
+        ordered = key[order]
+        is_start[1:] |= ordered[1:] != ordered[:-1]
+    return order, np.flatnonzero(is_start)
 
-    def _new_list_layout(self, count: int) -> Layout:
-        self._check_count(count)
-        return Layout("list", list_names(self._x_field, count))
 
-    def _new_object_layout(self, keys: tuple[str, ...]) -> tuple[Layout, Callable[[Document], Sequence[Any]]]:
-        # Where y sits among the features, it must not be used to predict itself.
-        names = tuple(sorted(key for key in keys if f"{self._x_field}.{key}" != self._settings.y))
-        self._check_count(len(names))
-        if any(len(name.encode()) > MAX_NAME_BYTES for name in names):
-            message = f"a feature's name in {self._x_field!r} is longer than {MAX_NAME_BYTES} bytes"
-            raise Unusable("name_too_long", message)
-        return Layout("object", names), itemgetter(*names) if len(names) > 1 else lambda x: (x[names[0]],)
+def padded(rows: Sequence[Sequence[float]]) -> Floats:
+    width = max(map(len, rows), default=0)
+    return np.array([row if len(row) == width else [*row, *[0.0] * (width - len(row))] for row in rows], ndmin=2)
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    layouts: tuple[Layout, ...]
+    kind: Integers
+    sensor: Objects
+    time: Floats
+    layout: Integers  # a place in `layouts`, or -1 for a reference
+    x: Floats  # as wide as the widest layout
+    y: Floats  # NaN for none
+    y_variance: Floats
+    serial: Objects
+    topic: Objects
+    partition: Integers
+    offset: Integers
+    index: Integers
+    # Only a rejection needs the original, so it is made on demand: original[i](original_row[i]).
+    original: Objects
+    original_row: Integers
+
+    def __post_init__(self) -> None:
+        for name in _COLUMNS:
+            getattr(self, name).flags.writeable = False
+
+    @classmethod
+    def of(cls, size: int, layouts: Iterable[Layout] = (), x: Floats | None = None, **given: Any) -> "Readings":
+        """Each column is given as a sequence or as one value for all rows, or is left blank."""
+        columns: dict[str, Any] = {name: np.empty(size, kind) for name, (kind, _) in _BLANKS.items()}
+        for name, column in columns.items():
+            column[:] = given.get(name, _BLANKS[name][1])
+        return cls(tuple(layouts), x=np.zeros((size, 0)) if x is None or not size else x, **columns)
+
+    @classmethod
+    def joined(cls, parts: Iterable["Readings"]) -> "Readings":
+        filled = [part for part in parts if len(part)]
+        if len(filled) < 2:
+            return filled[0] if filled else cls.of(0)
+        places: dict[Layout, int] = {}
+        columns = {name: np.concatenate([getattr(part, name) for part in filled]) for name in _BLANKS}
+        x, start = np.zeros((len(columns["kind"]), max(part.x.shape[1] for part in filled))), 0
+        for part in filled:
+            rows, start = slice(start, start + len(part)), start + len(part)
+            renumbered = np.array([*(places.setdefault(layout, len(places)) for layout in part.layouts), -1])
+            columns["layout"][rows], x[rows, : part.x.shape[1]] = renumbered[part.layout], part.x
+        return cls(tuple(places), x=x, **columns)
+
+    def __len__(self) -> int:
+        return len(self.kind)
+
+    def __getitem__(self, rows: Selection) -> "Readings":
+        if isinstance(rows, np.ndarray) and rows.dtype == np.bool_:
+            return self if rows.all() else self[np.flatnonzero(rows)]
+        return Readings(self.layouts, *(getattr(self, name)[rows] for name in _COLUMNS))
+
+    def marked(self, rows: Selection, kind: int) -> "Readings":
+        kinds = self.kind.copy()
+        kinds[rows] = kind
+        return replace(self, kind=kinds)
+
+    def with_inserted(self, others: "Readings", before: Sequence[int] | Integers) -> "Readings":
+        """Each of the others goes before the row that `before` names for it."""
+        if not len(others):
+            return self
+        order = np.argsort(np.concatenate([before, np.arange(len(self))]), kind="stable")
+        return Readings.joined([others, self])[order]
+
+    def by_layout(self) -> Iterator[tuple[Layout, Integers]]:
+        for place in np.flatnonzero(np.bincount(self.layout + 1)[1:]):
+            yield self.layouts[place], np.flatnonzero(self.layout == place)
+
+    def sources(self) -> Iterator[Source]:
+        return map(Source, *(column.tolist() for column in (self.topic, self.partition, self.offset, self.index)))
+
+    def originals(self) -> Iterator[bytes]:
+        makers: list[Callable[[int], bytes]] = self.original.tolist()
+        return (make(row) for make, row in zip(makers, self.original_row.tolist(), strict=True))
+
+
+_COLUMNS = [field.name for field in fields(Readings)][1:]
+_BLANKS: dict[str, tuple[type, object]] = {
+    **dict.fromkeys(("kind", "partition", "offset", "index", "original_row"), (np.int64, 0)),
+    **dict.fromkeys(("sensor", "serial", "topic", "original"), (object, None)),
+    **dict.fromkeys(("time", "y_variance"), (np.float64, 0.0)),
+    "layout": (np.int64, -1),
+    "y": (np.float64, np.nan),
+}

@@ -1,34 +1,113 @@
-"""Decoded events on their way through the internal topic."""
+"""Batches on their way through the internal topic. A record holds a few events, or in format 1 a single one."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
+from typing import Any
 
 import msgspec
+import numpy as np
 
 from stream_blr.errors import Failure
-from stream_blr.events.types import KEPT_BYTES, Decoded, Event, Message, Reading
+from stream_blr.events.decoder import Decoded
+from stream_blr.events.readings import READING, REFERENCE, Layout, Readings, Source, factorize, padded
+from stream_blr.events.rejections import KEPT_BYTES
+
+# A record is checkpointed whole, with the state of each sensor in it.
+_EVENTS_PER_RECORD = 64
+
+
+class _Reading(msgspec.Struct, gc=False, array_like=True, tag="reading/1"):
+    sensor: str
+    time: float
+    layout: Layout
+    values: list[float]
+    y: float | None
+    serial: str | None
+    source: Source
+    original: bytes
+
+
+class _Reference(msgspec.Struct, gc=False, array_like=True, tag="reference/1"):
+    sensor: str
+    time: float
+    y: float
+    variance: float
+
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(Event).decode
+_decode_one = msgspec.msgpack.Decoder(_Reading | _Reference).decode
+_decode_many = msgspec.msgpack.Decoder(list[_Reading | _Reference]).decode
 
 
-def encode_routed(event: Event) -> bytes:
-    if isinstance(event, Reading):
+def encode_events(batch: Readings) -> list[bytes]:
+    encoded, is_reference = np.empty(len(batch), object), batch.kind == REFERENCE
+    references = (getattr(batch, name)[is_reference].tolist() for name in ("sensor", "time", "y", "y_variance"))
+    encoded[is_reference] = np.array(list(map(_encode, map(_Reference, *references))), object)
+    for layout, rows in batch.by_layout():
+        part = batch[rows]
+        ys = [None if math.isnan(y) else y for y in part.y.tolist()]
         # One byte more than a rejection keeps, so that it can still say `truncated`.
-        event.original = event.original[: KEPT_BYTES + 1]
-    return _encode(event)
+        originals = [original[: KEPT_BYTES + 1] for original in part.originals()]
+        given = part.time.tolist(), [layout] * len(part), part.x[:, : len(layout.names)].tolist(), ys
+        events = map(_Reading, part.sensor.tolist(), *given, part.serial.tolist(), part.sources(), originals)
+        encoded[rows] = np.array(list(map(_encode, events)), object)
+    return list(encoded)
 
 
-def decode_routed(messages: Iterable[Message], topic: str, partition: int, skip_damaged: bool) -> Decoded:
-    events: list[Event] = []
+def bundle(events: Iterable[bytes], room: int) -> Iterator[bytes]:
+    """Encoded events as records of at most `room` bytes, unless one alone is larger."""
+    held: list[msgspec.Raw] = []
+    size = 3  # the head of the list
+    for event in events:
+        if held and (len(held) == _EVENTS_PER_RECORD or size + len(event) > room):
+            yield _encode(held)
+            held, size = [], 3
+        held.append(msgspec.Raw(event))
+        size += len(event)
+    if held:
+        yield _encode(held)
+
+
+def decode_routed(records: Iterable[tuple[int, bytes | None]], where: str, skip_damaged: bool) -> Decoded:
+    """Each record is an offset and a value."""
+    events: list[_Reading | _Reference] = []
     skipped = 0
-    for offset, _, value, _ in messages:
+    for offset, value in records:
         try:
-            events.append(_decode(value or b""))
+            try:
+                events += _decode_many(value or b"")
+            except msgspec.ValidationError:
+                events.append(_decode_one(value or b""))
         except ValueError:
             if not skip_damaged:
                 raise Failure(
-                    f"offset {offset} of {topic}[{partition}] was written by a newer stream-blr or by another "
+                    f"offset {offset} of {where} was written by a newer stream-blr or by another "
                     "program. Upgrade, or set recovery.accept to damaged_state to skip it."
                 ) from None
             skipped += 1
-    return Decoded(events, [], skipped)
+    is_reference = np.array([type(event) is _Reference for event in events], np.bool_)
+    readings = _readings([event for event in events if isinstance(event, _Reading)])
+    references = [event for event in events if isinstance(event, _Reference)]
+    columns = _columns(references, sensor="sensor", time="time", y="y", y_variance="variance")
+    before = np.flatnonzero(is_reference) - np.arange(len(references))
+    return Decoded(readings.with_inserted(Readings.of(len(references), kind=REFERENCE, **columns), before), [], skipped)
+
+
+def _columns(events: list[_Reading] | list[_Reference], **attributes: str) -> dict[str, Any]:
+    return {column: list(map(attrgetter(attribute), events)) for column, attribute in attributes.items()}
+
+
+def _readings(events: list[_Reading]) -> Readings:
+    layouts, places = factorize([event.layout for event in events])
+    source = {name: f"source.{name}" for name in Source.__struct_fields__}
+    return Readings.of(
+        len(events),
+        layouts,
+        padded([event.values for event in events]),
+        kind=READING,
+        layout=places,
+        original=[event.original for event in events].__getitem__,
+        original_row=np.arange(len(events)),
+        **_columns(events, sensor="sensor", time="time", y="y", serial="serial", **source),
+    )

@@ -3,9 +3,15 @@
 import math
 import re
 from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from stream_blr.errors import Unusable
-from stream_blr.events.types import MAX_NAME_BYTES
+
+MAX_NAME_BYTES = 256
 
 # Narrower than float(), which also reads "1_000" and other scripts' digits.
 _NUMERIC = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
@@ -30,6 +36,11 @@ class ValueSet:
             return value.strip() in self._texts or _from_text(value.strip()) in self.numbers
         return isinstance(value, int | float) and (value in self.numbers or (self._has_nan and value != value))
 
+    def holds(self, values: list[Any]) -> NDArray[np.bool_]:
+        is_hashable = {dict, list}.isdisjoint(map(type, values))
+        test = lru_cache(None, typed=True)(self.__contains__) if is_hashable else self.__contains__
+        return np.fromiter(map(test, values), np.bool_, len(values))
+
 
 def read_number(value: object, field: str, missing: ValueSet, limit: float) -> float | None:
     """None means that there is no reading."""
@@ -41,12 +52,6 @@ def read_number(value: object, field: str, missing: ValueSet, limit: float) -> f
     if not -limit <= number <= limit:
         raise Unusable("bad_value", f"the field {field!r} is not a finite number within ±{limit:.0e}")
     return float(number)
-
-
-def check_range(number: float, field: str, bounds: tuple[float | None, float | None]) -> None:
-    low, high = bounds
-    if (low is not None and number < low) or (high is not None and number > high):
-        raise Unusable("out_of_range", f"the field {field!r} is {number:g}, outside its valid range")
 
 
 def read_name(value: object, field: str) -> str:

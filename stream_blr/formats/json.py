@@ -1,18 +1,22 @@
-"""A message's bytes to the JSON documents in it and back, and the fields of a document."""
+"""A message's bytes to the fields of the JSON documents in it, and back."""
 
 import json
-from base64 import b64decode, b64encode
-from collections.abc import Callable
-from operator import methodcaller
+from base64 import b64encode
+from binascii import a2b_base64
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from stream_blr.errors import Unusable
+from stream_blr.errors import Unreadable, Unusable
+from stream_blr.formats.fields import Fields, column_at
 from stream_blr.settings.fields import SourceSettings
 
 Document = dict[str, Any]
-Getter = Callable[[Document], Any]
 
 MAX_EVENT_BYTES = 2**20
 MAX_NESTING = 32
@@ -20,9 +24,27 @@ MAX_BATCH = 10_000
 
 _decode = msgspec.json.Decoder().decode
 _TOO_DEEP = f"the event is nested more than {MAX_NESTING} deep"
+_NOT_AN_OBJECT = Unusable("invalid_json", "the event is not a JSON object")
+
+
+def _parse_all(values: Sequence[Any]) -> list[Any]:
+    """With an Unusable in the place of each that fails, or that is one already."""
+    with suppress(TypeError, ValueError, RecursionError):
+        brackets = sum(max(map(bytes.count, values, repeat(bracket))) for bracket in b"{[")
+        if brackets <= MAX_NESTING and max(map(len, values)) <= MAX_EVENT_BYTES:
+            return list(map(_decode, values))
+    contents = []
+    for value in values:
+        try:
+            contents.append(value if isinstance(value, Unusable) else parse(value))
+        except Unusable as problem:
+            contents.append(problem.with_traceback(None))
+    return contents
 
 
 def parse(value: bytes | None) -> Any:
+    if isinstance(value, Unreadable):
+        raise value.problem
     if not value:
         raise Unusable("empty", "the message has no value")
     if len(value) > MAX_EVENT_BYTES:
@@ -66,66 +88,60 @@ def dump(document: Any) -> bytes:
     return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
 
 
-def locator(path: str) -> Callable[[Document], tuple[Any, Any] | None]:
-    """Follows dots into objects and lists, with a literal name winning at each level, to a value's holder and key."""
-    dots = [at for at, letter in enumerate(path) if letter == "."]
-    # The ways to go on from each position in the path: a key, and where the rest starts.
-    ends = [len(path), *reversed(dots)]
-    steps = {at + 1: [(path[at + 1 : end], end + 1) for end in ends if end > at] for at in (-1, *dots)}
-
-    def follow(node: Any, start: int = 0) -> tuple[Any, Any] | None:
-        key: Any
-        for key, rest in steps[start]:
-            if type(node) is dict:
-                child = node.get(key)
-            elif type(node) is list and key.isdecimal() and (key := int(key)) < len(node):
-                child = node[key]
-            else:
-                continue
-            if child is not None and (place := (node, key) if rest > len(path) else follow(child, rest)):
-                return place
-        return None
-
-    return follow
-
-
-def getter(path: str) -> Getter:
-    """Gives the value at a path, or None."""
-    if "." not in path:
-        return methodcaller("get", path)
-    locate = locator(path)
-    return lambda document: place[0][place[1]] if (place := locate(document)) else None
-
-
 class Envelope:
     def __init__(self, settings: SourceSettings) -> None:
-        self._base64_field = settings.base64
-        self._get_base64 = getter(settings.base64) if settings.base64 else None
-        self._get_batch = getter(settings.batch) if settings.batch else None
+        self._base64_field, self._batch_field = settings.base64, settings.batch
 
-    def open(self, value: bytes | None) -> Any:
-        """One document, or a list of them for a batch."""
-        content = parse(value)
-        if self._get_base64:
-            content = parse(self._from_base64(self._get_base64(content) if type(content) is dict else content))
-        if self._get_batch and type(content) is dict and type(batch := self._get_batch(content)) is list:
-            content = batch
-        if type(content) is list:
-            if len(content) > MAX_BATCH:
-                raise Unusable("too_large", f"the batch holds more than {MAX_BATCH} events")
-            if content and not any(type(element) is dict for element in content):
-                raise Unusable("invalid_json", "the event is a list that holds no JSON object")
-        return content
+    def read(self, messages: Sequence[bytes | None]) -> Fields:
+        documents, problems = self.open(messages), {}
+        message, place = np.arange(len(messages)), np.zeros(len(messages), np.int64)
+        is_batch = [False] * len(messages)
+        if set(map(type, documents)) != {dict}:
+            documents = list(map(_checked, documents))
+            is_batch = [type(content) is list for content in documents]
+            batches = [content if type(content) is list else (content,) for content in documents]
+            sizes = np.array(list(map(len, batches)), np.int64)
+            documents, message = list(chain.from_iterable(batches)), np.repeat(message, sizes)
+            place = np.arange(len(documents)) - (sizes.cumsum() - sizes)[message]
+            odd = ((row, document) for row, document in enumerate(documents) if type(document) is not dict)
+            problems = {row: document if isinstance(document, Unusable) else _NOT_AN_OBJECT for row, document in odd}
+
+        def original(row: int) -> bytes:
+            # Keeping the whole batch with each of its events would multiply its size.
+            return self.seal(dump(documents[row])) if is_batch[message[row]] else messages[message[row]] or b""
+
+        return Fields(partial(column_at, documents), message, place, original, problems, messages)
+
+    def open(self, messages: Sequence[bytes | None]) -> list[Any]:
+        """For each, one document, a list of them for a batch, or an Unusable."""
+        contents = _parse_all(messages)
+        if self._base64_field:
+            texts = zip(contents, column_at(contents, self._base64_field), strict=True)
+            contents = _parse_all([self._from_base64(text if type(whole) is dict else whole) for whole, text in texts])
+        if self._batch_field:
+            batches = zip(contents, column_at(contents, self._batch_field), strict=True)
+            contents = [batch if type(batch) is list and type(whole) is dict else whole for whole, batch in batches]
+        return contents
 
     def seal(self, value: bytes) -> bytes:
         """The message in which `open` finds this JSON."""
         return dump({self._base64_field: b64encode(value).decode()}) if self._base64_field else value
 
-    def _from_base64(self, text: object) -> bytes:
+    def _from_base64(self, text: object) -> bytes | Unusable:
+        if isinstance(text, Unusable):
+            return text
         if not isinstance(text, str):
-            raise Unusable("missing_field", f"the field {self._base64_field!r} is missing or is not text")
+            return Unusable("missing_field", f"the field {self._base64_field!r} is missing or is not text")
         letters = "".join(text.split()).replace("-", "+").replace("_", "/")
         try:
-            return b64decode(letters + "=" * (-len(letters) % 4), validate=True)
+            return a2b_base64(letters + "=" * (-len(letters) % 4), strict_mode=True)
         except ValueError:
-            raise Unusable("bad_value", f"the field {self._base64_field!r} is not base64") from None
+            return Unusable("bad_value", f"the field {self._base64_field!r} is not base64")
+
+
+def _checked(content: Any) -> Any:
+    if type(content) is list and len(content) > MAX_BATCH:
+        return Unusable("too_large", f"the batch holds more than {MAX_BATCH} events")
+    if type(content) is list and content and dict not in map(type, content):
+        return Unusable("invalid_json", "the event is a list that holds no JSON object")
+    return content

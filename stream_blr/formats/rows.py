@@ -8,6 +8,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_blr.errors import Unusable
+from stream_blr.formats.fields import Fields
+from stream_blr.formats.json import Envelope
 from stream_blr.formats.times import to_datetime
 
 _encode = msgspec.json.Encoder().encode
@@ -26,6 +29,9 @@ class Messages:
 
     def message(self, row: int) -> bytes:
         return self.payloads[row]
+
+    def fields(self, envelope: Envelope) -> Fields:
+        return envelope.read(self.payloads)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +65,14 @@ class Table:
             if (seconds := column.item(row)) == seconds:
                 event[name] = to_datetime(seconds)
         return self.seal(_encode(event))
+
+    def fields(self, envelope: Envelope) -> Fields:
+        rows, problems = np.arange(len(self)), {row: Unusable("bad_row", why) for row, why in self.problems.items()}
+
+        def column(name: str) -> list[Any]:
+            return list(self.columns.get(name) or [None] * len(rows))
+
+        return Fields(column, rows, 0 * rows, self.message, problems, (), next(iter(self.seconds.values()), None))
 
 
 Rows = Messages | Table

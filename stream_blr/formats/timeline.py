@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from datetime import UTC, datetime, timezone
 from itertools import pairwise
 from typing import NamedTuple
@@ -15,12 +14,10 @@ from stream_blr.formats.dates import DateOrder, read_date
 from stream_blr.formats.header import FileSettings, section_of
 from stream_blr.formats.lines import shortened
 from stream_blr.formats.repeated_hour import RepeatedHours, is_repeated
-from stream_blr.formats.times import EARLIEST, LARGEST_COUNT, LATEST, TimeError, TimeParser, to_datetime
-from stream_blr.settings.fields import EPOCH_FORMATS, parse_timezone
+from stream_blr.formats.times import EARLIEST, ISO_START, LATEST, TimeError, TimeParser, to_datetime
+from stream_blr.settings.fields import parse_timezone
 
-_ISO = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d\d:\d\d(?![.,]))", re.ASCII)
 _COUNT = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?", re.ASCII)
-_PLAIN_COUNT = re.compile(r"\d{1,19}(\.\d{1,9})?", re.ASCII)
 _SHORT_YEAR = re.compile(r"(\d\d)[-/.](\d\d)[-/.](\d\d)(?!\d)")
 _PACKED_DATE = re.compile(r"(199|20[0-4])\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([012]\d([0-5]\d){0,2})?")
 _SPREADSHEET_DAYS = (36526, 54789)  # the years 2000 to 2049
@@ -82,8 +79,7 @@ class Timeline:
         self, lines: list[int], series: list[str], texts: list[str]
     ) -> tuple[NDArray[np.float64], list[str | None]]:
         """Seconds since the epoch, and the texts that stand where those are NaN."""
-        seconds, standing = self._usual_seconds(texts), [text or None for text in texts]
-        seconds[(seconds < EARLIEST) | (seconds > LATEST)] = np.nan
+        seconds, standing = self._parser.parse_usual(texts), [text or None for text in texts]
         for row in np.flatnonzero(np.isnan(seconds)).tolist():
             moment = texts[row] and self.resolve(lines[row], series[row], texts[row])
             if isinstance(moment, str):
@@ -93,22 +89,6 @@ class Timeline:
             else:
                 standing[row] = moment.isoformat().replace("+00:00", "Z")
         return seconds, standing
-
-    def _usual_seconds(self, texts: list[str]) -> NDArray[np.float64]:
-        """A column of ISO times or of epoch counts at once, with NaN for whatever needs a closer look."""
-        if not self._pattern and all(map(_PLAIN_COUNT.fullmatch, texts)):
-            counts = np.array(texts, np.float64)
-            unit = 1000.0 ** np.digitize(counts, LARGEST_COUNT * np.array([1, 1e3, 1e6]))
-            seconds = counts / EPOCH_FORMATS.get(self._settings.time_format, unit)
-            return np.where(seconds.round(6) == seconds, seconds, np.nan)
-        if not self._pattern and all(map(_ISO.match, texts)):
-            # Subtracting raises TypeError unless both times have a zone, or neither has.
-            with suppress(ValueError, TypeError):
-                moments, epoch = list(map(datetime.fromisoformat, texts)), to_datetime(0)
-                if moments[0].tzinfo is None and self._zone_is_fixed:
-                    epoch = epoch.astimezone(self._zone).replace(tzinfo=None)
-                return np.array([(moment - epoch).total_seconds() for moment in moments])
-        return np.full(len(texts), np.nan)
 
     def resolve(self, line: int, series: str, text: str) -> datetime | str:
         """The moment in UTC, or text for the event decoder to reject with its reason."""
@@ -131,7 +111,7 @@ class Timeline:
         try:
             if self._pattern:
                 return datetime.strptime(text, self._pattern)
-            if _ISO.match(text):
+            if ISO_START.match(text):
                 return datetime.fromisoformat(text)
         except ValueError:
             pass
@@ -149,7 +129,7 @@ class Timeline:
 
     def _is_spelled_out(self, text: str) -> bool:
         try:
-            if _ISO.match(text) and datetime.fromisoformat(text.upper()):
+            if ISO_START.match(text) and datetime.fromisoformat(text.upper()):
                 return False
         except ValueError:
             pass

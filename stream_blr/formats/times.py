@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,15 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d+)?", re.ASCII)
 # fromisoformat reads 18.30 as 0.3 seconds after 18:00.
 _FRACTION_WITHOUT_SECONDS = re.compile(r"[Tt ]\d\d(:?\d\d)?\.")
 # A seconds count this large lies after the year 5000, so it must be in a finer unit.
-LARGEST_COUNT = 1e11
+_LARGEST_COUNT = 1e11
 _LONGEST_TEXT = 64
+ISO_START = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d\d:\d\d(?![.,]))", re.ASCII)
+_COUNT = re.compile(r"\d{1,19}(\.\d{0,9})?", re.ASCII)
+_ISO_PLACES = {"%Y": (0, 4), "%m": (5, 2), "%d": (8, 2), "%H": (11, 2), "%M": (14, 2), "%S": (17, 2)}
+_NAIVE_EPOCH, _ZERO, _MICROSECOND, _DAY = datetime(1970, 1, 1), timedelta(), timedelta(microseconds=1), 86400 * 10**6
+_AROUND_A_DAY = timedelta(hours=-3), timedelta(hours=27)
+
+Seconds = NDArray[np.float64]
 
 
 class TimeError(ValueError):
@@ -37,25 +44,41 @@ class TimeParser:
     def parse(self, value: object) -> float:
         """The time in seconds, to the microsecond."""
         if type(value) is str:
-            if (
-                value[-1:] == "Z" and value[16:17] == ":" and "0002" < value < "9999" and not self._pattern
-            ):  # by far the commonest spelling
-                try:
-                    return datetime.fromisoformat(value).timestamp()
-                except ValueError:
-                    pass
             return self._from_text(value.strip())
         if type(value) is int or type(value) is float:
             return self._from_text(str(value)) if self._pattern else self._from_count(value)
         raise TimeError("is not a time")
 
-    def parse_many(self, values: list[Any]) -> list[float]:
-        with suppress(TypeError, LookupError, ValueError):
-            if not self._pattern and set(map(itemgetter(16, -1), values)) == {(":", "Z")}:
-                seconds = list(map(datetime.timestamp, map(datetime.fromisoformat, values)))
-                if min(seconds) >= EARLIEST and max(seconds) <= LATEST:
-                    return seconds
-        return list(map(self.parse, values))
+    def parse_usual(self, values: list[Any]) -> Seconds:
+        """A whole column of one spelling at once, with NaN for whatever `parse` must look at."""
+        seconds, kinds = np.full(len(values), np.nan), set(map(type, values))
+        with suppress(ValueError, OverflowError):
+            if kinds == {str} and self._pattern:
+                seconds = self.localize(_fixed_width(values, self._pattern))
+            elif kinds == {str} and all(map(ISO_START.match, values)) and max(map(len, values)) <= _LONGEST_TEXT:
+                moments = list(map(datetime.fromisoformat, values))
+                if all(map(attrgetter("tzinfo"), moments)):
+                    seconds = np.array(list(map(datetime.timestamp, moments)))
+                else:  # subtracting fails if some have a zone
+                    with suppress(TypeError):
+                        seconds = self.localize(np.array([(each - _NAIVE_EPOCH) // _MICROSECOND for each in moments]))
+            elif not self._pattern and (
+                kinds <= {int, float} or (kinds == {str} and all(map(_COUNT.fullmatch, values)))
+            ):
+                counts = np.array(values, np.float64)
+                unit = 1000.0 ** np.digitize(np.abs(counts), _LARGEST_COUNT * np.array([1, 1e3, 1e6]))
+                exact = counts.clip(-1e30, 1e30) / (self._ticks_per_second or unit)
+                seconds = np.where(exact.round(6) == exact, exact, np.nan)
+        return np.where((seconds >= EARLIEST) & (seconds <= LATEST), seconds, np.nan)
+
+    def localize(self, microseconds: NDArray[np.int64]) -> Seconds:
+        """Times without a zone, counted as if they were UTC. NaN on a day when the clocks change."""
+        days, places = np.unique(microseconds // _DAY, return_inverse=True)
+        midnights = (_NAIVE_EPOCH + timedelta(day) for day in days.tolist())
+        ends = [[self._zone.utcoffset(start + span) for span in _AROUND_A_DAY] for start in midnights]
+        offsets = np.array([(before or _ZERO) / _MICROSECOND if before == after else np.nan for before, after in ends])
+        is_exact = np.abs(microseconds) < 2**52
+        return np.where(is_exact, (microseconds - offsets[places]) / 1e6, np.nan)
 
     def resolve(self, moment: datetime) -> float:
         """Place a time that may carry no zone."""
@@ -95,9 +118,24 @@ class TimeParser:
         if not abs(count) < 1e30:
             raise TimeError("lies outside the years 1 to 9999")
         ticks = self._ticks_per_second or 1
-        while self._ticks_per_second is None and abs(count) >= LARGEST_COUNT * ticks and ticks < 10**9:
+        while self._ticks_per_second is None and abs(count) >= _LARGEST_COUNT * ticks and ticks < 10**9:
             ticks *= 1000
         return _in_range(round(count / ticks, 6))
+
+
+def _fixed_width(texts: list[str], pattern: str) -> NDArray[np.int64]:
+    """Microseconds, if the pattern has only numbers of a fixed width and every text fits it."""
+    letters = np.array(texts, "S").view(np.uint8).reshape(len(texts), -1)
+    iso, at = np.tile(np.frombuffer(b"1900-01-01T00:00:00", np.uint8), (len(texts), 1)), 0
+    for part in re.findall("%?.", pattern, re.DOTALL):
+        start, width = _ISO_PLACES.get(part, (0, 0))
+        found, at = letters[:, at : at + (width or 1)], at + (width or 1)
+        if at > letters.shape[1] or not (found - ord("0") < 10 if width else found == ord(part[0])).all():
+            raise ValueError
+        iso[:, start : start + width] = found[:, :width]
+    if at != max(map(len, texts)):
+        raise ValueError
+    return iso.view("S19")[:, 0].astype("datetime64[us]").view(np.int64)
 
 
 def _from_iso(text: str) -> datetime | None:
@@ -119,10 +157,14 @@ def to_datetime(seconds: float) -> datetime:
     return _EPOCH + timedelta(0, seconds)
 
 
-def to_datetimes(seconds: NDArray[np.float64]) -> Iterator[datetime]:
+def to_microseconds(seconds: Seconds) -> NDArray[np.int64]:
     whole = np.floor(seconds)
-    microseconds = whole.astype(np.int64) * 10**6 + np.rint((seconds - whole) * 1e6).astype(np.int64)
-    return map(_EPOCH.__add__, microseconds.view("timedelta64[us]").tolist())
+    counts: NDArray[np.int64] = whole.astype(np.int64) * 10**6 + np.rint((seconds - whole) * 1e6).astype(np.int64)
+    return counts
+
+
+def to_datetimes(seconds: Seconds) -> Iterator[datetime]:
+    return map(_EPOCH.__add__, to_microseconds(seconds).view("timedelta64[us]").tolist())
 
 
 def to_iso(seconds: float) -> str:

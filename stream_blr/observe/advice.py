@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Iterable
 
+import numpy as np
+
 from stream_blr.engine.engine import Results
-from stream_blr.events.types import Rejection, brief
+from stream_blr.events.rejections import Rejection, brief
 from stream_blr.settings.schema import Settings
 
 log = logging.getLogger(__name__)
@@ -27,16 +29,16 @@ class Advice:
         self._split: set[str] = set()
 
     def note_results(self, results: Results) -> None:
-        if self._revisions < _MANY_REVISIONS <= self._revisions + results.join_outcomes["revised"]:
+        if self._revisions < _MANY_REVISIONS <= self._revisions + results.outcomes["revised"]:
             log.warning("many periods have several references, of which the first stands: is reference.where missing?")
-        self._revisions += results.join_outcomes["revised"]
+        self._revisions += results.outcomes["revised"]
         if self._readings >= _MANY_EVENTS:
             return
         sample = results.predictions[: _MANY_EVENTS - self._readings]
         self._readings += len(sample)
-        self._first_timers.update(prediction.sensor for prediction in sample if prediction.n == 0)
-        self._unplaced.update(prediction.sensor for prediction in sample if self._sites and prediction.y is None)
-        self._has_seen_y |= any(prediction.y is not None for prediction in results.predictions)
+        self._first_timers.update(sample.readings.sensor[sample.estimates.pairs == 0])
+        self._unplaced.update(sample.readings.sensor[np.isnan(sample.readings.y) & bool(self._sites)])
+        self._has_seen_y |= not np.isnan(sample.readings.y).all()
         if self._readings < _MANY_EVENTS:
             return
         self._unplaced -= {stay.sensor for stays in (self._sites or {}).values() for stay in stays}

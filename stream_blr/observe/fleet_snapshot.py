@@ -9,7 +9,6 @@ import numpy as np
 
 from stream_blr.engine.cohort import LATEST_COLUMNS, Cohort
 from stream_blr.engine.engine import Engine
-from stream_blr.events.types import Prediction
 from stream_blr.model.contract import Floats, Vitals
 
 # The measures that alerts watch, and the sign that makes worse values larger.
@@ -22,6 +21,7 @@ TROUBLES = {
 # With fewer pairs, a few misses look like low coverage. deploy/prometheus/alerts.yaml has the same number.
 _PAIRS_TO_JUDGE_COVERAGE = 50
 _HEADINGS = (*LATEST_COLUMNS, *Vitals._fields)
+_NO_VITALS = [0 if name in ("pairs", "outliers", "shifts") else math.nan for name in Vitals._fields]
 
 
 @dataclass(frozen=True)
@@ -53,12 +53,6 @@ def _cohort_table(cohort: Cohort) -> tuple[list[str], Floats]:
     return [str(owner) for owner in compress(owners, is_owned)], table[np.array(is_owned, np.bool_)]
 
 
-def _uncalibrated_row(prediction: Prediction) -> list[float]:
-    known = {name: getattr(prediction, name) for name in LATEST_COLUMNS[1:]}
-    known |= {"time": prediction.time.timestamp(), "pairs": 0, "outliers": 0, "shifts": 0}
-    return [known.get(heading, math.nan) for heading in _HEADINGS]
-
-
 def take_snapshot(engines: Iterable[Engine]) -> FleetSnapshot:
     names: list[str] = []
     tables = [np.zeros((0, len(_HEADINGS)))]
@@ -67,9 +61,9 @@ def take_snapshot(engines: Iterable[Engine]) -> FleetSnapshot:
             owners, table = _cohort_table(cohort)
             names += owners
             tables.append(table)
-        if uncalibrated := engine.uncalibrated.copy():
+        if uncalibrated := engine.fleet.uncalibrated.copy():
             names += uncalibrated
-            tables.append(np.array(list(map(_uncalibrated_row, uncalibrated.values()))))
+            tables.append(np.array([[*latest, *_NO_VITALS] for latest in uncalibrated.values()]))
     return FleetSnapshot(names, _by_metric(dict(zip(_HEADINGS, np.concatenate(tables).T, strict=True))))
 
 

@@ -16,7 +16,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from stream_blr.engine.join import OUTCOMES as PERIOD_OUTCOMES
-from stream_blr.events.types import REASONS
+from stream_blr.events.rejections import REASONS
 from stream_blr.observe.sensor_metrics import SensorCollector
 from stream_blr.observe.status import Distribution, Status
 from stream_blr.settings.schema import Settings

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stream_blr.engine.engine import Engine, Results
-from stream_blr.events.types import Rejection
+from stream_blr.events.rejections import Rejection
 
 
 @dataclass
@@ -20,9 +20,9 @@ class Tally:
     periods: Counter[str] = field(default_factory=Counter)
 
     def add_results(self, results: Results) -> None:
-        predicted = len(results.predictions) - results.learned
-        self.events.update(learned=results.learned, predicted=predicted, reference=results.references)
-        self.periods.update(results.join_outcomes)
+        learned = results.learned
+        self.events.update(learned=learned, predicted=len(results.predictions) - learned, reference=results.references)
+        self.periods.update(results.outcomes)
 
     def add_unused(self, rejections: list[Rejection], filtered: int) -> None:
         self.events.update(rejected=len(rejections), filtered=filtered)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,16 @@ def load_settings(path: Path | None) -> Settings:
     if path is None and os.path.lexists(DEFAULT_FILE):
         path = DEFAULT_FILE
     given = {} if path is None else _read_file(path)
-    variables = _Environment().override(given)
+    return _validated(given, path, _Environment().override(given))
+
+
+def settings_from(source: Mapping[str, Any] | str | os.PathLike[str]) -> Settings:
+    """From a mapping or a file alone."""
+    path = None if isinstance(source, Mapping) else Path(source)
+    return _validated(_plain(source) if path is None else _read_file(path), path, {})
+
+
+def _validated(given: dict[str, Any], path: Path | None, variables: dict[KeyPath, str]) -> Settings:
     given = {name: section for name, section in _without_blanks(given, ()).items() if section != {}}
     if isinstance(kafka := given.get("kafka"), dict) and "client_options" in kafka:
         kafka["client_options"] = guess_types(kafka["client_options"])
@@ -128,7 +138,7 @@ def _without_blanks(value: Any, path: KeyPath) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_plain(item) for item in value]

@@ -4,14 +4,15 @@ import json
 import shutil
 from pathlib import Path
 
-import msgspec
 import pytest
 
 from stream_blr.engine.portable import Imported
+from stream_blr.events.readings import Source
 from stream_blr.events.routed import decode_routed
 from stream_blr.records import FORMAT, unpack
 from stream_blr.transport.kafka.control import Order, _Routing, _StateTopic
 from stream_blr.transport.kafka.markers import Marker
+from tests.support.in_process import listed
 from tests.support.product import json_lines, stream_blr
 
 HERE = Path(__file__).parent
@@ -65,18 +66,9 @@ def test_the_records_that_only_kafka_holds_open():
     assert read(b"reset:s0", Order) == Order()
     imported = unpack(b"s0", read(b"import:s0", Order).calibration, Imported)
     assert (imported.meaning.model["kind"], imported.record.layout.names) == ("exact", ("raw", "rh"))
-    routed = decode_routed([(0, None, records[key], 0) for key in (b"reading", b"reference")], "t", 0, False).events
-    assert json.loads(msgspec.json.encode(routed)) == [
-        [
-            "reading/1",
-            "s0",
-            60,
-            ["list", ["x[0]"]],
-            [1.5],
-            2,
-            "A",
-            {"topic": "t", "partition": 1, "offset": 2, "index": 3},
-            "e30=",
-        ],
-        ["reference/1", "s0", 3600, 2.5, 0.25],
+    routed = decode_routed([(0, records[key]) for key in (b"reading", b"reference")], "t", False).readings
+    assert listed(routed) == [
+        ("s0", 60, ("list", ("x[0]",)), (1.5,), 2, "A", Source("t", 1, 2, 3)),
+        ("s0", 3600, None, (), 2.5, None, Source(None, 0, 0, 0)),
     ]
+    assert (next(routed.originals()), routed.y_variance[1]) == (b"{}", 0.25)

@@ -3,11 +3,12 @@ from contextlib import closing
 
 import pytest
 
-from stream_blr.events.readings import ReadingDecoder
-from stream_blr.events.references import ReferenceDecoder
+from stream_blr.events.reading_decoder import ReadingDecoder
+from stream_blr.events.reference_decoder import ReferenceDecoder
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.local.row_file import RowFile
 from tests.public_data import data_file
+from tests.support.in_process import decode_all, listed
 from tests.support.product import as_bytes, fleet_events, wait_for, write_events
 from tests.support.published import EPA_REFERENCE, EPA_SENSOR
 from tests.support.reading import drain
@@ -61,7 +62,7 @@ def test_a_change_of_routing_stops_and_names_the_way_out(deploy):
 def decoded(name, section, decoder):
     with closing(RowFile(str(data_file(name)), section)) as file:
         rows = drain(file)
-    return decoder.decode(((0, None, row, 0) for row in rows), name, 0).events
+    return listed(decode_all(decoder, rows).readings)
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +75,7 @@ def epa():
         for sensor, gain in (("a", 1.0), ("b", 0.8), ("c", 1.3))
     ]
     found = decoded("airnowtech_example_reference_data.csv", settings.reference, ReferenceDecoder(settings.reference))
-    return readings, [{"site": "creek", "time": each.start, "y": each.y} for each in found], {}
+    return readings, [{"site": "creek", "time": each.time, "y": each.y} for each in found], {}
 
 
 @pytest.mark.timeout(600)

@@ -89,7 +89,7 @@ def test_the_feed_has_troubles_to_show(tmp_path):
 
 
 def test_without_matplotlib_the_figure_says_what_to_install(tmp_path):
-    script = "import sys; sys.modules['matplotlib'] = None; from stream_blr.cli import main; main()"
+    script = "import sys; sys.modules['matplotlib'] = None; from stream_blr.commands import main; main()"
     command = [sys.executable, "-c", script, "demo", "--figure", tmp_path / "figure.png"]
     done = subprocess.run(command, capture_output=True, text=True, env=clean_environment())
     assert done.returncode == 1 and "pip install matplotlib" in done.stderr and "Traceback" not in done.stderr

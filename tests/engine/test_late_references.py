@@ -58,9 +58,35 @@ def test_a_reference_is_never_used_for_its_own_period():
     predictions = partition.feed(*map(reference, range(3)), *readings(range(3)))
     assert [each["n"] for each in predictions] == [0] * 4 + [1] * 4 + [2] * 4
     partition.restart()
-    (straggler,) = partition.feed(readings([0])[1], readings([1])[1])
+    (straggler,) = partition.feed(readings([1])[1])
     assert straggler["mean"] == predictions[5]["mean"] and "late" in straggler["flags"]
-    assert partition.reasons == ["late_reading"]
+
+
+def test_a_reading_from_any_learned_period_is_predicted_as_late_and_joins_no_mean():
+    clean, partition, events = joined(), joined(), [*map(reference, range(6)), *readings(range(6))]
+    clean.feed(*events)
+    partition.feed(*events[:-6])
+    late = partition.feed(*(each | {"y": 99} for each in readings([0, 2, 3], per_hour=1)))
+    assert [(each["n"], each["flags"][-1]) for each in late] == [(3, "late")] * 3
+    partition.feed(*events[-6:])
+    assert partition.models == clean.models and not partition.rejections and partition.outcomes["straggler"] == 3
+
+
+@pytest.mark.parametrize("place", [13, 80, 81])
+@pytest.mark.parametrize(
+    ("odd", "budget", "reason"),
+    [({"x": 1e99}, 2**30, "bad_value"), ({"x": 1, "sensor": "b", "y": 1}, 3500, "state_full")],
+    ids=["overflow", "state_full"],
+)
+def test_a_reading_that_is_rejected_leaves_no_trace_in_the_join(odd, budget, reason, place):
+    events = [
+        each | {"x": each["x"] * 1e-60, "y": each["x"] + step % 3} for step, each in enumerate(readings(range(24)))
+    ]
+    clean, spoiled = (joined({}, {"max_state_bytes": budget}) for _ in range(2))
+    clean.feed(*events)
+    spoiled.feed(*events[:place], events[place] | odd, *events[place:])
+    assert spoiled.reasons == [reason]
+    assert spoiled.checkpoint() == clean.checkpoint()
 
 
 def test_a_stamp_at_the_end_belongs_to_the_period_before():

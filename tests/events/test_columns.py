@@ -1,13 +1,17 @@
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_blr.events.decoder import Decoder
-from stream_blr.events.readings import ReadingDecoder
+from stream_blr.events.decoder import Decoded
+from stream_blr.events.reading_decoder import ReadingDecoder
+from stream_blr.events.sheet import Sheet
+from stream_blr.formats import json as json_format
+from stream_blr.formats.times import TimeParser
 from stream_blr.settings.schema import Settings
 from tests.events.test_hostile_input import CASES, DOCUMENTS
-from tests.support.in_process import Partition
-from tests.support.product import as_bytes
+from tests.events.test_payloads import RECIPES
+from tests.support.in_process import Partition, decode_all, listed
 
 USUAL = [
     ({"sensor": "a", "time": "2026-03-01T10:00:00Z", "x": {"a": 1.5, "b": 2}, "y": 3}, {"missing": -200}),
@@ -19,18 +23,27 @@ USUAL = [
 
 def assert_both_ways_agree(usual, fields, odd, place, key):
     decoder = ReadingDecoder(Settings(input=fields))
-    messages = [(offset, b"key", as_bytes(usual), 1000 * offset) for offset in range(40)]
-    messages[place] = (place, key, as_bytes(odd), 7)
-    # By repr, which tells 1 from 1.0.
-    assert repr(decoder.decode(messages, "t", 0, True)) == repr(Decoder.decode(decoder, messages, "t", 0, True))
+    values, keys = [usual] * 40, [b"key"] * 40
+    values[place], keys[place] = odd, key
+    together = decode_all(decoder, values, keys=keys, needs_key=True)
+    alone = Decoded.joined([decode_all(decoder, [values[at]], at, [keys[at]], needs_key=True) for at in range(40)])
+    assert (listed(together.readings), *together[1:]) == (listed(alone.readings), *alone[1:])
 
 
 @pytest.mark.parametrize(("usual", "fields"), USUAL)
-def test_ordinary_runs_take_the_shortcut_and_hostile_events_get_the_same_answer(usual, fields, monkeypatch):
+def test_hostile_events_get_the_same_answer_in_a_run_as_alone(usual, fields):
     for odd, *_ in CASES.values():
         assert_both_ways_agree(usual, fields, odd, 20, b"key")
-    monkeypatch.delattr(Decoder, "decode")
-    assert len(ReadingDecoder(Settings(input=fields)).decode([(0, None, as_bytes(usual), 0)] * 40, "t", 0).events) == 40
+
+
+@pytest.mark.parametrize(("title", "samples", "sections"), RECIPES, ids=[recipe[0] for recipe in RECIPES])
+def test_no_documented_payload_is_read_an_event_at_a_time(title, samples, sections, monkeypatch):
+    singly = Sheet.singly
+    monkeypatch.setattr(Sheet, "singly", lambda sheet, rows, is_odd, _, into: singly(sheet, rows, is_odd, None, into))
+    monkeypatch.delattr(json_format, "parse")
+    monkeypatch.delattr(TimeParser, "parse")
+    decoder, messages = ReadingDecoder(Settings(**yaml.safe_load(sections))), samples.encode().splitlines() * 20
+    assert len(decode_all(decoder, messages, keys=[b"s17"] * len(messages)).readings) == len(messages)
 
 
 @settings(max_examples=300)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_blr.events.types import REASONS
+from stream_blr.events.rejections import REASONS
 from tests.support.in_process import Partition, decode
 
 

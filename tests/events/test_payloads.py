@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from stream_blr.events.outgoing import keyed_messages
-from stream_blr.events.readings import ReadingDecoder
-from stream_blr.events.types import REASONS
+from stream_blr.commands.sending import keyed_messages
+from stream_blr.events.decoder import Origin
+from stream_blr.events.reading_decoder import ReadingDecoder
+from stream_blr.events.rejections import REASONS
 from stream_blr.settings.schema import Settings
-from tests.support.in_process import decode
+from tests.support.in_process import decode, listed
 
 DOCS = Path(__file__).parents[2] / "docs"
 RECIPES = re.findall(r"## ([^\n]+)\n.*?```json\n(.*?)```.*?```yaml\n(.*?)```", (DOCS / "payloads.md").read_text(), re.S)
@@ -19,7 +20,7 @@ MOMENT = 1772359260
 
 def only(decoded):
     assert not decoded.rejections, decoded.rejections
-    (event,) = decoded.events
+    (event,) = listed(decoded.readings)
     return event
 
 
@@ -27,7 +28,9 @@ def only(decoded):
 def test_each_recipe_reads_its_sample_directly_and_after_send(title, samples, settings):
     sections = yaml.safe_load(settings)
     for sample in samples.encode().splitlines():
-        sent = [value for _, value in keyed_messages(ReadingDecoder(Settings(**sections)), sample, 1000 * MOMENT)]
+        decoder = ReadingDecoder(Settings(**sections))
+        messages = keyed_messages(decoder, decoder.envelope.read([sample]), Origin.of_rows("file", MOMENT, 1))
+        sent = [value for *_, value in messages]
         for value, timestamp in ((sample, 1000 * MOMENT), (sent[-1], 0)):
             event = only(decode(value, key=b"s17", timestamp=timestamp, **sections))
             features = dict(zip(event.layout.names, event.values, strict=True))
@@ -83,7 +86,7 @@ def test_nan_matters_only_in_a_field_that_is_used():
 def test_where_compares_as_text_or_as_numbers_and_only_counts_the_rest():
     batch = [{"x": 1, "qc": qc, "ok": True} for qc in (0, "0", 0.0, 1, None, [0])]
     decoded = decode(batch, input={"where": {"qc": 0, "ok": True}})
-    assert ([event.source.index for event in decoded.events], decoded.filtered, decoded.rejections) == (
+    assert ([event.source.index for event in listed(decoded.readings)], decoded.filtered, decoded.rejections) == (
         [0, 1, 2],
         3,
         [],
@@ -92,7 +95,7 @@ def test_where_compares_as_text_or_as_numbers_and_only_counts_the_rest():
 
 def test_one_bad_event_does_not_spoil_its_batch_and_is_kept_alone():
     decoded = decode([{"x": 1}, {"x": "a"}, {"x": 3}])
-    assert [event.source.index for event in decoded.events] == [0, 2]
+    assert [event.source.index for event in listed(decoded.readings)] == [0, 2]
     (rejection,) = decoded.rejections
     assert (rejection.source.index, rejection.value_base64) == (
         1,

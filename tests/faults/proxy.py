@@ -77,6 +77,7 @@ class Proxy:
         self._holds, self._connections = [], set()
         self._lock = threading.Lock()
         self._is_silent = False
+        self._is_lost = lambda request: False
         threading.Thread(target=self._accept, daemon=True).start()
 
     def env(self, **client_options):
@@ -85,6 +86,12 @@ class Proxy:
     def hold(self, api, containing="", skip=0, answer=False):
         self._holds.append(Hold(api, containing, skip, answer))
         return self._holds[-1]
+
+    def lose(self, api, larger_than, containing=""):
+        """Every such request, from now on."""
+        self._is_lost = lambda request: (
+            int.from_bytes(request[4:6]) == api and len(request) > larger_than and containing.encode() in request
+        )
 
     def fall_silent(self):
         """As when a cable is pulled: nothing passes, and nobody is told."""
@@ -135,7 +142,7 @@ class Proxy:
             if hold:
                 awaited[request[8:12]] = hold  # by correlation id
                 request = request if hold.is_for_answer else hold.keep(request, client)
-            if not self._is_silent:
+            if not (self._is_silent or self._is_lost(request)):
                 broker.sendall(request)
 
     def _pass_answers(self, broker, client, awaited):

@@ -1,7 +1,6 @@
-"""A seeded mix of kills, freezes, joins and broker restarts while events flow, compared with `replay`."""
+"""A seeded mix of kills, freezes, joins, broker restarts, resets and imports, compared with `replay`."""
 
 import argparse
-import itertools
 import random
 import shutil
 import signal
@@ -13,13 +12,15 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from kafka import OffsetSpec, TopicPartition
 from kafka.errors import RetriableError
 
+from tests.faults.workloads import PARTITIONS, WORKLOADS
 from tests.support.broker import RESTARTABLE_VERSION, Broker
 from tests.support.deployment import Deployment
-from tests.support.product import fleet_events, wait_for
+from tests.support.product import wait_for
 
-REPLICAS, PARTITIONS = 3, 6
+REPLICAS = 3
 SESSION_SECONDS = 2
 SHARES = {"kill": 0.4, "freeze": 0.3, "join": 0.24, "broker restart": 0.06}
 
@@ -27,11 +28,12 @@ SHARES = {"kill": 0.4, "freeze": 0.3, "join": 0.24, "broker restart": 0.06}
 class Verdict(NamedTuple):
     lost: int
     duplicated: int
+    rejected: int
     differing_predictions: int
     differing_models: int
 
 
-def compare(expected, found):
+def compare(expected, found, rejections=()):
     """Each is a pair of predictions and calibrations."""
 
     def name(prediction):
@@ -46,42 +48,61 @@ def compare(expected, found):
     return Verdict(
         lost=len(wanted.keys() - counts.keys()),
         duplicated=counts.total() - len(counts),
+        rejected=len(rejections),
         differing_predictions=sum(wanted.get(name(each)) != each | {"source": None} for each in found[0]),
         differing_models=sum(models[0].get(sensor) != models[1].get(sensor) for sensor in models[0] | models[1]),
     )
 
 
 class Soak:
-    def __init__(self, broker, deployment, seed):
+    def __init__(self, broker, deployment, seed, other_partitions):
+        self._other_partitions = other_partitions
         self._broker, self._deployment, self._draw = broker, deployment, random.Random(seed)
         self._replicas = [deployment.start() for _ in range(REPLICAS)]
         self.faults_with_backlog = 0
 
-    def run(self, events, faults):
+    def run(self, workload, faults):
         plan = [kind for kind, share in SHARES.items() for _ in range(max(1, round(share * faults)))]
         plan += ["kill"] * (faults - len(plan))
         self._draw.shuffle(plan)
-        bounds = [len(events) * step // len(plan) for step in range(len(plan) + 1)]
-        for step, (fault, (start, end)) in enumerate(zip(plan, itertools.pairwise(bounds), strict=True)):
+        for step, fault in enumerate(plan):
+            if step in (len(plan) // 3, 2 * len(plan) // 3):
+                # A command also applies to whatever is unread, so the oracle can only place one that finds none.
+                self._wait_until_idle(workload.sent)
+                workload.reset_and_import(self._draw)
             # Every third fault waits for a commit, or a group that never recovered would go unnoticed until the end.
             before = self._committed()
-            self._deployment.produce(events[start:end])
+            workload.send((step + 1) / len(plan))
             if step % 3 == 0:
                 self._wait_until_committed(before + 1)
             time.sleep(self._draw.expovariate(1 / 0.15))
             committed = self._committed()
-            self.faults_with_backlog += committed < end
-            print(f"{step + 1:4} {fault:15} {end:9,} sent {committed:9,} committed", flush=True)
+            self.faults_with_backlog += committed < workload.sent
+            print(f"{step + 1:4} {fault:15} {workload.sent:9,} sent {committed:9,} committed", flush=True)
             self._assert_all_alive()
             getattr(self, "_" + fault.replace(" ", "_"))(self._draw.choice(self._replicas))
-        self._wait_until_committed(len(events))
+        self._wait_until_idle(workload.sent)
         return Counter(plan)
 
-    def _committed(self):
+    def _offsets(self):
         with self._deployment.admin() as admin:
             group = self._deployment.group
             offsets = wait_for(lambda: _unless_loading(admin.list_group_offsets, group), "the group's offsets")
-        return sum(committed.offset for committed in offsets[group].values())
+        return {TopicPartition(*partition): committed.offset for partition, committed in offsets[group].items()}
+
+    def _committed(self):
+        return sum(offset for partition, offset in self._offsets().items() if partition.topic == self._deployment.input)
+
+    def _wait_until_idle(self, count):
+        def is_idle():
+            offsets = self._offsets()
+            with self._deployment.admin() as admin:
+                ends = _unless_loading(admin.list_partition_offsets, dict.fromkeys(offsets, OffsetSpec.LATEST))
+            has_all = sum(partition.topic != self._deployment.input for partition in offsets) >= self._other_partitions
+            return ends and has_all and all(ends[partition].offset == offset for partition, offset in offsets.items())
+
+        self._wait_until_committed(count)
+        wait_for(is_idle, "the replicas to catch up", seconds=180)
 
     def _wait_until_committed(self, count):
         def is_reached():
@@ -129,23 +150,24 @@ def _unless_loading(ask, *arguments):
         return None
 
 
-def soak(folder, seed, faults, events, sensors):
-    started, fleet = time.monotonic(), fleet_events(events, sensors, seed)
+def soak(folder, name, seed, faults, events, sensors):
+    started = time.monotonic()
     timeouts = {"session_timeout_seconds": SESSION_SECONDS, "transaction_timeout_seconds": 3}
     with (
         Broker(version=RESTARTABLE_VERSION) as broker,
         closing(Deployment(broker.address, folder, PARTITIONS, kafka=timeouts)) as deployment,
     ):
-        run = Soak(broker, deployment, seed)
-        done = run.run(fleet, faults)
+        workload = WORKLOADS[name](deployment, events, sensors, seed)
+        run = Soak(broker, deployment, seed, workload.other_partitions)
+        done = run.run(workload, faults)
         deployment.stop()
         crashed = [daemon.log_path for daemon in deployment.daemons if "Traceback" in daemon.log]
         assert not crashed, f"tracebacks in {crashed}"
-        verdict = compare(deployment.replay(fleet), (deployment.predictions(), deployment.calibrations()))
+        found = deployment.predictions(), deployment.calibrations()
+        verdict = compare(workload.expected(), found, deployment.rejections())
         logs = "".join(daemon.log for daemon in deployment.daemons)
-    print(
-        f"seed {seed}: {events:,} events, {sensors:,} sensors, {REPLICAS} replicas, {time.monotonic() - started:.0f} s"
-    )
+    seconds = time.monotonic() - started
+    print(f"{name}, seed {seed}: {workload.sent:,} events, {sensors:,} sensors, {REPLICAS} replicas, {seconds:.0f} s")
     print(f"{done.total()} faults, {run.faults_with_backlog} with events outstanding: {dict(done)}")
     print(f"{logs.count(' restored ')} partitions restored, {logs.count('checkpoint')} failed checkpoints logged")
     print(", ".join(f"{count} {name.replace('_', ' ')}" for name, count in verdict._asdict().items()))
@@ -154,13 +176,16 @@ def soak(folder, seed, faults, events, sensors):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"seed": 1, "faults": 100, "events": 500_000, "sensors": 1000}.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; the default is all")
+    for name, default in {"seed": 1, "faults": 30, "events": 150_000, "sensors": 250}.items():
+        parser.add_argument(f"--{name}", type=int, default=default, help="for each workload")
     options = vars(parser.parse_args())
+    names = options.pop("workloads") or WORKLOADS
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(tempfile.mkdtemp(prefix="stream-blr-soak-"))
     print(f"The replicas' logs are in {folder}, and are kept if the soak fails.", flush=True)
-    if any(soak(folder, **options)):
+    verdicts = [soak(folder, name, **options) for name in names]
+    if any(map(any, verdicts)):
         return 1
     shutil.rmtree(folder)
     return 0

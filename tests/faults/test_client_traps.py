@@ -35,15 +35,21 @@ def member(group):
     return group.member
 
 
+def open_transactions(deployment):
+    transactions = Transactions(KafkaSettings(**deployment.settings["kafka"]))
+    transactions.allow({deployment.output: 2**20})
+    return closing(transactions)
+
+
 @pytest.fixture
 def transactions(deployment):
     deployment.create_topic(deployment.output, 1)
-    with closing(Transactions(KafkaSettings(**deployment.settings["kafka"]))) as transactions:
+    with open_transactions(deployment) as transactions:
         yield transactions
 
 
 def commit_one(transactions, deployment, member, positions):
-    positions = {Partition(deployment.input, number): offset for number, offset in positions.items()}
+    positions = {Partition(deployment.input, number): (offset, "") for number, offset in positions.items()}
     transactions.commit([(deployment.output, 0, b"key", b"value")], positions, member)
 
 
@@ -89,7 +95,7 @@ def test_the_offsets_of_a_failed_transaction_are_never_sent_again(deployment, me
         commit_one(transactions, deployment, member._replace(member_id="evicted"), {0: 7})
     with suppress(Unavailable):
         commit_one(transactions, deployment, member, {1: 1})
-    with closing(Transactions(KafkaSettings(**deployment.settings["kafka"]))) as successor:
+    with open_transactions(deployment) as successor:
         commit_one(successor, deployment, member, {1: 2})
     assert wait_for(lambda: group_offsets(deployment), "the offsets") == {1: 2}
 
@@ -123,7 +129,9 @@ def test_the_send_queue_is_bounded_however_long_the_interval(deploy):
     deployment = deploy(kafka=PATIENT)
     daemon = start_and_settle(deployment, NO_CHECKPOINTS)
     deployment.produce([b"?" * 2**16] * 400, compression_type="lz4")  # 35 MB of rejections
-    daemon.wait_for(lambda: daemon.metric("events_total", outcome="rejected"), "a checkpoint forced by size")
+    daemon.wait_for(lambda: daemon.metric("events_total", outcome="rejected") > 300, "checkpoints forced by size")
+    written, checkpoints = (daemon.metric(f"checkpoint_size_bytes_{part}") for part in ("sum", "count"))
+    assert written / (checkpoints - 1) < 2**24 + 2**22  # the allowance and one poll, leaving out the first checkpoint
 
 
 def test_a_transaction_that_is_asked_to_retry_hardly_sleeps(deployment, member, transactions, monkeypatch):

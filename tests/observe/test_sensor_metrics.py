@@ -10,13 +10,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from stream_blr.engine.engine import Engine
 from stream_blr.engine.restore import restore_engine
-from stream_blr.events.readings import ReadingDecoder
+from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.observe.fleet_snapshot import take_snapshot
 from stream_blr.observe.metrics import build_registry
 from stream_blr.observe.sensor_metrics import Listing
 from stream_blr.observe.status import Status
 from stream_blr.settings.schema import MetricsSettings, Settings
-from tests.support.product import as_bytes, fleet_events
+from tests.support.in_process import decode_all
+from tests.support.product import fleet_events
 from tests.support.tools import unavailable
 
 TEXTBOOK = {"kind": "exact", "prior_variance": 1.0, "noise_variance": 0.25}
@@ -29,8 +30,8 @@ class Replica:
         self.registry = build_registry(self.status, self.settings)
 
     def process(self, events):
-        messages = [(offset, None, as_bytes(event), 0) for offset, event in enumerate(events)]
-        return self.status.engines[0].process(ReadingDecoder(self.settings).decode(messages, "t", 0).events).predictions
+        readings = decode_all(ReadingDecoder(self.settings), events).readings
+        return self.status.engines[0].process(readings).predictions.records("model")
 
     def scrape(self):
         """Values by metric, then by the value of its label."""
@@ -52,7 +53,7 @@ def test_series_show_each_sensors_last_prediction_and_reference(model):
     predictions = replica.process(fleet_events(600, sensors=3))
     found = replica.scrape()
     for sensor, last in {each.sensor: each for each in predictions}.items():
-        pairs = [each for each in predictions if each.sensor == sensor and each.y is not None]
+        pairs = [each for each in predictions if each.sensor == sensor and not np.isnan(each.y)]
         expected = {
             "prediction": last.mean,
             "prediction_lower": last.lower,

@@ -23,7 +23,7 @@ class Deployment:
         self.address, self.folder = address, folder
         self.group = f"t{uuid.uuid4().hex[:10]}"
         self.input, self.output = f"{self.group}-in", f"{self.group}-out"
-        self.daemons = []
+        self.daemons, self.next_timestamp = [], 0
         self.settings = {
             "kafka": {
                 "bootstrap_servers": address,
@@ -55,7 +55,9 @@ class Deployment:
             )
 
     def producer(self, **options):
-        return closing(KafkaProducer(bootstrap_servers=self.address, batch_size=2**17, linger_ms=20, **options))
+        return closing(
+            KafkaProducer(bootstrap_servers=self.address, **{"batch_size": 2**17, "linger_ms": 20} | options)
+        )
 
     def produce(self, events, topic=None, keyed=True, **options):
         with self.producer(**options) as producer:

@@ -1,20 +1,47 @@
 """The decoders and the engine, driven without a transport."""
 
+from collections import namedtuple
+from itertools import groupby
+
 import msgspec
+import numpy as np
 
 from stream_blr.engine.restore import restore_engine
-from stream_blr.events.readings import ReadingDecoder
-from stream_blr.events.references import ReferenceDecoder
+from stream_blr.events.decoder import Origin
+from stream_blr.events.reading_decoder import ReadingDecoder
+from stream_blr.events.readings import Readings
+from stream_blr.events.reference_decoder import ReferenceDecoder
 from stream_blr.settings.schema import Settings
 from tests.support.product import as_bytes
+
+Event = namedtuple("Event", "sensor time layout values y serial source")
 
 
 def plain(records):
     return msgspec.json.decode(msgspec.json.encode(records))
 
 
+def decode_all(decoder, values, first=0, keys=None, timestamps=None, needs_key=False):
+    offsets = np.arange(first, first + len(values))
+    origin = Origin(
+        "topic", 0, offsets, 1000 * offsets if timestamps is None else np.array(timestamps), keys, needs_key
+    )
+    return decoder.decode(decoder.envelope.read(list(map(as_bytes, values))), origin)
+
+
 def decode(value, key=None, timestamp=0, **sections):
-    return ReadingDecoder(Settings(**sections)).decode([(0, key, as_bytes(value), timestamp)], "topic", 0)
+    return decode_all(ReadingDecoder(Settings(**sections)), [value], keys=[key], timestamps=[timestamp])
+
+
+def listed(readings):
+    """A batch row by row."""
+    columns = readings.sensor, readings.time.tolist(), readings.layout, readings.x.tolist(), plain(readings.y.tolist())
+    events = []
+    for sensor, time, place, x, y, serial, source in zip(*columns, readings.serial, readings.sources(), strict=True):
+        layout = readings.layouts[place] if place >= 0 else None
+        values = tuple(x[: len(layout.names)]) if layout else ()
+        events.append(Event(sensor, time, layout, values, y, serial, source))
+    return events
 
 
 class Partition:
@@ -30,21 +57,27 @@ class Partition:
         self.engine = restore_engine(self.settings, dict(self.stored))
 
     def feed(self, *events):
-        """The predictions for these events."""
-        decoded = []
-        for event in events:
-            decoder = self._references if isinstance(event, dict) and "site" in event else self._readings
-            one = decoder.decode([(self.offset, None, as_bytes(event), 1000 * self.offset)], "topic", 0)
-            decoded += one.events
-            self.rejections += plain(one.rejections)
-            self.offset += 1
-        results = self.engine.process(decoded)
-        self.predictions += plain(results.predictions)
+        """The predictions for these events, which make one batch."""
+        parts = []
+        for is_reference, run in groupby(events, lambda event: isinstance(event, dict) and "site" in event):
+            decoded = decode_all(self._references if is_reference else self._readings, run := list(run), self.offset)
+            parts.append(self._references.sites.fan_out(decoded.readings) if is_reference else decoded.readings)
+            self.rejections += plain(decoded.rejections)
+            self.offset += len(run)
+        results = self.engine.process(Readings.joined(parts))
+        predictions = plain(results.predictions.records(self.settings.kafka.group_id))
+        self.predictions += predictions
         self.rejections += plain(results.rejections)
-        self.periods += plain(results.period_predictions)
-        for name, count in (+results.join_outcomes).items():
+        self.rejections.sort(key=lambda rejection: (rejection["source"]["offset"], rejection["source"]["index"]))
+        periods = results.periods.readings
+        for record, place, x in zip(
+            plain(results.periods.records("")), periods.layout, periods.x.tolist(), strict=True
+        ):
+            columns = self.engine.fleet.blueprints(periods.layouts[place].names).features.columns
+            self.periods.append(record | {"x": dict(zip(columns, x, strict=False)), "model": None, "source": None})
+        for name, count in (+results.outcomes).items():
             self.outcomes[name] = self.outcomes.get(name, 0) + count
-        return plain(results.predictions)
+        return predictions
 
     def checkpoint(self):
         changes = self.engine.take_changes()

@@ -15,11 +15,12 @@ from kafka.consumer.fetcher import Fetcher
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 from kafka.coordinator.consumer import ConsumerCoordinator
 from kafka.partitioner import murmur2
-from kafka.record.default_records import DefaultRecordBatch
+from kafka.record import default_records, legacy_records
 
 from stream_blr.errors import Failure, UsageError
 from stream_blr.settings.schema import KafkaSettings
 from stream_blr.transport.kafka import workarounds
+from stream_blr.transport.kafka.assignment import with_one_router
 from stream_blr.transport.kafka.options import RESERVED_OPTIONS, connection_options
 
 # kafka-python ships no types.
@@ -62,7 +63,7 @@ _REFUSALS = {
     errors.InvalidTransactionTimeoutError: "kafka.transaction_timeout_seconds as above its limit",
     errors.InconsistentGroupProtocolError: "kafka.group_id, which another application is using",
     errors.FencedInstanceIdError: "group_instance_id, which another replica is using",
-    errors.MessageSizeTooLargeError: "a message as too large: set max.message.bytes to 1 MiB on the daemon's topics",
+    errors.MessageSizeTooLargeError: "a message as too large: raise max.message.bytes on the topics that it writes",
     errors.InvalidReplicationFactorError: "the default replication of a new topic: create the topics by hand",
     errors.PolicyViolationError: "a new topic by its policy: create the topics by hand",
 }
@@ -160,14 +161,16 @@ def open_admin(settings: KafkaSettings) -> Admin:
     return _open(kafka.KafkaAdminClient, settings)
 
 
-def open_producer(settings: KafkaSettings, transactional_id: str | None = None) -> Producer:
+def open_producer(settings: KafkaSettings, batch_bytes: int, transactional_id: str | None = None) -> Producer:
+    # As large as the topics allow: while a full batch waits, every send wakes the client's thread.
+    wanted = settings.client_options.get("batch_size")
+    batch_size = batch_bytes if wanted is None or (isinstance(wanted, int) and wanted > batch_bytes) else wanted
     return _open(
         kafka.KafkaProducer,
-        settings,
+        settings.model_copy(update={"client_options": settings.client_options | {"batch_size": batch_size}}),
         transactional_id=transactional_id,
         transaction_timeout_ms=int(settings.transaction_timeout_seconds * 1000),
         max_block_ms=15_000,
-        batch_size=10**6,  # while a full batch waits, every send wakes the client's thread
         max_request_size=2**23,
         linger_ms=1000,  # every use ends in a flush
         # A transaction that follows another closely is asked to retry, and the default sleeps 100 ms for that.
@@ -179,12 +182,14 @@ def open_consumer(settings: KafkaSettings, in_group: bool) -> Consumer:
     session_ms = int(settings.session_timeout_seconds * 1000)
     group = {
         "group_id": settings.group_id,
-        "partition_assignment_strategy": [CooperativeStickyAssignor],
+        "partition_assignment_strategy": [with_one_router(CooperativeStickyAssignor, settings.own_topic("routed"))],
         "session_timeout_ms": session_ms,
         "heartbeat_interval_ms": min(1000, session_ms // 4),
         "max_poll_interval_ms": max(60_000, session_ms, int(settings.transaction_timeout_seconds * 2000)),
+        # A fetch that waits on idle partitions holds up the next one, which the router may be waiting for.
+        "fetch_max_wait_ms": 200,
     }
-    return _open(
+    consumer = _open(
         kafka.KafkaConsumer,
         settings,
         enable_auto_commit=False,
@@ -195,6 +200,8 @@ def open_consumer(settings: KafkaSettings, in_group: bool) -> Consumer:
         max_partition_fetch_bytes=2**22,
         **(group if in_group else {"fetch_max_wait_ms": 50}),
     )
+    workarounds.bound_polls(consumer, 2**21 if in_group else 2**24)
+    return consumer
 
 
 def close(client: Admin | Consumer | Producer) -> None:
@@ -218,8 +225,8 @@ def rebalance_listener(on_assigned: Callable[[set[Any]], None], on_revoked: Call
     return type("Listener", (kafka.ConsumerRebalanceListener,), methods)()
 
 
-def group_offsets(positions: dict[Partition, int]) -> dict[Any, Any]:
-    return {partition.native: kafka.OffsetAndMetadata(offset, "", -1) for partition, offset in positions.items()}
+def group_offsets(positions: dict[Partition, tuple[int, str]]) -> dict[Any, Any]:
+    return {partition.native: kafka.OffsetAndMetadata(*position, -1) for partition, position in positions.items()}
 
 
 def offset_query(partitions: list[Partition], at_end: bool) -> dict[Any, Any]:
@@ -227,8 +234,12 @@ def offset_query(partitions: list[Partition], at_end: bool) -> dict[Any, Any]:
     return {partition.native: spec for partition in partitions}
 
 
+def isolation(is_committed: bool) -> Any:
+    return kafka.IsolationLevel.READ_COMMITTED if is_committed else kafka.IsolationLevel.READ_UNCOMMITTED
+
+
 def topic_config_query(topic: str) -> list[Any]:
-    return [ConfigResource("topic", topic, ["cleanup.policy"])]
+    return [ConfigResource("topic", topic, ["cleanup.policy", "max.message.bytes"])]
 
 
 def topic_is_absent(topic: str, error_code: int) -> bool:
@@ -247,4 +258,5 @@ def partition_for(key: bytes, partitions: int) -> int:
 
 workarounds.finish_every_join(ConsumerCoordinator)
 workarounds.tolerate_empty_control_batches(Fetcher.PartitionRecords)
-workarounds.tolerate_binary_header_names(DefaultRecordBatch)
+workarounds.skip_headers(default_records)
+workarounds.bound_expansion(default_records, legacy_records)

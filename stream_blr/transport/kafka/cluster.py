@@ -8,6 +8,7 @@ from stream_blr.settings.schema import KafkaSettings
 from stream_blr.transport.kafka import client
 from stream_blr.transport.kafka.client import Partition, Unavailable, attempt
 
+DEFAULT_SIZE_LIMIT = 2**20
 _PATIENCE_SECONDS = 5
 
 
@@ -54,16 +55,23 @@ class Cluster:
                 time.sleep(0.1)
         return found[name]
 
+    def _config(self, topic: str, name: str) -> str | None:
+        """The client hides the error code, so None is a missing permission or a broker that lags."""
+        with attempt(f"read the configuration of {topic}"):
+            found = self._admin.describe_configs(client.topic_config_query(topic), config_filter="all")
+        return str(entry["value"]) if (entry := found["topic"][topic].get(name)) else None
+
     def cleanup_policy(self, name: str) -> str:
-        # The client hides the error code, so only persistence tells a refusal from a broker that lags.
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while time.monotonic() < deadline:
-            with attempt(f"read the configuration of {name}"):
-                found = self._admin.describe_configs(client.topic_config_query(name), config_filter="all")
-            if policy := found["topic"][name].get("cleanup.policy"):
-                return str(policy["value"])
+            if policy := self._config(name, "cleanup.policy"):
+                return policy
             time.sleep(0.2)
         raise Failure(f"cannot read the configuration of {name}: the permission (ACL) DescribeConfigs is missing")
+
+    def size_limits(self, *names: str) -> dict[str, int]:
+        """Each topic's max.message.bytes. `send` may lack the permission to ask, and then assumes Kafka's default."""
+        return {name: int(self._config(name, "max.message.bytes") or DEFAULT_SIZE_LIMIT) for name in names}
 
     def start_offsets(self, partitions: list[Partition]) -> dict[Partition, int]:
         return self._offsets(partitions, at_end=False)
@@ -72,9 +80,14 @@ class Cluster:
         """Counting open transactions, so that a reader who gets there has seen how they ended."""
         return self._offsets(partitions, at_end=True)
 
-    def _offsets(self, partitions: list[Partition], at_end: bool) -> dict[Partition, int]:
+    def readable_ends(self, partitions: list[Partition]) -> dict[Partition, int]:
+        """Up to the first open transaction, which is as far as a reader can get now."""
+        return self._offsets(partitions, at_end=True, is_committed=True)
+
+    def _offsets(self, partitions: list[Partition], at_end: bool, is_committed: bool = False) -> dict[Partition, int]:
         with attempt(f"look up the offsets of {partitions[0].topic}"):
-            found = self._admin.list_partition_offsets(client.offset_query(partitions, at_end), timeout_ms=10_000)
+            query, isolation = client.offset_query(partitions, at_end), client.isolation(is_committed)
+            found = self._admin.list_partition_offsets(query, isolation_level=isolation, timeout_ms=10_000)
         return {partition: found[partition].offset for partition in partitions}
 
     def group_offset(self, partition: Partition) -> int | None:

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from stream_blr.records import DamagedRecord, pack, unpack
+from stream_blr.records import DamagedRecord, EarlierInput, pack, unpack
 from stream_blr.transport.kafka.client import Partition
 from stream_blr.transport.kafka.cluster import Cluster, Topic
 from stream_blr.transport.kafka.log_reader import LogReader
 from stream_blr.transport.kafka.publish import Outgoing, Publisher
 
 _STATE_TOPIC_KEY = b"state-topic"
+_EARLIER_INPUT_KEY = b"earlier-input"
 _PUBLISHED_AT_ONCE = 200
 
 
@@ -44,10 +45,11 @@ class ControlLog:
         self.topic = topic
         self.routed: bool | None = None  # None until it is decided
         self.state_topic: _StateTopic | None = None
+        self.earlier_input: EarlierInput | None = None
         # A reset and an import have keys of their own, so that compaction keeps the last of each.
         self._commands: dict[bytes, Command] = {}
         self.damage: list[DamagedRecord] = []
-        self._settings = cluster.settings
+        self._cluster = cluster
         self._partition = Partition(topic.name, 0)
         self._reader = LogReader(cluster)
 
@@ -76,6 +78,8 @@ class ControlLog:
             self._commands.pop(key, None)
         elif key == _STATE_TOPIC_KEY:
             self.state_topic = unpack(key, value, _StateTopic)
+        elif key == _EARLIER_INPUT_KEY:
+            self.earlier_input = unpack(key, value, EarlierInput)
         elif kind == "routing":
             self.routed = unpack(key, value, _Routing).routed if self.routed is None else self.routed
         elif kind in ("reset", "import"):  # any other is a later release's
@@ -88,6 +92,9 @@ class ControlLog:
     def remember_state_topic(self, topic: Topic) -> None:
         self._append([(_STATE_TOPIC_KEY, _StateTopic(topic.id, topic.partition_count))])
 
+    def remember_earlier_input(self, earlier: EarlierInput) -> None:
+        self._append([(_EARLIER_INPUT_KEY, earlier)])
+
     def issue(self, orders: dict[str, Order]) -> None:
         self._append(
             (f"{'import' if order.calibration else 'reset'}:{sensor}".encode(), order)
@@ -96,7 +103,7 @@ class ControlLog:
 
     def _append(self, entries: Iterable[tuple[bytes, Struct]]) -> None:
         records: list[Outgoing] = [(self.topic.name, 0, key, pack(key, content)) for key, content in entries]
-        with closing(Publisher(self._settings)) as publisher:
+        with closing(Publisher(self._cluster, self.topic.name)) as publisher:
             for start in range(0, len(records), _PUBLISHED_AT_ONCE):
                 publisher.publish(records[start : start + _PUBLISHED_AT_ONCE])
         self.refresh()

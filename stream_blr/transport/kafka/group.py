@@ -87,7 +87,7 @@ class Group:
         end: int | None = self._consumer.highwater(partition.native)
         return end
 
-    def committed(self, partition: Partition) -> int | None:
+    def committed(self, partition: Partition) -> tuple[int, str] | None:
         with attempt("look up the group's offsets"):
-            offset: int | None = self._consumer.committed(partition.native, timeout_ms=30_000)
-        return offset
+            found = self._consumer.committed(partition.native, metadata=True, timeout_ms=30_000)
+        return None if found is None else (found.offset, found.metadata or "")

@@ -22,8 +22,8 @@ class LogReader:
     def close(self) -> None:
         client.close(self._consumer)
 
-    def begin(self, partition: Partition, start: int | None = None) -> None:
-        self._ends[partition] = self._cluster.end_offsets([partition])[partition]
+    def begin(self, partition: Partition, start: int | None = None, end: int | None = None) -> None:
+        self._ends[partition] = self._cluster.end_offsets([partition])[partition] if end is None else end
         earliest = self._cluster.start_offsets([partition])[partition]
         self.positions[partition] = max(start or 0, earliest)
         self._last_progress = time.monotonic()
@@ -61,8 +61,8 @@ class LogReader:
             raise Unavailable(f"cannot read {stuck} to its end: a transaction may be hanging (see docs/guarantees.md)")
         return {Partition(*partition): found for partition, found in records.items()}, finished
 
-    def read(self, partition: Partition, start: int | None = None) -> Iterator[Record]:
-        self.begin(partition, start)
+    def read(self, partition: Partition, start: int | None = None, end: int | None = None) -> Iterator[Record]:
+        self.begin(partition, start, end)
         while partition in self._ends:
             yield from self.poll(0.02)[0].get(partition, ())
 

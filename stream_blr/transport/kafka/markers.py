@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -15,12 +16,27 @@ from stream_blr.transport.kafka.topology import Role, Topology
 log = logging.getLogger(__name__)
 
 
-class Marker(Struct, frozen=True):
+class Place(NamedTuple):
+    """An event in a partition: its record, and its index in that record's batch."""
+
+    offset: int
+    event: int = 0
+
+
+class Marker(Struct, frozen=True, omit_defaults=True):
     topic: str
     topic_id: str
     position: int
     control_topic_id: str
     control_position: int
+    # The router reads ahead of what it has routed, and can stop in the middle of a record.
+    event: int = 0
+    rejected_until: int = 0  # the rejections of records before this offset are published
+
+    @property
+    def group_offset(self) -> tuple[int, str]:
+        """With a note that changes whenever the marker moves and its offset does not."""
+        return self.position, f"{self.event} {self.rejected_until}" if self.rejected_until else ""
 
 
 def marker_key(role: Role, number: int) -> bytes:
@@ -37,8 +53,11 @@ def applied_commands(marker: Marker | None, control_topic_id: str) -> int:
 
 def resume_point(
     partition: Partition, stored: bytes | None, cluster: Cluster, topology: Topology, settings: Settings
-) -> tuple[Marker | None, int]:
-    """The stored marker and the offset to read from, or a stop where events would be lost or learned twice."""
+) -> tuple[Marker | None, int, bool]:
+    """The stored marker, the offset to read from and whether the marker names it.
+
+    Stops where events would be lost or learned twice.
+    """
 
     def unless_accepted(hazard: Hazard, cause: str, remedy: str) -> None:
         if hazard not in settings.recovery.accept:
@@ -56,15 +75,18 @@ def resume_point(
     if position is None:
         # A partition that was added later holds nothing older than the deployment.
         is_original = role == "input" and partition.number < topology.state.partition_count
-        return None, end if is_original and settings.kafka.start_from == "latest" else start
+        return None, end if is_original and settings.kafka.start_from == "latest" else start, False
     if stored is None:
         cause = f"the group has read {partition} before, but the state topic {topology.state.name} has no record of it"
         unless_accepted("lost_state", cause, "go on from the group's offsets")
     if position > end or (marker and marker.topic_id != topology.sources[role].id):
         cause = f"the topic {partition.topic} was recreated, truncated or replaced since this group read it"
-        unless_accepted("new_input", cause, "keep the calibrations and read it from its start")
-        return marker, start
+        if role == "reference":  # a reference that comes twice is learned once
+            log.warning("%s, so it is read from its start", cause)
+        else:
+            unless_accepted("new_input", cause, "keep the calibrations and read it from its start")
+        return marker, start, False
     if position < start:
         cause = f"offsets {position} to {start - 1} of {partition} passed retention before they were read"
         unless_accepted("input_gap", cause, "go on without them")
-    return marker, max(position, start)
+    return marker, max(position, start), marker is not None and position >= start

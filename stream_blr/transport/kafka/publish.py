@@ -5,18 +5,40 @@ from collections.abc import Iterable
 from functools import cache
 from time import monotonic, time
 
+from stream_blr.errors import Failure
 from stream_blr.settings.schema import KafkaSettings
 from stream_blr.transport.kafka import client
 from stream_blr.transport.kafka.client import GroupMetadata, Partition, Producer, Unavailable, attempt
+from stream_blr.transport.kafka.cluster import Cluster
 from stream_blr.transport.kafka.workarounds import TransactionSteps
 
 # Topic, partition, key and value.
 Outgoing = tuple[str, int, bytes | None, bytes | None]
 
+_LARGEST_BATCH = 10**6
+_FRAMING_BYTES = 100  # of a batch with one record
 
-def _deliver(producer: Producer, records: Iterable[Outgoing], timeout: float) -> None:
-    send, now = producer.send, int(time() * 1000)
-    results = [send(topic, value, key, None, partition, now) for topic, partition, key, value in records]
+
+def room_in(limit: int) -> int:
+    """For a key and a value under a topic's max.message.bytes. Compression can add a little to what does not shrink."""
+    return limit - limit // 8192 - _FRAMING_BYTES
+
+
+def _batch_bytes(limits: dict[str, int]) -> int:
+    """The client cannot split a batch that a topic refuses, so none may be too large for any."""
+    return min([_LARGEST_BATCH, *(24 * limit // 25 for limit in limits.values())])
+
+
+def _deliver(producer: Producer, records: Iterable[Outgoing], limits: dict[str, int], timeout: float) -> None:
+    send, now, results = producer.send, int(time() * 1000), []
+    room = {topic: room_in(limit) for topic, limit in limits.items()}
+    for topic, partition, key, value in records:
+        if (size := len(key or b"") + len(value or b"")) > room[topic]:
+            raise Failure(
+                f"a record of {size:,} bytes does not fit the topic {topic}, whose max.message.bytes is "
+                f"{limits[topic]:,}: raise it. Nothing is lost."
+            )
+        results.append(send(topic, value, key, None, partition, now))
     producer.flush(timeout)
     # kafka-python's flush and commit both report success after a failed send, so check each one.
     deadline = monotonic() + timeout
@@ -28,8 +50,10 @@ def _deliver(producer: Producer, records: Iterable[Outgoing], timeout: float) ->
 class Publisher:
     """Each call returns once its records are stored. The client's queue has no bound, so callers keep them few."""
 
-    def __init__(self, settings: KafkaSettings) -> None:
-        self._producer = client.open_producer(settings)
+    def __init__(self, cluster: Cluster, topic: str) -> None:
+        self._limits = cluster.size_limits(topic)
+        self.room = room_in(self._limits[topic])
+        self._producer = client.open_producer(cluster.settings, _batch_bytes(self._limits))
 
     def close(self) -> None:
         client.close(self._producer)
@@ -37,7 +61,7 @@ class Publisher:
     def publish(self, records: list[Outgoing]) -> None:
         if records:
             with attempt(f"write to {records[0][0]}"):
-                _deliver(self._producer, records, timeout=30)
+                _deliver(self._producer, records, self._limits, timeout=30)
 
 
 @cache
@@ -51,10 +75,19 @@ class Transactions:
 
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
+        self._limits: dict[str, int] = {}
         self._open()
 
+    def allow(self, limits: dict[str, int]) -> None:
+        """Names the topics to write, with their max.message.bytes."""
+        before, self._limits = _batch_bytes(self._limits), limits
+        if _batch_bytes(limits) < before:
+            self.close()
+            self._open()
+
     def _open(self) -> None:
-        self._producer = client.open_producer(self._settings, _transactional_id(self._settings.group_id))
+        identity = _transactional_id(self._settings.group_id)
+        self._producer = client.open_producer(self._settings, _batch_bytes(self._limits), identity)
         self._steps = TransactionSteps(self._producer, self._settings.transaction_timeout_seconds)
         try:
             with attempt("start transactions"):
@@ -66,7 +99,10 @@ class Transactions:
     def close(self) -> None:
         client.close(self._producer)
 
-    def commit(self, records: Iterable[Outgoing], positions: dict[Partition, int], member: GroupMetadata) -> None:
+    def commit(
+        self, records: Iterable[Outgoing], positions: dict[Partition, tuple[int, str]], member: GroupMetadata
+    ) -> None:
+        """A position is an offset and a note."""
         # The broker checks the member only along with an offset, and lets a generation of -1 through.
         if not positions or member.generation_id < 0:
             raise Unavailable("a checkpoint was refused, because the broker could not have fenced it")
@@ -77,7 +113,7 @@ class Transactions:
         with attempt("checkpoint"):
             # 1. The records are all in the log first, so a new owner's restore waits for this transaction.
             self._producer.begin_transaction()
-            _deliver(self._producer, records, self._settings.transaction_timeout_seconds)
+            _deliver(self._producer, records, self._limits, self._settings.transaction_timeout_seconds)
             # 2. The broker refuses these if the group has moved on without this replica.
             if not self._steps.send_offsets(client.group_offsets(positions), member):
                 raise Unavailable("a checkpoint got no answer in time")

@@ -1,10 +1,10 @@
 """One unbroken stay in the consumer group. Any failure ends it, and the next one restores from scratch."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 from stream_blr.records import Changes, pack
@@ -15,8 +15,7 @@ from stream_blr.transport.kafka.cluster import Cluster
 from stream_blr.transport.kafka.control import ControlLog
 from stream_blr.transport.kafka.group import Group
 from stream_blr.transport.kafka.log_reader import LogReader
-from stream_blr.transport.kafka.markers import Marker, applied_commands, marker_key, resume_point
-from stream_blr.transport.kafka.merge import Merge
+from stream_blr.transport.kafka.markers import Marker, Place, applied_commands, marker_key, resume_point
 from stream_blr.transport.kafka.publish import Outgoing, Transactions
 from stream_blr.transport.kafka.restorer import Restorer, Stored, state_partition
 
@@ -24,14 +23,12 @@ _TOPIC_CHECK_SECONDS = 2.0
 _BUSY_POLL_SECONDS = 0.02
 
 
-class Rerouted(Exception):
-    """The input is to be re-keyed from now on, which takes a new session."""
-
-
 class Restored(NamedTuple):
     partition: Partition
     records: dict[bytes, bytes]
     applied_commands: int
+    first: Place  # the events before it are done
+    rejected_until: int
 
 
 class Arrivals(NamedTuple):
@@ -44,24 +41,27 @@ class Arrivals(NamedTuple):
 class _Progress:
     position: int  # of the next record to hand out
     committed: Marker | None
+    first: Place
+    rejected_until: int
+    held: Place | None = None  # the first event that was handed out and is not done
 
 
 class Session:
     def __init__(self, settings: Settings, resources: ExitStack) -> None:
         self._settings = settings
-        self._cluster = resources.enter_context(closing(Cluster(settings.kafka)))
-        sources = topology.find_sources(self._cluster, settings)
+        self.cluster = resources.enter_context(closing(Cluster(settings.kafka)))
+        sources = topology.find_sources(self.cluster, settings)
         # Before any restore, as this ends whatever transaction the last session left open.
         self._transactions = resources.enter_context(closing(Transactions(settings.kafka)))
-        control_topic = topology.ensure_control_topic(self._cluster)
-        self.control = resources.enter_context(closing(ControlLog(self._cluster, control_topic)))
+        control_topic = topology.ensure_control_topic(self.cluster)
+        self.control = resources.enter_context(closing(ControlLog(self.cluster, control_topic)))
         self._read_control()
-        self.topology = topology.prepare(self._cluster, self.control, sources, settings)
-        self._restorer = Restorer(resources.enter_context(closing(LogReader(self._cluster))), self.topology)
+        self.topology = topology.prepare(self.cluster, self.control, sources, settings)
+        self._transactions.allow(self.topology.size_limits)
+        self._restorer = Restorer(resources.enter_context(closing(LogReader(self.cluster))), self.topology)
         names = [topic.name for topic in self.topology.sources.values()]
         self.group = resources.enter_context(closing(Group(settings.kafka, names)))
         self._owned: dict[Partition, _Progress] = {}
-        self._merges = {name: Merge() for name in names if not self.topology.learns_from(name)}
         self._next_topic_check = 0.0
         self.has_new_partitions = False
 
@@ -70,15 +70,10 @@ class Session:
         return len(self._restorer.waiting)
 
     def poll(self, timeout: float, max_records: int) -> Arrivals:
-        is_restoring = self.restoring > 0
-        if any(self._merges.values()):
-            timeout = min(timeout, _BUSY_POLL_SECONDS)
-        polled = self.group.poll(0 if is_restoring else timeout, max_records)
+        polled = self.group.poll(0 if self.restoring else timeout, max_records)
         for partition in polled.revoked:
             self._owned.pop(partition, None)
             self._restorer.cancel(partition)
-            if partition.topic in self._merges:
-                self._merges[partition.topic].drop(partition)
         if polled.missed_a_generation:
             self._check_nobody_else_committed()
         self._restorer.begin(polled.assigned | (self._restorer.waiting if polled.missed_a_generation else set()))
@@ -94,7 +89,11 @@ class Session:
         # Also while joining, where the client would wait out an outage without a word.
         if time.monotonic() > self._next_topic_check:
             self._check_topics()
-        return Arrivals(polled.revoked, restored, self._hand_out(polled.records))
+        for partition, found in polled.records.items():
+            self._owned[partition].position = found[-1].offset + 1
+        if self.group.member and (self.topology.is_routed or not polled.records):
+            self._follow_positions()
+        return Arrivals(polled.revoked, restored, polled.records)
 
     def _read_control(self) -> None:
         self.control.refresh()
@@ -103,60 +102,60 @@ class Session:
 
     def _settle_routing(self, records: dict[Partition, list[Record]]) -> None:
         if self.control.routed is None and records:
-            self.control.decide_routing(next(iter(records.values()))[0].key is None)
+            self.control.decide_routing(any(record.key is None for record in self._first_records(records)))
         if self.control.routed and not self.topology.is_routed:
-            raise Rerouted
+            raise topology.Rearranged(f"the input is re-keyed through {self._settings.kafka.own_topic('routed')}")
+
+    def _first_records(self, polled: dict[Partition, list[Record]]) -> Iterator[Record]:
+        """Of every partition that has any, since it is chance which of them answered first."""
+        if self._settings.kafka.start_from == "latest":
+            yield from (found[0] for found in polled.values())
+            return
+        with closing(LogReader(self.cluster)) as reader:
+            for partition, end in self.cluster.readable_ends(self.topology.partitions("input")).items():
+                yield from islice(reader.read(partition, end=end), 1)
+                reader.cancel(partition)
 
     def _check_nobody_else_committed(self) -> None:
         for partition, progress in self._owned.items():
-            ours = progress.committed.position if progress.committed else None
+            ours = progress.committed.group_offset if progress.committed else None
             if self.group.committed(partition) not in (None, ours):
                 raise Unavailable(f"another replica worked on {partition} during a rebalance")
 
     def _check_topics(self) -> None:
-        self.topology.check_unchanged(self._cluster)
+        self.topology.check_unchanged(self.cluster)
         self._next_topic_check = time.monotonic() + _TOPIC_CHECK_SECONDS
 
     def _start(self, stored: Stored) -> Restored:
-        marker, position = resume_point(stored.partition, stored.marker, self._cluster, self.topology, self._settings)
-        self.group.start(stored.partition, position)
-        self._owned[stored.partition] = _Progress(position, marker)
-        self.has_new_partitions |= marker != self._marker(stored.partition)
-        return Restored(stored.partition, stored.records, applied_commands(marker, self.topology.control.id))
+        partition = stored.partition
+        marker, position, resumes = resume_point(partition, stored.marker, self.cluster, self.topology, self._settings)
+        self.group.start(partition, position)
+        event, rejected_until = (marker.event, marker.rejected_until) if marker and resumes else (0, 0)
+        self._owned[partition] = _Progress(position, marker, Place(position, event), rejected_until)
+        self.has_new_partitions |= marker != self._marker(partition)
+        applied = applied_commands(marker, self.topology.control.id)
+        return Restored(partition, stored.records, applied, Place(position, event), rejected_until)
 
-    def _hand_out(self, records: dict[Partition, list[Record]]) -> dict[Partition, list[Record]]:
-        now, handed = time.monotonic(), {}
-        for partition, found in records.items():
-            self._owned[partition].position = found[-1].offset + 1
-            if partition.topic in self._merges:
-                self._merges[partition.topic].add(partition, found, now)
-            else:
-                handed[partition] = found
-        if not records and self.group.member:
-            self._follow_positions()
-        for topic, merge in self._merges.items():
-            if merge and self.group.member:
-                owned = [partition for partition in self._owned if partition.topic == topic]
-                restoring = [partition for partition in self._restorer.waiting if partition.topic == topic]
-                handed |= merge.release([*filter(self._is_behind, owned), *restoring], now)
-                for partition in owned:
-                    self.group.set_paused(partition, merge.is_full(partition))
-        return handed
+    def position(self, partition: Partition) -> int:
+        """Of the next record to be handed out."""
+        return self._owned[partition].position
+
+    def hold(self, partition: Partition, first: Place | None, is_full: bool) -> None:
+        """Keeps the partition's marker at an event that is not done yet, and stops reading while it is full."""
+        self._owned[partition].held = first
+        self.group.set_paused(partition, is_full)
 
     def _follow_positions(self) -> None:
         """A transactional input ends in control records, which move the position without being handed out."""
         for partition, progress in self._owned.items():
             progress.position = max(progress.position, self.group.position(partition) or 0)
 
-    def _is_behind(self, partition: Partition) -> bool:
-        end = self.group.end(partition)
-        return end is None or (self.group.position(partition) or 0) < end
-
     def _marker(self, partition: Partition) -> Marker:
-        held = self._merges[partition.topic].first_held(partition) if partition.topic in self._merges else None
-        position = self._owned[partition].position if held is None else held
-        source = self.topology.sources[self.topology.role(partition.topic)]
-        return Marker(source.name, source.id, position, self.topology.control.id, self.control.position)
+        progress, source = self._owned[partition], self.topology.sources[self.topology.role(partition.topic)]
+        offset, event = max(progress.first, progress.held or Place(progress.position))
+        read = max(progress.position, progress.rejected_until)
+        control = self.topology.control.id, self.control.position
+        return Marker(source.name, source.id, offset, *control, event, read if read > offset else 0)
 
     @property
     def has_moved(self) -> bool:
@@ -175,14 +174,15 @@ class Session:
         self._check_topics()
         self._follow_positions()
         markers = {partition: self._marker(partition) for partition in self._owned}
-        markers = {p: marker for p, marker in markers.items() if changes.get(p) or marker != self._owned[p].committed}
+        moved = {p: marker for p, marker in markers.items() if changes.get(p) or marker != self._owned[p].committed}
+        markers = moved or markers  # references can go out while none moves, and an offset fences them
         state: list[Outgoing] = []
         for partition, marker in markers.items():
             topic, number = state_partition(self.topology, partition)
             key = marker_key(self.topology.role(partition.topic), partition.number)
             state += ((topic, number, *change) for change in changes.get(partition, {}).items())
             state.append((topic, number, key, pack(key, marker)))
-        positions = {partition: marker.position for partition, marker in markers.items()}
+        positions = {partition: marker.group_offset for partition, marker in markers.items()}
         self._transactions.commit(chain(outputs, state), positions, self.group.member)
         for partition, marker in markers.items():
             self._owned[partition].committed = marker

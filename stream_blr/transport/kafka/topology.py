@@ -6,7 +6,7 @@ from typing import Literal
 
 from stream_blr.errors import Failure
 from stream_blr.settings.schema import Settings
-from stream_blr.transport.kafka.client import Unavailable
+from stream_blr.transport.kafka.client import Partition, Unavailable
 from stream_blr.transport.kafka.cluster import Cluster, Topic
 from stream_blr.transport.kafka.control import ControlLog
 
@@ -24,6 +24,10 @@ _COMPACTED = {
 MOVE_TO_A_NEW_GROUP = "run `stream-blr export`, then `stream-blr import` with a new kafka.group_id"
 
 
+class Rearranged(Exception):
+    """There is another topic to read, which takes a new session."""
+
+
 @dataclass(frozen=True)
 class Topology:
     sources: dict[Role, Topic]
@@ -31,6 +35,11 @@ class Topology:
     control: Topic
     output: Topic
     rejected: Topic
+    size_limits: dict[str, int]  # of the topics written
+    awaited: str | None  # a reference topic that does not exist yet
+
+    def partitions(self, role: Role) -> list[Partition]:
+        return self.sources[role].partitions if role in self.sources else []
 
     @property
     def is_routed(self) -> bool:
@@ -45,7 +54,9 @@ class Topology:
     def check_unchanged(self, cluster: Cluster) -> None:
         """Fetches and sends go by name, so they would carry on over a recreated or widened topic."""
         watched = (*self.sources.values(), self.state, self.control)
-        found = cluster.describe(*(topic.name for topic in watched))
+        found = cluster.describe(*(topic.name for topic in watched), *filter(None, [self.awaited]))
+        if self.awaited in found:
+            raise Rearranged(f"the reference topic {self.awaited} now exists")
         for topic in watched:
             if found.get(topic.name) != topic:
                 raise Unavailable(f"the topic {topic.name} was deleted, recreated or given more partitions")
@@ -79,19 +90,22 @@ def find_sources(cluster: Cluster, settings: Settings) -> dict[Role, Topic]:
     if settings.reference and settings.reference.topic:
         names["reference"] = settings.reference.topic
     found = cluster.describe(*names.values())
-    for role, name in names.items():
-        if name not in found:
-            raise Unavailable(f"the {role} topic {name} does not exist")
-    return {role: found[name] for role, name in names.items()}
+    if names["input"] not in found:
+        raise Unavailable(f"the input topic {names['input']} does not exist")
+    return {role: found[name] for role, name in names.items() if name in found}
+
+
+def awaited_topic(sources: dict[Role, Topic], settings: Settings) -> str | None:
+    return settings.reference.topic if settings.reference and "reference" not in sources else None
 
 
 def prepare(cluster: Cluster, control: ControlLog, sources: dict[Role, Topic], settings: Settings) -> Topology:
     kafka, width = settings.kafka, sources["input"].partition_count
     state = cluster.ensure(kafka.own_topic("state"), width, _COMPACTED)
     check_compacted(cluster, state)
-    if control.routed is None and (proposal := routing(None, sources, settings)) is not None:
+    if control.routed is None and (proposal := routing(control, sources, settings)) is not None:
         control.decide_routing(proposal)
-    if routing(control.routed, sources, settings):
+    if routing(control, sources, settings):
         routed = cluster.ensure(kafka.own_topic("routed"), state.partition_count, {"cleanup.policy": "delete"})
         if "compact" in cluster.cleanup_policy(routed.name):
             raise Failure(f"the topic {routed.name} is compacted, which would lose events: set cleanup.policy=delete")
@@ -103,7 +117,11 @@ def prepare(cluster: Cluster, control: ControlLog, sources: dict[Role, Topic], s
     for topic in (output, rejected):
         if "compact" in cluster.cleanup_policy(topic.name):
             log.warning("the topic %s is compacted, so it will keep only each sensor's last record", topic.name)
-    return Topology(sources, state, control.topic, output, rejected)
+    if awaited := awaited_topic(sources, settings):
+        log.warning("the reference topic %s does not exist; readings are predicted, and wait for it", awaited)
+    written = [state, output, rejected, *filter(None, [sources.get("routed")])]
+    limits = cluster.size_limits(*(topic.name for topic in written))
+    return Topology(sources, state, control.topic, output, rejected, limits, awaited)
 
 
 def _check_same_state_topic(control: ControlLog, state: Topic, settings: Settings) -> None:
@@ -122,11 +140,21 @@ def _check_same_state_topic(control: ControlLog, state: Topic, settings: Setting
         )
 
 
-def routing(stored: bool | None, sources: dict[Role, Topic], settings: Settings) -> bool | None:
+def routing(control: ControlLog | None, sources: dict[Role, Topic], settings: Settings) -> bool | None:
     """Whether the input is re-keyed. Under `auto`, a topic of several partitions waits for its first event."""
-    wanted = True if "reference" in sources else settings.input.repartition
+    stored, earlier = (control.routed, control.earlier_input) if control else (None, None)
+    wanted = True if settings.reference and settings.reference.topic else settings.input.repartition
+    topic = sources["input"]
+    if stored is None and earlier and earlier.has_moved_keys(topic.name, topic.partition_count):
+        if wanted is not False:
+            return True
+        log.warning(
+            "the keys of %s have moved between partitions, and input.repartition is false: "
+            "a sensor whose events are read from two of them gets two models",
+            topic.name,
+        )
     if wanted == "auto":
-        return False if stored is None and sources["input"].partition_count == 1 else stored
+        return False if stored is None and topic.partition_count == 1 else stored
     if stored not in (None, wanted):
         raise Failure(
             f"this group {'re-keys' if stored else 'does not re-key'} its input, and input.repartition or "

@@ -1,6 +1,10 @@
 """Everything that reaches into kafka-python's private parts, which is why its version is pinned."""
 
+from collections.abc import Callable, Iterator
 from typing import Any
+
+from stream_blr.errors import Unreadable
+from stream_blr.transport.kafka.expansion import ExpandsTooFar, bounded_codecs
 
 
 def tolerate_empty_control_batches(partition_records: Any) -> None:
@@ -16,27 +20,78 @@ def tolerate_empty_control_batches(partition_records: Any) -> None:
     partition_records._contains_abort_marker = contains_abort_marker
 
 
-class _LenientBytes(bytearray):
-    def __getitem__(self, index: Any) -> Any:
-        found = super().__getitem__(index)
-        return _LenientBytes(found) if isinstance(index, slice) else found
-
-    def decode(self, encoding: str = "utf-8", errors: str = "replace") -> str:
-        return super().decode(encoding, errors)
-
-
-def tolerate_binary_header_names(record_batch: Any) -> None:
-    """Brokers accept a header name that is not UTF-8, and the client could never read past its record."""
-    original = record_batch._read_msg
+def skip_headers(records: Any) -> None:
+    """The client could never read past a header name that is not UTF-8, and millions of headers fill its memory."""
+    varint: Callable[[bytearray, int], tuple[int, int]] = records.decode_varint
 
     def read_record(batch: Any) -> Any:
+        buffer, header = batch._buffer, batch._header_data
+        length, start = varint(buffer, batch._pos)
+        time_delta, at = varint(buffer, start + 1)
+        offset_delta, at = varint(buffer, at)
+        size, at = varint(buffer, at)
+        key = None if size < 0 else bytes(buffer[at : (at := at + size)])
+        size, at = varint(buffer, at)
+        value = None if size < 0 else bytes(buffer[at : (at := at + size)])
+        batch._pos = start + length
+        if not at < batch._pos <= len(buffer):
+            raise ValueError("a record overruns its length")
+        base_offset, attributes, first_time, last_time = header[0], header[5], header[7], header[8]
+        is_append_time = bool(attributes & batch.TIMESTAMP_TYPE_MASK)
+        kind = records.ControlRecord if attributes & batch.CONTROL_MASK else records.DefaultRecord
+        time = last_time if is_append_time else first_time + time_delta
+        return kind(length, base_offset + offset_delta, time, is_append_time, key, value, [])
+
+    records.DefaultRecordBatch._read_msg = read_record
+
+
+def bound_expansion(records: Any, legacy_records: Any) -> None:
+    """Each record of a batch that expands too far comes out as `Unreadable`. In the old formats, it stops the read."""
+    for name, codec in bounded_codecs(records.snappy_decode).items():
+        setattr(records, name, codec)
+        setattr(legacy_records, name, codec)
+    original = records.DefaultRecordBatch.__iter__
+
+    def iterate(batch: Any) -> Any:
         try:
             return original(batch)
-        except UnicodeDecodeError:
-            batch._buffer = _LenientBytes(batch._buffer)
-            return original(batch)
+        except ExpandsTooFar as cause:
+            value = Unreadable.because("too_large", str(cause))
+            offsets = range(batch.next_offset - batch.records_count, batch.next_offset)
+            return (records.DefaultRecord(0, offset, batch.max_timestamp, 0, None, value, []) for offset in offsets)
 
-    record_batch._read_msg = read_record
+    records.DefaultRecordBatch.__iter__ = iterate
+
+
+def bound_polls(consumer: Any, most_bytes: int) -> None:
+    """The client bounds a fetch before it is expanded, and a poll only by its number of records."""
+    fetcher, left = consumer._fetcher, 0
+    drain, append = fetcher.fetched_records, fetcher._append
+
+    def fetched_records(*arguments: Any, **options: Any) -> Any:
+        nonlocal left
+        left = most_bytes
+        return drain(*arguments, **options)
+
+    def append_within_bound(drained: Any, part: Any, most_records: int, update_offsets: bool) -> Any:
+        nonlocal left
+        whole, limit = part.record_iterator, part.bytes_read + left
+
+        def some() -> Iterator[Any]:
+            for record in whole:
+                yield record
+                if part.bytes_read >= limit:
+                    return
+
+        part.record_iterator = some()
+        try:
+            taken = append(drained, part, most_records, update_offsets)
+        finally:
+            part.record_iterator = part.record_iterator and whole
+        left = limit - part.bytes_read
+        return taken if left > 0 else most_records
+
+    fetcher.fetched_records, fetcher._append = fetched_records, append_within_bound
 
 
 def finish_every_join(coordinator_class: Any) -> None:

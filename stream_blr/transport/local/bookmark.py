@@ -60,6 +60,11 @@ class Bookmark:
             self._last_row = rows[-1]
             self.rows += len(rows)
 
+    def count(self, rows: int) -> Changes:
+        """For rows that come from no file, and so are never recognised again."""
+        self.earlier_rows += rows
+        return {_TOTAL_KEY: pack(_TOTAL_KEY, _Mark(self.earlier_rows))}
+
     def check_end(self) -> None:
         if self.rows < self._seen.rows:
             raise self._changed()

@@ -1,0 +1,1 @@
+"""Replaying a file: its references, hidden windows, scores and the report."""

@@ -1,0 +1,62 @@
+"""What a report needs of a run. It grows by a few sums per calibrated sensor, and never with the file."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from stream_blr.backtest.report.trace import Point, Trace
+from stream_blr.backtest.scores import Score, add_by_key
+from stream_blr.engine.engine import Engine, Results
+from stream_blr.events.predictions import EngineFlag, Predictions
+from stream_blr.model.contract import Flag, Floats
+
+TRACED_SENSORS = 64
+
+# Upper limits of the last reference's age, by which coverage is broken down.
+AGES = {
+    "1 s": 1,
+    "10 s": 10,
+    "1 min": 60,
+    "10 min": 600,
+    "1 h": 3600,
+    "6 h": 6 * 3600,
+    "1 day": 86400,
+    "3 days": 3 * 86400,
+    "1 week": 7 * 86400,
+    "2 weeks": 14 * 86400,
+    "30 days": 30 * 86400,
+    "90 days": 90 * 86400,
+}
+
+
+class Recorder:
+    def __init__(self, pinned: Iterable[str]) -> None:
+        self.pinned = frozenset(pinned)
+        self.traces: dict[str, Trace] = {}
+        self.by_sensor: dict[str, Score] = {}
+        self.by_age: dict[int, Score] = {}  # by place in AGES
+
+    def add(self, results: Results, scored: Predictions, terms: Floats, engine: Engine) -> None:
+        add_by_key(self.by_sensor, scored.readings.sensor.tolist(), terms)
+        add_by_key(self.by_age, np.searchsorted([*AGES.values()], scored.estimates.reference_age).tolist(), terms)
+        touched = {}
+        for found, are_periods in ((results.predictions, False), (results.periods, True)):
+            readings, estimates = found.readings, found.estimates
+            columns = readings.time, estimates.mean, estimates.lower, estimates.upper, readings.y
+            points = map(Point, *(column.tolist() for column in (*columns, found.flagged(EngineFlag.HIDDEN))))
+            # One wrong timestamp would squeeze the rest of a chart into a corner.
+            is_drawn = ~np.isnan(estimates.std) & ~found.flagged(Flag.SUSPECT_TIME)
+            for name, point, draws in zip(readings.sensor, points, is_drawn.tolist(), strict=True):
+                if trace := self.traces.get(name) or self._start_trace(name, engine):
+                    touched[name] = trace
+                    if draws:
+                        (trace.periods if are_periods else trace.readings).add(point)
+        for name, trace in touched.items():
+            if sensor := engine.fleet.sensors.get(name):
+                trace.look_at(sensor)
+
+    def _start_trace(self, name: str, engine: Engine) -> Trace | None:
+        # Only sensors with a calibration compete for the places, as the others have little to show.
+        if name in self.pinned or (len(self.traces) < TRACED_SENSORS and name in engine.fleet.sensors):
+            self.traces[name] = Trace()
+        return self.traces.get(name)

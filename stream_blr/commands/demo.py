@@ -1,0 +1,79 @@
+"""`demo`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from stream_blr.commands.common import Config, say, start
+from stream_blr.daemon.loop import Stop
+from stream_blr.errors import UsageError
+from stream_blr.observe.logs import configure_logs
+
+if TYPE_CHECKING:
+    from stream_blr.settings.schema import Settings
+
+
+def demo(
+    bootstrap_servers: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run through this Kafka broker, on throwaway topics.")
+    ] = None,
+    figure: Annotated[
+        Path | None, typer.Option(metavar="FILE.png", help="Only draw how epistemic uncertainty behaves.")
+    ] = None,
+    feed: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Only send the fleet to the input topic, in real time; inf has no end."),
+    ] = None,
+    config: Config = None,
+) -> None:
+    """Calibrate a simulated fleet of drifting sensors, and watch error and uncertainty fall."""
+    if figure is not None and (feed is not None or bootstrap_servers is not None):
+        raise UsageError("--figure only draws, so it takes neither --feed nor --bootstrap-servers")
+    if feed is not None and not feed > 0:
+        raise UsageError("--feed takes a positive number of seconds, or inf")
+    settings = start(config, runs_model=True)
+    if figure is not None:
+        from stream_blr.demo.figure import draw
+
+        draw(figure)
+        say(f"drew {figure}")
+        return
+    if bootstrap_servers is not None:
+        settings = _with_broker(settings, bootstrap_servers)
+    with Stop().on_signals() as stop:
+        if feed is None:
+            _show(settings, bootstrap_servers is not None, stop)
+        else:
+            from stream_blr.demo.feed import feed as feed_fleet
+
+            say(f"sent {feed_fleet(settings.kafka, feed, stop):,} events to {settings.kafka.input_topic}")
+
+
+def _with_broker(settings: "Settings", address: str) -> "Settings":
+    from pydantic import ValidationError
+
+    from stream_blr.settings.schema import KafkaSettings
+
+    try:
+        servers = KafkaSettings.model_validate({"bootstrap_servers": address}).bootstrap_servers
+    except ValidationError:
+        raise UsageError("--bootstrap-servers takes HOST:PORT, or several with commas between") from None
+    return settings.model_copy(update={"kafka": settings.kafka.model_copy(update={"bootstrap_servers": servers})})
+
+
+def _show(given: "Settings", has_broker: bool, stop: Stop) -> None:
+    from stream_blr.demo.show import show, throwaway_settings
+
+    settings = throwaway_settings(given)
+    if given.log.level == "info":
+        configure_logs(given.log.format, "warning")  # or the daemon's progress would break into the table
+    if has_broker:
+        from stream_blr.demo.broker import broker_pipeline
+
+        route = f"Apache Kafka at {', '.join(settings.kafka.bootstrap_servers)}, on throwaway topics"
+        show(settings, broker_pipeline(settings), route, stop)
+    else:
+        from stream_blr.demo.embedded import embedded_pipeline
+
+        show(settings, embedded_pipeline(settings), "the embedded transport, without Kafka", stop)

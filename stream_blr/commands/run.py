@@ -1,0 +1,13 @@
+"""`run`."""
+
+from stream_blr.commands.common import Config, start
+from stream_blr.daemon.loop import Stop
+
+
+def run(config: Config = None) -> None:
+    """Run the daemon: consume events, predict, learn and publish."""
+    with Stop().on_signals() as stop:
+        settings = start(config, runs_model=True)
+        from stream_blr.daemon.supervisor import run_daemon
+
+        run_daemon(settings, stop)

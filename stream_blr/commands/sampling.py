@@ -1,0 +1,89 @@
+"""`check`: a look at a file or the topics, and at a few of their events. It creates and commits nothing."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from stream_blr.daemon.buffer import decode_records
+from stream_blr.errors import Failure
+from stream_blr.events.decoder import Decoded, Decoder, Origin
+from stream_blr.events.reading_decoder import ReadingDecoder
+from stream_blr.events.reference_decoder import ReferenceDecoder
+from stream_blr.settings.fields import ReferenceSettings
+from stream_blr.settings.schema import Settings
+from stream_blr.transport.kafka import topology
+from stream_blr.transport.kafka.cluster import DEFAULT_SIZE_LIMIT, Cluster
+from stream_blr.transport.kafka.control import ControlLog
+from stream_blr.transport.kafka.log_reader import LogReader
+from stream_blr.transport.local.row_file import RowFile
+
+_SAMPLE_SIZE = 200
+_PIPE_PATIENCE_SECONDS = 10
+
+# A remark, or a source's name and some of its events as they are understood.
+Finding = str | tuple[str, Decoded]
+
+
+def _decoder(settings: Settings, reference: ReferenceSettings | None) -> Decoder:
+    return ReferenceDecoder(reference) if reference else ReadingDecoder(settings)
+
+
+def _by_sensor(decoder: Decoder, decoded: Decoded) -> Decoded:
+    if isinstance(decoder, ReferenceDecoder):
+        return decoded._replace(readings=decoder.sites.fan_out(decoded.readings))
+    return decoded
+
+
+def check_file(path: str, settings: Settings, reference: ReferenceSettings | None) -> Iterator[Finding]:
+    decoder, decoded, offset = _decoder(settings, reference), Decoded.joined([]), 0
+    with RowFile(path, reference or settings.input) as file:
+        # `where` may leave out whole stretches of a file, so read on until something is left.
+        while not (decoded.readings or decoded.rejections) and (rows := file.read(_PIPE_PATIENCE_SECONDS)):
+            origin, offset = Origin.of_rows(file.name, offset, len(rows)), offset + len(rows)
+            decoded = decoder.decode(rows.fields(decoder.envelope), origin)
+        yield from (f"{file.name}: {note}" for note in file.notes)
+        yield file.name, _by_sensor(decoder, decoded)
+
+
+def check_kafka(settings: Settings) -> Iterator[Finding]:
+    kafka = settings.kafka
+    with closing(Cluster(kafka)) as cluster, closing(LogReader(cluster)) as reader:
+        yield f"connected to {', '.join(kafka.bootstrap_servers)}"
+        sources = topology.find_sources(cluster, settings)
+        if awaited := topology.awaited_topic(sources, settings):
+            raise Failure(f"the reference topic {awaited} does not exist")
+        names = [kafka.output_topic, kafka.own_topic("rejected"), kafka.own_topic("state"), kafka.own_topic("control")]
+        found = cluster.describe(*names, kafka.own_topic("routed"))
+        for topic in (*sources.values(), *found.values()):
+            yield f"the topic {topic.name} has {topic.partition_count} partition(s)"
+        for name in names:
+            if name not in found:
+                yield f"the topic {name} will be created"
+        for name, limit in cluster.size_limits(*found).items():
+            if limit < DEFAULT_SIZE_LIMIT:
+                yield f"the topic {name} has max.message.bytes={limit}: a larger record would stop the daemon"
+        control = None
+        if control_topic := found.get(kafka.own_topic("control")):
+            topology.check_compacted(cluster, control_topic)
+            with closing(ControlLog(cluster, control_topic)) as control:
+                control.refresh()
+        routed = topology.routing(control, sources, settings)
+        if state := found.get(kafka.own_topic("state")):
+            topology.check_compacted(cluster, state)
+            learned_from = found.get(kafka.own_topic("routed"), state) if routed else sources["input"]
+            topology.check_state_partitions(state, learned_from)
+        yield {
+            True: "the input is re-keyed by sensor",
+            False: "the input is learned as it is partitioned",
+            None: "the input will be re-keyed if its first event has no key",
+        }[routed]
+        for role, topic in sources.items():
+            decoder = _decoder(settings, settings.reference if role == "reference" else None)
+            share, needs_key = (
+                max(10, _SAMPLE_SIZE // topic.partition_count),
+                routed is False and topic.partition_count > 1,
+            )
+            parts = [
+                decode_records(decoder, partition, list(reader.read(partition, end - share)), needs_key)
+                for partition, end in cluster.end_offsets(topic.partitions).items()
+            ]
+            yield topic.name, _by_sensor(decoder, Decoded.joined(parts))

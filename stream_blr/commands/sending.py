@@ -1,0 +1,53 @@
+"""`send`: a file's rows to a topic."""
+
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import closing
+
+from stream_blr.errors import Failure
+from stream_blr.events.decoder import Decoder, Origin
+from stream_blr.formats.fields import Fields
+from stream_blr.formats.json import dump
+from stream_blr.formats.times import to_iso
+from stream_blr.settings.schema import KafkaSettings
+from stream_blr.transport.kafka.client import partition_for
+from stream_blr.transport.kafka.cluster import Cluster
+from stream_blr.transport.kafka.publish import Outgoing, Publisher
+from stream_blr.transport.local.row_file import RowFile
+
+log = logging.getLogger(__name__)
+
+
+def keyed_messages(decoder: Decoder, fields: Fields, origin: Origin) -> Iterator[tuple[int, bytes, bytes]]:
+    """Each event's row, key and value, which the daemon reads with the same settings as `replay` reads the file."""
+    names, times, is_own = decoder.identify(fields, origin)
+    for event, (row, name, time) in enumerate(
+        zip(origin.offsets[fields.message].tolist(), names, times.tolist(), strict=True)
+    ):
+        value = fields.original(event)
+        if not (is_own[event] or math.isnan(time)):
+            value = decoder.envelope.seal(dump(decoder.envelope.open([value])[0] | {"time": to_iso(time)}))
+        yield row, (name or "default").encode(), value
+
+
+def send_rows(file: RowFile, decoder: Decoder, topic_name: str, settings: KafkaSettings) -> Iterator[int]:
+    """Yields the number of rows stored so far."""
+    with closing(Cluster(settings)) as cluster:
+        topic = cluster.ensure(topic_name, partitions=-1)
+        publisher = Publisher(cluster, topic.name)
+    number = oversized = 0
+    with closing(publisher):
+        while (rows := file.read(0.5)) is not None:
+            records: list[Outgoing] = []
+            origin, number = Origin.of_rows(file.name, number, len(rows)), number + len(rows)
+            for row, key, value in keyed_messages(decoder, rows.fields(decoder.envelope), origin):
+                if len(key) + len(value) > publisher.room:
+                    log.warning("data row %d is too large for a message, and is left out", row)
+                    oversized += 1
+                else:
+                    records.append((topic.name, partition_for(key, topic.partition_count), key, value))
+            publisher.publish(records)
+            yield number - oversized
+    if oversized:
+        raise Failure(f"{oversized} rows were too large to send; the other {number - oversized} were sent")

@@ -1,0 +1,74 @@
+"""A partition's records on their way in, and its results on their way out until the next checkpoint."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import repeat
+from operator import attrgetter
+
+import msgspec
+import numpy as np
+
+from stream_blr.engine.engine import Results
+from stream_blr.events.decoder import Decoded, Decoder, Origin
+from stream_blr.events.readings import Readings
+from stream_blr.events.rejections import Rejection
+from stream_blr.events.routed import bundle, encode_events
+from stream_blr.observe.advice import Advice
+from stream_blr.observe.status import Tally
+from stream_blr.transport.kafka.client import Partition, Record, partition_for
+from stream_blr.transport.kafka.cluster import Topic
+from stream_blr.transport.kafka.publish import Outgoing, room_in
+from stream_blr.transport.kafka.topology import Topology
+
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+def decode_records(decoder: Decoder, partition: Partition, records: list[Record], needs_key: bool = False) -> Decoded:
+    offsets, timestamps, keys, values = (
+        list(map(attrgetter(name), records)) for name in ("offset", "timestamp", "key", "value")
+    )
+    origin = Origin(*partition, np.array(offsets, np.int64), np.array(timestamps, np.int64), keys, needs_key)
+    return decoder.decode(decoder.envelope.read(values), origin)
+
+
+class Buffer:
+    """It is dropped with its partition."""
+
+    def __init__(self, topology: Topology, advice: Advice) -> None:
+        self.outputs: list[Outgoing] = []
+        self.size = 0
+        self.timestamps: list[int] = []  # of the records read
+        self.tally = Tally()
+        self._topology = topology
+        self._advice = advice
+
+    @property
+    def events(self) -> int:
+        return max(len(self.timestamps), self.tally.events.total())
+
+    def add_results(self, results: Results, model: str) -> None:
+        self._add(self._topology.output, results.predictions.readings.sensor, results.predictions.records(model))
+        self.tally.add_results(results)
+        self.add_unused(results.rejections, 0)
+        self._advice.note_results(results)
+
+    def add_unused(self, rejections: list[Rejection], filtered: int) -> None:
+        self._add(self._topology.rejected, [rejection.sensor or "" for rejection in rejections], rejections)
+        self.tally.add_unused(rejections, filtered)
+        self._advice.note_rejections(rejections)
+
+    def add_routed(self, batch: Readings) -> None:
+        topic, by_partition = self._topology.sources["routed"], defaultdict(list)
+        for sensor, event in zip(batch.sensor, encode_events(batch), strict=True):
+            by_partition[partition_for(sensor.encode(), topic.partition_count)].append(event)
+            self.size += len(event)
+        for number, events in by_partition.items():
+            records = bundle(events, room_in(self._topology.size_limits[topic.name]))
+            self.outputs += zip(repeat(topic.name), repeat(number), repeat(None), records)
+        self.tally.events["routed"] += len(batch)
+
+    def _add(self, topic: Topic, sensors: Iterable[str], records: Iterable[msgspec.Struct]) -> None:
+        keys, lines = list(map(str.encode, sensors)), _encode_lines(records)
+        numbers = map(partition_for, keys, repeat(topic.partition_count))
+        self.outputs += zip(repeat(topic.name), numbers, keys, lines.splitlines())
+        self.size += len(lines)

@@ -1,0 +1,43 @@
+"""Fields to references, one for each site and period."""
+
+from typing import Any
+
+import numpy as np
+
+from stream_blr.errors import Unusable
+from stream_blr.events.decoder import Decoder
+from stream_blr.events.periods import PeriodGrid, Sites
+from stream_blr.events.readings import REFERENCE
+from stream_blr.events.sheet import Sheet
+from stream_blr.formats.fields import Fields
+from stream_blr.model.contract import Floats
+from stream_blr.settings.fields import ReferenceSettings
+
+# Admits a stamp of 00:59 for an hour, and local midnight on either side of a clock change for a day.
+_STAMP_TOLERANCE = 0.05
+_LARGEST_UNCERTAINTY = 1e50
+_MISALIGNED = Unusable(
+    "misaligned_reference", "the time is not on a period's boundary: check reference.period_seconds and offset_seconds"
+)
+
+
+class ReferenceDecoder(Decoder):
+    def __init__(self, settings: ReferenceSettings) -> None:
+        super().__init__(settings, "reference", settings.site, "site")
+        self.sites = Sites(settings)
+        self._grid = PeriodGrid(settings)
+        self._stamp_delay = settings.period_seconds if settings.stamp == "end" else 0.0
+        self._uncertainty_field = settings.uncertainty
+
+    def _read(self, sheet: Sheet, fields: Fields, names: list[Any], time: Floats) -> dict[str, Any]:
+        y = self._y(sheet, fields)
+        sheet.is_open &= ~np.isnan(y)
+        stamped = np.nan_to_num(time) - self._stamp_delay
+        start = self._grid.start(self._grid.nearest(stamped))
+        sheet.reject(np.flatnonzero(np.abs(stamped - start) > _STAMP_TOLERANCE * self._grid.length), _MISALIGNED)
+        uncertainty = np.zeros(len(y))
+        if field := self._uncertainty_field:
+            uncertainty = sheet.numbers(sheet.rows, fields.column(field), field, _LARGEST_UNCERTAINTY, is_required=True)
+            sheet.reject(np.flatnonzero(uncertainty < 0), Unusable("bad_value", f"the field {field!r} is negative"))
+        sheet.is_open &= np.array(self.sites.serve_any(names, start), np.bool_)
+        return {"kind": REFERENCE, "time": start, "y": y, "y_variance": np.where(sheet.is_open, uncertainty, 0) ** 2}

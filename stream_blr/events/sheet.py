@@ -1,0 +1,94 @@
+"""A run of events on its way through the checks.
+
+Each check takes a whole column at once where its values are ordinary, and looks singly at those that are not.
+A row keeps the first problem found in it, and later checks pass it by.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from itertools import repeat
+from operator import is_
+from typing import Any
+
+import numpy as np
+
+from stream_blr.errors import Unusable
+from stream_blr.events.readings import Mask
+from stream_blr.events.values import MAX_NAME_BYTES, ValueSet, read_name, read_number
+from stream_blr.model.contract import Floats, Integers
+
+Bounds = tuple[float | None, float | None]
+
+_PLAIN_NUMBERS = re.compile(r"[-+.\deE]*", re.ASCII)
+
+
+class Sheet:
+    def __init__(self, size: int, missing: ValueSet) -> None:
+        self.rows: Integers = np.arange(size)
+        self.is_open: Mask = np.ones(size, np.bool_)  # neither rejected nor filtered
+        self.problems: dict[int, Unusable] = {}
+        self.spoiled: dict[int, Unusable] = {}  # messages that are rejected whole
+        self._missing = missing
+
+    def reject(self, rows: Iterable[int], problem: Unusable) -> None:
+        for row in rows:
+            if self.is_open[row]:
+                self.is_open[row], self.problems[int(row)] = False, problem
+
+    def singly(self, rows: Integers, is_odd: Mask, read: Callable[[int], Any], into: Any) -> None:
+        """Sets into[i] to read(i) for each odd place i, whose row is rows[i]."""
+        for place in np.flatnonzero(is_odd & self.is_open[rows]).tolist():
+            try:
+                into[place] = read(place)
+            except Unusable as problem:
+                self.reject([rows[place]], problem.with_traceback(None))
+
+    def names(self, values: list[Any], field: str) -> list[Any]:
+        """None where there is none that can be used."""
+        # Up to this length, a name has no more than 256 bytes in any script.
+        names = [value if type(value) is str and 0 < len(value) <= MAX_NAME_BYTES // 4 else None for value in values]
+        if None in names:
+            self.singly(self.rows, absent(names), lambda row: read_name(values[row], field), names)
+        return names
+
+    def numbers(self, rows: Integers, values: list[Any], field: str, limit: float, is_required: bool) -> Floats:
+        """NaN where there is no reading."""
+
+        def read(place: int) -> float:
+            number = read_number(values[place], field, self._missing, limit)
+            if number is None and is_required:
+                raise Unusable("missing_field", f"the field {field!r} is missing")
+            return math.nan if number is None else number
+
+        numbers = _plain_numbers(values)
+        # Equal to the limit could be a larger whole number, rounded.
+        is_odd = ~(np.abs(numbers) < limit)
+        if not is_required and np.count_nonzero(is_odd) == values.count(None):
+            is_odd[:] = False
+        for marker in self._missing.numbers:
+            is_odd |= numbers == marker
+        self.singly(rows, is_odd, read, numbers)
+        return numbers
+
+    def check_range(self, rows: Integers, numbers: Floats, field: str, bounds: Bounds) -> None:
+        low, high = -math.inf if bounds[0] is None else bounds[0], math.inf if bounds[1] is None else bounds[1]
+        for place in np.flatnonzero((numbers < low) | (numbers > high)):
+            message = f"the field {field!r} is {numbers[place]:g}, outside its valid range"
+            self.reject([rows[place]], Unusable("out_of_range", message))
+
+
+def absent(values: Sequence[Any]) -> Mask:
+    return np.fromiter(map(is_, values, repeat(None)), np.bool_, len(values))
+
+
+def _plain_numbers(values: list[Any]) -> Floats:
+    """NaN for whatever needs a closer look."""
+    kinds = set(map(type, values)) - {type(None)}
+    with suppress(OverflowError, ValueError):
+        if kinds <= {float, int}:
+            return np.array(values, np.float64)
+        if kinds == {str} and _PLAIN_NUMBERS.fullmatch("".join(filter(None, values))):
+            return np.array([float(text) if text and len(text) < 400 else None for text in values], np.float64)
+    return np.array([value if type(value) is float else None for value in values], np.float64)

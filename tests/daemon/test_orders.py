@@ -1,0 +1,33 @@
+import pytest
+
+from stream_blr.daemon.orders import Imports, import_order
+from stream_blr.engine.blueprint import Meaning
+from stream_blr.engine.portable import prepare_import, stored_calibrations
+from stream_blr.errors import Failure
+from stream_blr.settings.schema import Settings
+from stream_blr.transport.kafka.control import Command
+from tests.support.in_process import Partition
+
+
+@pytest.fixture(scope="module")
+def calibration():
+    partition = Partition(input={"x": "raw"})
+    partition.feed(*({"raw": number % 5, "y": number % 7} for number in range(20)))
+    return next(stored_calibrations(partition.checkpoint(), None, with_state=True))
+
+
+def test_an_import_needs_the_same_feature_names_but_not_the_same_fields(calibration):
+    with pytest.raises(Failure, match="'raw'"):
+        prepare_import(calibration, Settings())
+    partition = Partition(input={"x": {"raw": "fields.value"}})
+    partition.engine.fleet.imports = {"default": prepare_import(calibration, partition.settings).record}
+    assert partition.feed({"fields": {"value": 1}})[0]["n"] == 20
+
+
+def test_an_old_import_is_not_adopted_once_y_means_something_else(calibration):
+    before, after, imports = Settings(input={"x": "raw"}), Settings(input={"x": "raw", "y": "no2"}), Imports()
+    commands = [Command(0, "default", import_order("default", prepare_import(calibration, before), False))]
+    imports.take(commands, Meaning.of(before))
+    assert list(imports) == ["default"]
+    imports.take(commands, Meaning.of(after))
+    assert not imports

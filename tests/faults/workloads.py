@@ -1,0 +1,87 @@
+"""What a soak sends, and what `replay` makes of the same events and commands."""
+
+import json
+
+from tests.support import late
+from tests.support.product import fleet_events, json_lines, write_events
+
+PARTITIONS = 6
+
+
+class Keyed:
+    other_partitions = 0  # that the group reads, beside the input's
+
+    def __init__(self, deployment, count, sensors, seed):
+        self.sent = 0
+        self._deployment, self._events = deployment, self._prepare(deployment, count, sensors, seed)
+        self._state = "--state", deployment.folder / f"{deployment.group}.db"
+        self._predictions = []
+
+    def _prepare(self, deployment, count, sensors, seed):
+        return fleet_events(count, sensors, seed)
+
+    def send(self, share):
+        """The events up to this share of all."""
+        end = round(share * len(self._events))
+        self._produce(self._events[self.sent : end])
+        self.sent = end
+
+    def _produce(self, events):
+        self._deployment.produce(events)
+
+    def _replay(self, *arguments):
+        file = write_events(self._deployment.folder / "events.jsonl", self._events[len(self._predictions) : self.sent])
+        self._predictions += json_lines(self._deployment.command("replay", file, *self._state, *arguments).stdout)
+
+    def reset_and_import(self, draw):
+        """Resets one sensor, and gives another the calibration of a third, in Kafka and in the oracle."""
+        self._replay()
+        forgotten, replaced, donor = draw.sample(self._deployment.calibrations(*self._state), 3)
+        export = json.loads(self._deployment.command("export", *self._state).stdout)
+        file = self._deployment.folder / "import.json"
+        file.write_text(json.dumps(export | {"calibrations": [donor | {"sensor": replaced["sensor"]}]}))
+        for where in ((), self._state):
+            self._deployment.command("reset", forgotten["sensor"], *where)
+            self._deployment.command("import", file, "--replace", *where)
+
+    def expected(self):
+        self._replay()
+        return self._predictions, self._deployment.calibrations(*self._state)
+
+
+class Routed(Keyed):
+    other_partitions = PARTITIONS
+
+    def _prepare(self, deployment, count, sensors, seed):
+        deployment.configure(input={"repartition": True})
+        return fleet_events(count, sensors, seed)
+
+
+class Unkeyed(Keyed):
+    other_partitions = PARTITIONS
+
+    def _produce(self, events):
+        late.round_robin(self._deployment, events, PARTITIONS)
+
+
+class LateReference(Unkeyed):
+    """Each hour's reference is sent before the readings that end the hour, so the predictions are `replay`'s too."""
+
+    other_partitions = PARTITIONS + 1
+
+    def _prepare(self, deployment, count, sensors, seed):
+        self._topic, self._references = late.with_reference(deployment, {"park": range(sensors)}), []
+        return late.readings(sensors, count // sensors // 6, 6)
+
+    def _produce(self, events):
+        hours = (events[-1]["time"] - late.START) // late.HOUR
+        due = late.references(hours - len(self._references), first_hour=len(self._references))
+        self._deployment.produce(due, self._topic)
+        self._references += due
+        super()._produce(events)
+
+    def _replay(self):
+        super()._replay("--reference", write_events(self._deployment.folder / "references.jsonl", self._references))
+
+
+WORKLOADS = {"keyed": Keyed, "routed": Routed, "unkeyed": Unkeyed, "late-reference": LateReference}

@@ -1,0 +1,67 @@
+"""Seeded random streams with everything that can happen to a partition, for comparing ways to process them."""
+
+import random
+
+START = 1_772_002_800
+JUNK = [
+    b"",
+    b"[1]",
+    b"{",
+    {"x": "?"},
+    {"x": {}},
+    {"x": 1, "time": "then"},
+    {"sensor": [1], "x": 1},
+    {"x": 1, "y": True},
+]
+
+
+def settings(draw):
+    model = draw.choice(
+        [{}, {"kind": "exact"}, {"degree": 2}, {"kind": "exact", "prior_variance": 9, "noise_variance": 1}]
+    )
+    sections = {"model": model, "input": {"serial": "serial"} if draw.random() < 0.4 else {}}
+    sections["input"] |= draw.choice([{}, {"missing": [3]}, {"where": {"kind": "air"}}, {"ranges": {"y": [None, 24]}}])
+    if draw.random() < 0.7:
+        sections["reference"] = {"stamp": "start", "period_seconds": 60, "max_pending_periods": draw.choice([4, 1500])}
+        sections["reference"] |= draw.choice([{}, {"sites": {"s0": ["s0", "s1"], "s2": ["s2"]}}])
+    if draw.random() < 0.2:
+        sections["checkpoint"] = {"max_state_bytes": draw.choice([3000, 9000])}
+    return sections
+
+
+def events(draw, count, has_references):
+    """Messages, with a ("reset", sensor) or an ("import", sensor, from another) now and then."""
+    odd, with_y = draw.choice([0, 0.005, 0.05]), draw.choice([0, 0.1] if has_references else [0.3, 0.9])
+    sensors = [f"s{number}" for number in range(draw.randint(1, 5))]
+    shapes, serials = ({sensor: draw.randrange(3) for sensor in sensors} for _ in range(2))
+    stream, now, lag, published = [], START, draw.choice([-3, 1, 6]), START // 60
+
+    def reading():
+        sensor, raw, rh = draw.choice(sensors), draw.randrange(12), draw.uniform(20, 90)
+        shapes[sensor] += draw.random() < odd / 4
+        serials[sensor] += draw.random() < odd / 4
+        raw = 1e99 if draw.random() < odd / 4 else raw * (1e-60 if sensor == "s3" else 1)
+        shape = (shapes[sensor] + (draw.random() < odd)) % 4
+        event = {"sensor": sensor, "x": [raw, [raw, rh], {"raw": raw, "rh": rh}, {"rh": str(rh), "raw": raw}][shape]}
+        event["time"] = now + (draw.choice([-70, -400, 4000, -(10**9)]) if draw.random() < odd else 0)
+        event |= {"serial": serials[sensor] - (draw.random() < odd), "kind": "air" if draw.random() < 0.9 else 7}
+        return event | ({"y": 2 * min(raw, 12) + draw.gauss(0, 1)} if draw.random() < with_y else {})
+
+    while len(stream) < count:
+        now += draw.randrange(12)
+        while has_references and published + lag <= now // 60:
+            sites = [site for site in sensors for _ in range(draw.choice([0, 1, 1, 1, 1, 1, 1, 2]))]
+            stream += [{"site": site, "time": published * 60, "y": draw.randrange(20)} for site in sites]
+            published += 1
+        stream.append([reading(), draw.choice(JUNK[3:]), reading()] if draw.random() < 0.03 else reading())
+        if draw.random() < odd:
+            stream.append(
+                draw.choice([*JUNK, ("reset", draw.choice(sensors)), ("import", *draw.choices(sensors, k=2))])
+            )
+    return stream
+
+
+def random_stream(seed, count=600):
+    draw = random.Random(seed)
+    sections = settings(draw)
+    return sections, events(draw, count, "reference" in sections)
