@@ -7,13 +7,15 @@ stands. So where each side comes in order, the pairs are the same whichever arri
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from copy import copy
 from dataclasses import dataclass, field
-from itertools import pairwise
+from functools import reduce
+from itertools import pairwise, repeat
+from operator import add
 from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct, structs
 
 from stream_blr.engine.fleet import Fleet
 from stream_blr.engine.journal import Journal
@@ -22,7 +24,6 @@ from stream_blr.errors import Unusable
 from stream_blr.events.periods import PeriodGrid, Sites
 from stream_blr.events.readings import LATE, PERIOD, READING, REFERENCE, Layout, Readings, factorize, padded, runs
 from stream_blr.model.clock import LONGEST_GAP_SECONDS
-from stream_blr.model.contract import Floats, Integers
 from stream_blr.model.limits import MAX_FEATURES
 from stream_blr.records import Changes, pack, unpack
 from stream_blr.settings.fields import ReferenceSettings
@@ -46,6 +47,17 @@ OUTCOMES = (
     "straggler",
     "unusable",
 )
+
+
+class _Run(Struct, gc=False):
+    """A reference, which has no layout, or a sensor's consecutive readings of one period."""
+
+    rows: list[int]
+    sensor: str
+    number: int
+    layout: Layout | None
+    serial: str | None
+    design: list[list[float]]  # by column
 
 
 class Pair(NamedTuple):
@@ -100,43 +112,47 @@ class Join:
         self._outcomes = outcomes
         self._journal.note(setattr, self, "state_bytes", self.state_bytes)
         pairs: dict[int, Pair | None] = {}
-        late = []
-        for rows, sensor, number, layout, design in self._runs(batch):
-            row = int(rows[0])
-            if layout is None:
-                value = ReferenceValue(float(batch.y[row]), float(batch.y_variance[row]))
-                pairs[row] = self._add_reference(sensor, number, value)
-            elif self._is_learned(sensor, number):
-                late.append(rows)
-                outcomes["straggler"] += len(rows)
+        late: list[int] = []
+        for run in self._runs(batch):
+            row = run.rows[0]
+            if run.layout is None:
+                value = ReferenceValue(batch.y.item(row), batch.y_variance.item(row))
+                pairs[row] = self._add_reference(run.sensor, run.number, value)
+            elif self._is_learned(run.sensor, run.number):
+                late += run.rows
+                outcomes["straggler"] += len(run.rows)
             else:
-                pairs[row] = self._add_readings(sensor, number, layout, design, batch.serial[row])
+                pairs[row] = self._add_readings(run)
         found = {row: pair for row, pair in pairs.items() if pair}
-        batch = batch.marked(np.concatenate(late), LATE) if late else batch
+        batch = batch.marked(np.array(late), LATE) if late else batch
         batch = batch.with_inserted(self._as_rows(list(found.values())), list(found))
         return batch[batch.kind != REFERENCE]
 
-    def _runs(self, batch: Readings) -> Iterator[tuple[Integers, str, int, Layout | None, Floats]]:
-        """Each reference, and each sensor's consecutive readings of one period: rows, sensor, period and design."""
+    def _runs(self, batch: Readings) -> Iterator[_Run]:
         is_reference = batch.kind == REFERENCE
         numbers = np.where(is_reference, self.grid.nearest(batch.time), self.grid.containing(batch.time))
-        designs, place = {-1: np.zeros((1, 0))}, np.zeros(len(batch), np.int64)
-        for layout, rows in batch.by_layout():
-            with suppress(Unusable):  # the engine rejects these
-                features = self._fleet.blueprints(layout.names).features
-                designs[batch.layout[rows[0]]] = features.expand(batch.x[rows, : len(layout.names)])
-                place[rows] = np.arange(len(rows))
-        is_taken = (batch.kind == READING) & np.isin(batch.layout, list(designs))
+        is_taken = batch.kind == READING
         if self._served:
             is_taken &= np.fromiter(map(self._served.__contains__, batch.sensor), np.bool_, len(batch))
         taken = np.flatnonzero(is_taken | is_reference)
         keys = numbers, batch.layout, batch.serial, np.where(is_reference, np.arange(len(batch)), -1)
         order, starts = runs(batch.sensor[taken], *(key[taken] for key in keys))
         rows, firsts = taken[order], taken[order[starts]]
-        places, bounds = place[rows], pairwise([*starts.tolist(), len(rows)])
-        heads = (column[firsts].tolist() for column in (batch.sensor, numbers, batch.layout))
-        for (start, end), sensor, number, at in zip(bounds, *heads, strict=True):
-            yield rows[start:end], sensor, number, None if at < 0 else batch.layouts[at], designs[at][places[start:end]]
+        designs: dict[Layout | None, list[list[float]]] = {None: []}
+        places = np.zeros(len(rows), np.int64)  # of each row in its layout's design
+        for place in set(batch.layout[firsts].tolist()) - {-1}:
+            layout, is_own = batch.layouts[place], batch.layout[rows] == place
+            with suppress(Unusable):  # the engine rejects these
+                features = self._fleet.blueprints(layout.names).features
+                designs[layout] = features.expand(batch.x[rows[is_own], : len(layout.names)]).T.tolist()
+                places[is_own] = np.arange(np.count_nonzero(is_own))
+        layouts, listed = (*batch.layouts, None), rows.tolist()
+        heads = (column[firsts].tolist() for column in (batch.sensor, numbers, batch.layout, batch.serial))
+        spans = pairwise([*starts.tolist(), len(rows)])
+        for (start, end), at, sensor, number, place, serial in zip(spans, places[starts].tolist(), *heads, strict=True):
+            if (design := designs.get(layouts[place])) is not None:
+                columns = [column[at : at + end - start] for column in design]
+                yield _Run(listed[start:end], sensor, number, layouts[place], serial, columns)
 
     def _as_rows(self, pairs: list[Pair]) -> Readings:
         layouts, places = factorize([pair.period.layout for pair in pairs])
@@ -158,9 +174,8 @@ class Join:
         head = self.tracks.get(sensor, _NO_TRACK).head
         return head.first_learned is not None and head.first_learned <= number <= (head.last_learned or 0)
 
-    def _add_readings(
-        self, sensor: str, number: int, layout: Layout, design: Floats, serial: str | None
-    ) -> Pair | None:
+    def _add_readings(self, run: _Run) -> Pair | None:
+        sensor, number, serial = run.sensor, run.number, run.serial
         head = self._track(sensor).head
         self._journal.on_commit(self._changed_heads.add, sensor)
         if serial is not None and serial != head.serial:
@@ -171,17 +186,17 @@ class Join:
         if head.open is None or 0 <= number - head.open.number <= horizon:
             head.stray = None
             ended = head.open if head.open and number > head.open.number else None
-            head.open = _extend(head.open, number, layout, design)
+            head.open = _extend(head.open, run)
             return self._close(sensor, head, ended) if ended else None
         # The time went back or leapt ahead. It is believed once it has run on into another period.
         stray, closed = head.stray, head.last_closed
         if closed is not None and 0 <= closed - number < _STRAGGLING_PERIODS:
-            self._outcomes["straggler"] += len(design)
+            self._outcomes["straggler"] += len(run.rows)
             return None
         if stray is None or not 0 < number - stray.number <= horizon:
-            head.stray = _extend(stray, number, layout, design)
+            head.stray = _extend(stray, run)
             return None
-        head.open, head.stray = _extend(None, number, layout, design), None
+        head.open, head.stray = _extend(None, run), None
         self._outcomes["incomplete"] += 1  # the period that the jump cut off
         return self._close(sensor, head, stray)
 
@@ -253,7 +268,7 @@ class Join:
             self._journal.put(self.tracks, sensor, track := Track())
             self.state_bytes += _HEAD_BYTES
             self._journal.on_commit(self._changed_heads.add, sensor)
-        self._journal.note(setattr, track, "head", copy(track.head))
+        self._journal.note(setattr, track, "head", structs.replace(track.head))
         return track
 
     def _evict(self) -> None:
@@ -310,14 +325,13 @@ class Join:
         return {key: entry and pack(key, entry) for key, entry in entries.items()}
 
 
-def _extend(period: Period | None, number: int, layout: Layout, design: Floats) -> Period:
-    """`design` is used up."""
-    readings = len(design)
+def _extend(period: Period | None, run: _Run) -> Period:
+    """Adds one by one, so that the sums do not depend on where a batch ends."""
+    assert run.layout
     # A lone reading does not fix a period's features, so a wrong first one cannot spoil it.
-    if period is not None and period.number == number and (period.layout == layout or period.readings > 1):
-        if period.layout != layout or len(period.sums) != design.shape[1]:
-            return period
-        design[0] += period.sums
-        readings += period.readings
-    # One by one, so that the sums do not depend on where a batch ends.
-    return Period(number, layout, readings, np.add.accumulate(design)[-1].tolist())
+    if period is None or period.number != run.number or (period.layout != run.layout and period.readings == 1):
+        return Period(run.number, run.layout, len(run.rows), [reduce(add, column) for column in run.design])
+    if period.layout != run.layout:
+        return period
+    sums = list(map(reduce, repeat(add), run.design, period.sums))
+    return Period(run.number, run.layout, period.readings + len(run.rows), sums)

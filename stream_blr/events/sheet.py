@@ -16,7 +16,7 @@ import numpy as np
 
 from stream_blr.errors import Unusable
 from stream_blr.events.readings import Mask
-from stream_blr.events.values import MAX_NAME_BYTES, ValueSet, read_name, read_number
+from stream_blr.events.values import LONGEST_NUMBER, MAX_NAME_BYTES, ValueSet, read_name, read_number
 from stream_blr.model.contract import Floats, Integers
 
 Bounds = tuple[float | None, float | None]
@@ -89,6 +89,9 @@ def _plain_numbers(values: list[Any]) -> Floats:
     with suppress(OverflowError, ValueError):
         if kinds <= {float, int}:
             return np.array(values, np.float64)
-        if kinds == {str} and _PLAIN_NUMBERS.fullmatch("".join(filter(None, values))):
-            return np.array([float(text) if text and len(text) < 400 else None for text in values], np.float64)
+        texts = list(filter(None, values)) if kinds == {str} else None
+        if texts and _PLAIN_NUMBERS.fullmatch("".join(texts)) and max(map(len, texts)) < LONGEST_NUMBER:
+            numbers = np.full(len(values), np.nan)
+            numbers[np.fromiter(map(bool, values), np.bool_)] = list(map(float, texts))
+            return numbers
     return np.array([value if type(value) is float else None for value in values], np.float64)

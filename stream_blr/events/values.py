@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from stream_blr.errors import Unusable
 
 MAX_NAME_BYTES = 256
+LONGEST_NUMBER = 400  # as text
 
 # Narrower than float(), which also reads "1_000" and other scripts' digits.
 _NUMERIC = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
 
 
 def _from_text(text: str) -> float | None:
-    return float(text) if len(text) < 400 and _NUMERIC.fullmatch(text) else None
+    return float(text) if len(text) < LONGEST_NUMBER and _NUMERIC.fullmatch(text) else None
 
 
 class ValueSet:

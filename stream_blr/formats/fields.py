@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import repeat
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +55,8 @@ def _children(nodes: list[Any], key: str) -> list[Any]:
         return list(map(dict.get, nodes, repeat(key)))
     except TypeError:
         at = int(key) if key.isdecimal() else -1
+        if set(map(type, nodes)) == {list} and at < min(map(len, nodes)):
+            return [None] * len(nodes) if at < 0 else list(map(itemgetter(at), nodes))
         return [
             node.get(key) if type(node) is dict else node[at] if type(node) is list and 0 <= at < len(node) else None
             for node in nodes

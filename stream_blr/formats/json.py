@@ -23,6 +23,7 @@ MAX_NESTING = 32
 MAX_BATCH = 10_000
 
 _decode = msgspec.json.Decoder().decode
+_strict_base64 = partial(a2b_base64, strict_mode=True)
 _TOO_DEEP = f"the event is nested more than {MAX_NESTING} deep"
 _NOT_AN_OBJECT = Unusable("invalid_json", "the event is not a JSON object")
 
@@ -97,7 +98,7 @@ class Envelope:
         message, place = np.arange(len(messages)), np.zeros(len(messages), np.int64)
         is_batch = [False] * len(messages)
         if set(map(type, documents)) != {dict}:
-            documents = list(map(_checked, documents))
+            documents = [_checked(content) if type(content) is list else content for content in documents]
             is_batch = [type(content) is list for content in documents]
             batches = [content if type(content) is list else (content,) for content in documents]
             sizes = np.array(list(map(len, batches)), np.int64)
@@ -116,8 +117,12 @@ class Envelope:
         """For each, one document, a list of them for a batch, or an Unusable."""
         contents = _parse_all(messages)
         if self._base64_field:
-            texts = zip(contents, column_at(contents, self._base64_field), strict=True)
-            contents = _parse_all([self._from_base64(text if type(whole) is dict else whole) for whole, text in texts])
+            pairs = zip(contents, column_at(contents, self._base64_field), strict=True)
+            texts = [text if type(whole) is dict else whole for whole, text in pairs]
+            try:
+                contents = _parse_all(list(map(_strict_base64, texts)))
+            except (TypeError, ValueError):
+                contents = _parse_all(list(map(self._from_base64, texts)))
         if self._batch_field:
             batches = zip(contents, column_at(contents, self._batch_field), strict=True)
             contents = [batch if type(batch) is list and type(whole) is dict else whole for whole, batch in batches]
@@ -134,14 +139,14 @@ class Envelope:
             return Unusable("missing_field", f"the field {self._base64_field!r} is missing or is not text")
         letters = "".join(text.split()).replace("-", "+").replace("_", "/")
         try:
-            return a2b_base64(letters + "=" * (-len(letters) % 4), strict_mode=True)
+            return _strict_base64(letters + "=" * (-len(letters) % 4))
         except ValueError:
             return Unusable("bad_value", f"the field {self._base64_field!r} is not base64")
 
 
-def _checked(content: Any) -> Any:
-    if type(content) is list and len(content) > MAX_BATCH:
+def _checked(content: list[Any]) -> list[Any] | Unusable:
+    if len(content) > MAX_BATCH:
         return Unusable("too_large", f"the batch holds more than {MAX_BATCH} events")
-    if type(content) is list and content and dict not in map(type, content):
+    if content and dict not in map(type, content):
         return Unusable("invalid_json", "the event is a list that holds no JSON object")
     return content

@@ -39,7 +39,7 @@ class JsonRows:
         for block in until_damage(self._split(self._text.scan(), self._text.label)):
             events, stamps = self._stamps(block)
             has_text_times = has_text_times or any(stamps)
-            if any(events) and not has_text_times:
+            if events and not has_text_times:
                 return
             for name, wanted in self._settings.where.items():
                 # Numbers can be equal in other spellings, which is for the event decoder to say.

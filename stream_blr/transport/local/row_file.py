@@ -9,7 +9,7 @@ from stream_blr.formats.header import FileSettings
 from stream_blr.formats.rows import Messages, Rows
 from stream_blr.transport.local.source import Source
 
-_RUN_ROWS = 2000
+_RUN_ROWS = 10_000
 # A paced run is this share of the rows before it, which gives a short file as many looks as a chart needs.
 _PACE = 0.005
 

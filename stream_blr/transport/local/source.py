@@ -13,7 +13,7 @@ from pathlib import Path
 from stream_blr.errors import DamagedFile, Failure, UsageError
 from stream_blr.formats.text import gather_start
 
-_CHUNK_BYTES = 2**17
+_CHUNK_BYTES = 2**20
 _GZIP_MARK = b"\x1f\x8b"
 _NOT_TEXT = {
     rb"PK\x03\x04": "a workbook or a zip archive: save the sheet as CSV, or unpack it",
