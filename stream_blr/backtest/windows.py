@@ -1,16 +1,13 @@
 """Withholding the reference on a schedule."""
 
-import re
-
 from msgspec import Struct
 
 from stream_blr.errors import UsageError
 from stream_blr.events.readings import Mask
 from stream_blr.model.contract import Floats
 from stream_blr.records import MARKER_PREFIX, Changes, pack, unpack
+from stream_blr.settings.schema import in_seconds
 
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_DURATION = r"\s*(\d+(?:\.\d+)?)\s*([smhdw]?)\s*"
 _KEY = MARKER_PREFIX + b"windows"
 
 
@@ -22,9 +19,9 @@ class Windows:
     """Shows the reference for the first part of each cycle, counted from the first time that the state has seen."""
 
     def __init__(self, text: str) -> None:
-        parts = re.fullmatch(f"{_DURATION}/{_DURATION}", text)
-        durations = [float(parts[at]) * _SECONDS[parts[at + 1]] for at in (1, 3)] if parts else [0.0, 0.0]
-        self._shown, self._cycle = durations
+        durations = list(map(in_seconds, text.split("/")))
+        is_pair = list(map(type, durations)) == [float, float]
+        self._shown, self._cycle = map(float, durations if is_pair else (0, 0))
         if not 0 < self._shown < self._cycle:
             raise UsageError(
                 "--windows takes a duration and a longer one, such as 1w/4w; the units are s, m, h, d and w"

@@ -11,6 +11,7 @@ import typer
 
 from stream_blr.commands.common import Config, say, start
 from stream_blr.errors import Failure, UsageError
+from stream_blr.records import FORMAT
 
 if TYPE_CHECKING:
     from stream_blr.engine.portable import Calibration, Export
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
 State = Annotated[Path | None, typer.Option("--state", metavar="FILE", help="A state file, in place of Kafka.")]
 
-_EXPORT_FORMAT = 1
 _LARGEST_ROW_NUMBER = 1e8
 
 
@@ -100,7 +100,7 @@ def export(
         earlier = stored.input()
     # Of a sensor that is split over partitions, the calibration with the most pairs comes last and stays.
     calibrations = list({each.sensor: each for each in calibrations}.values())
-    text = msgspec.json.format(msgspec.json.encode(Export(_EXPORT_FORMAT, calibrations, earlier))) + b"\n"
+    text = msgspec.json.format(msgspec.json.encode(Export(FORMAT, calibrations, earlier))) + b"\n"
     if file == "-":
         sys.stdout.buffer.write(text)
         sys.stdout.buffer.flush()
@@ -145,7 +145,7 @@ def _read_export(file: str) -> "Export":
     try:
         # The standard parser detects the UTF-16 and byte-order marks that Windows shells write.
         content = json.loads(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes())
-        if isinstance(content, dict) and isinstance(content.get("format"), int) and content["format"] > _EXPORT_FORMAT:
+        if isinstance(content, dict) and isinstance(content.get("format"), int) and content["format"] > FORMAT:
             raise Failure(f"{file} was exported by a newer stream-blr: upgrade to import it")
         exported = msgspec.convert(content, Export)
     except OSError as error:

@@ -53,7 +53,7 @@ def demo(
 def _with_broker(settings: "Settings", address: str) -> "Settings":
     from pydantic import ValidationError
 
-    from stream_blr.settings.schema import KafkaSettings
+    from stream_blr.settings.kafka import KafkaSettings
 
     try:
         servers = KafkaSettings.model_validate({"bootstrap_servers": address}).bootstrap_servers

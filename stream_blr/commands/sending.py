@@ -10,7 +10,7 @@ from stream_blr.events.decoder import Decoder, Origin
 from stream_blr.formats.fields import Fields
 from stream_blr.formats.json import dump
 from stream_blr.formats.times import to_iso
-from stream_blr.settings.schema import KafkaSettings
+from stream_blr.settings.kafka import KafkaSettings
 from stream_blr.transport.kafka.client import partition_for
 from stream_blr.transport.kafka.cluster import Cluster
 from stream_blr.transport.kafka.publish import Outgoing, Publisher

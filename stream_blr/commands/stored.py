@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Protocol
 
 from stream_blr.daemon.orders import import_order, read_import
-from stream_blr.engine.blueprint import Meaning
-from stream_blr.engine.portable import Calibration, Describer, Imported, stored_calibrations
+from stream_blr.engine.portable import Calibration, Describer, stored_calibrations
 from stream_blr.engine.restore import restore_engine
-from stream_blr.engine.stored import is_from_readings, key_for
+from stream_blr.engine.stored import Imported, Meaning, is_from_readings, key_for
 from stream_blr.records import DamagedRecord, EarlierInput, take_markers, unpack
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.kafka.cluster import Cluster
@@ -40,14 +39,14 @@ class _InFile:
 
     def reset(self, sensor: str) -> None:
         # By key, so that it needs no settings and also mends a damaged record.
-        self._store.write(dict.fromkeys(key for key in self._store.read() if is_from_readings(key, sensor)))
+        self._store.write(dict.fromkeys(key for key in self._store.read() if is_from_readings(key, {sensor})))
 
     def add(self, imports: dict[str, Imported], replace: bool, earlier: EarlierInput | None) -> None:
         records = self._store.read()
         take_markers(records)
         engine = restore_engine(self._settings, records)
         for sensor, imported in imports.items():
-            engine.adopt(sensor, imported.record)
+            engine.adopt(sensor, imported)
         self._store.write(engine.take_changes())
 
     def input(self) -> None:
@@ -84,7 +83,7 @@ class _InKafka:
         describer = Describer(self._meaning.model)
         for sensor, command in waiting.items():
             if (imported := read_import(command)) and not imported.meaning.differences(self._meaning):
-                yield describer.describe(sensor, imported.record, with_state)
+                yield describer.describe(sensor, imported.record, imported.watch, with_state)
 
     def reset(self, sensor: str) -> None:
         with self._control() as control:

@@ -38,8 +38,12 @@ def show_calibrations(calibrations: list[Calibration]) -> None:
         if each.coefficients is None:
             console.print("  warming up: no coefficients yet\n")
             continue
-        numbers = (Column(heading, justify="right") for heading in ("value", "standard uncertainty"))
+        headings = ("lasting value", "standard uncertainty", "fading correction")
+        numbers = (Column(heading, justify="right") for heading in headings)
         table = Table(Column("coefficient", overflow="fold"), *numbers, box=box.SIMPLE_HEAD)
         for name, coefficient in each.coefficients.items():
-            table.add_row(printable(name), _figure(coefficient.value, ".7g"), _figure(coefficient.std, ".3g"))
+            correction = _figure((each.correction or {}).get(name), "+.3g")
+            table.add_row(
+                printable(name), _figure(coefficient.value, ".7g"), _figure(coefficient.std, ".3g"), correction
+            )
         console.print(table)

@@ -12,10 +12,9 @@ from stream_blr.daemon.allowance import Allowance
 from stream_blr.daemon.buffer import Buffer, decode_records
 from stream_blr.daemon.orders import Imports, apply_commands
 from stream_blr.daemon.router import Router
-from stream_blr.engine.blueprint import Meaning
 from stream_blr.engine.engine import Engine
 from stream_blr.engine.restore import restore_engine
-from stream_blr.engine.stored import key_for
+from stream_blr.engine.stored import Meaning
 from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.events.routed import decode_routed
 from stream_blr.observe.advice import Advice
@@ -95,13 +94,10 @@ class KafkaJob:
             log.info("routing %s", partition)
             return
         commands = self._session.control.commands_from(applied)
-        # A reset also mends a damaged record, so it is applied before the record is read.
-        keys = [key_for("sensor", sensor) for _, sensor, order in commands if order.calibration is None]
-        keys = [key for key in keys if records.pop(key, None) is not None]
-        engine = restore_engine(self._settings, records)
-        if engine.discarded:
-            log.warning("discarded %d stored records of %s that no longer apply", len(engine.discarded), partition)
-        engine.discarded += keys
+        reset = {sensor for _, sensor, order in commands if order.calibration is None}
+        engine = restore_engine(self._settings, records, reset=reset)
+        if engine.obsolete:
+            log.warning("discarded %d stored records of %s that no longer apply", engine.obsolete, partition)
         engine.fleet.imports = self._imports
         apply_commands(engine, commands)
         self._engines[partition] = engine

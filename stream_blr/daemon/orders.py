@@ -2,10 +2,8 @@
 
 import logging
 
-from stream_blr.engine.blueprint import Meaning
 from stream_blr.engine.engine import Engine
-from stream_blr.engine.portable import Imported
-from stream_blr.engine.stored import SensorRecord
+from stream_blr.engine.stored import Imported, Meaning
 from stream_blr.records import pack, unpack
 from stream_blr.transport.kafka.control import Command, Order
 
@@ -21,7 +19,7 @@ def read_import(command: Command) -> Imported | None:
     return unpack(command.sensor.encode(), calibration, Imported) if calibration else None
 
 
-class Imports(dict[str, SensorRecord]):
+class Imports(dict[str, Imported]):
     """Each sensor's import, unless a reset came after it. Shared by a replica's partitions."""
 
     def take(self, commands: list[Command], meaning: Meaning) -> None:
@@ -30,7 +28,7 @@ class Imports(dict[str, SensorRecord]):
             if (imported := read_import(command)) is None:
                 continue
             if not imported.meaning.differences(meaning):
-                self[command.sensor] = imported.record
+                self[command.sensor] = imported
             else:
                 log.warning("the import of %r is ignored, as it was made for other settings", command.sensor)
 

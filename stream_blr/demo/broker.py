@@ -10,7 +10,8 @@ from stream_blr.daemon.supervisor import run_daemon
 from stream_blr.demo.feed import keyed
 from stream_blr.demo.simulation import Sample
 from stream_blr.errors import Failure
-from stream_blr.settings.schema import KafkaSettings, Settings
+from stream_blr.settings.kafka import KafkaSettings
+from stream_blr.settings.schema import Settings
 from stream_blr.transport.kafka import client
 from stream_blr.transport.kafka.cluster import Cluster
 from stream_blr.transport.kafka.publish import Publisher

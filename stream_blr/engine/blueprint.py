@@ -1,49 +1,17 @@
-"""From settings to models, and which of those settings give stored state its meaning."""
+"""From settings to models."""
 
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
-from msgspec import Struct
 
 from stream_blr.errors import Unusable, UsageError
-from stream_blr.events.periods import PeriodGrid
 from stream_blr.events.rejections import brief
-from stream_blr.model.contract import Coefficients, Floats, Model
+from stream_blr.model.contract import Coefficients, Drift, Floats, Model
 from stream_blr.model.features import FeatureMap
 from stream_blr.model.limits import MAX_FEATURES
 from stream_blr.settings.schema import FactoryCalibration, ModelSettings, Settings
-
-
-class Meaning(Struct):
-    """Values by the name of their setting."""
-
-    model: dict[str, Any]
-    source: dict[str, Any]
-
-    @classmethod
-    def of(cls, settings: Settings) -> "Meaning":
-        model = settings.model.model_dump(include={"kind", "intercept", "degree", "prior_variance", "noise_variance"})
-        model["products"] = [sorted(product) for product in settings.model.products]
-        features = settings.input.features
-        source: dict[str, Any] = {"input.x": sorted(features) if features else settings.input.x}
-        source["input.y"] = settings.input.y
-        if settings.reference:
-            grid = PeriodGrid(settings.reference)
-            source["reference.y"], source["reference.stamp"] = settings.reference.y, settings.reference.stamp
-            source["reference.period_seconds"], source["reference.offset_seconds"] = grid.length, grid.offset
-        return cls(model, source)
-
-    def differences(self, now: "Meaning") -> list[str]:
-        """Adding or removing the reference section is harmless, so only what both have is compared."""
-        before = {f"model.{name}": value for name, value in self.model.items()} | self.source
-        after = {f"model.{name}": value for name, value in now.model.items()} | now.source
-        shared = sorted(before.keys() & after.keys())
-        return [
-            f"{name} was {before[name]!r} and is now {after[name]!r}" for name in shared if before[name] != after[name]
-        ]
 
 
 class Blueprint:
@@ -62,7 +30,9 @@ class Blueprint:
             raise Unusable("too_many_features", message)
         self._warm_start = settings.warm_start
         known = (None if value == "auto" else value for value in (settings.prior_variance, settings.noise_variance))
-        self.model = _model(settings.kind, columns, settings.intercept, coverage, settings.forgetting, *known)
+        drift = Drift(**settings.drift.model_dump()) if settings.drift else None
+        self.kind, trust = settings.kind, settings.trust_reference
+        self.model = _model(self.kind, columns, settings.intercept, coverage, trust, drift, settings.forgetting, *known)
 
     def has_own_start(self, sensor: str) -> bool:
         return self._warm_start is not None and sensor in self._warm_start.sensors
@@ -95,6 +65,8 @@ def _model(
     columns: int,
     intercept: bool,
     coverage: float,
+    trust: bool,
+    drift: Drift | None,
     forgetting: float,
     prior: float | None,
     noise: float | None,
@@ -103,7 +75,7 @@ def _model(
     if kind == "adaptive":
         from stream_blr.model.adaptive import AdaptiveModel
 
-        return AdaptiveModel(columns, intercept=intercept, coverage=coverage)
+        return AdaptiveModel(columns, intercept=intercept, coverage=coverage, trust_reference=trust, drift=drift)
     from stream_blr.model.exact import ExactModel
 
     return ExactModel(
@@ -113,6 +85,7 @@ def _model(
         prior_variance=prior,
         noise_variance=noise,
         forgetting=forgetting,
+        drift=drift,
     )
 
 

@@ -1,13 +1,14 @@
 """The sensors that share a set of features: one array of states, stepped in one compiled call."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from stream_blr.engine.blueprint import Blueprint
 from stream_blr.events.predictions import EngineFlag
-from stream_blr.events.readings import PERIOD, Layout, Mask, Readings
-from stream_blr.model.contract import Estimates, Flag, Floats, Integers
+from stream_blr.events.readings import LATE, PERIOD, Layout, Mask, Readings
+from stream_blr.model.contract import WATCH_WIDTH, Estimates, Flag, Floats, Integers
 
 LATEST_COLUMNS = ("time", "mean", "lower", "upper", "epistemic_variance", "aleatoric_variance")
 
@@ -21,10 +22,13 @@ class Cohort:
         self.layout = layout
         self.blueprint = blueprint
         self.states: Floats = np.zeros((0, blueprint.model.width))
+        self.watches: Floats = np.zeros((0, WATCH_WIDTH))
         self.latest: Floats = np.zeros((0, len(LATEST_COLUMNS)))  # each row's last prediction, for metrics
         self.learned_until: Floats = np.zeros(0)  # an imported calibration already holds pairs up to here
         self.owners: list[str | None] = []  # None for a free row, and for a prior
         self.changed_rows: set[int] = set()
+        self.changed_watches: set[int] = set()
+        self._is_owned: Mask = np.zeros(0, np.bool_)
         self._free_rows: list[int] = []
         self._prior_rows: dict[str | None, int] = {}
 
@@ -47,25 +51,31 @@ class Cohort:
             self.owners.append(None)
         row = self._free_rows.pop()
         self.states[row], self.latest[row], self.learned_until[row] = state, math.nan, learned_until
-        self.owners[row] = owner
+        self.owners[row], self._is_owned[row], self.watches[row] = owner, owner is not None, 0.0
         return row
 
     def release(self, row: int) -> None:
         self.owners[row] = None
         self.changed_rows.discard(row)
+        self.changed_watches.discard(row)
         self._free_rows.append(row)
 
     def _grow(self) -> None:
-        def grown(old: Floats) -> Floats:
-            new = np.zeros((2 * len(old) + 2, *old.shape[1:]))  # pages cost memory only once they are used
+        for name in ("latest", "learned_until", "_is_owned", "watches", "states"):
+            old = getattr(self, name)
+            new = np.zeros((2 * len(old) + 2, *old.shape[1:]), old.dtype)  # pages cost memory only once they are used
             new[: len(old)] = old
-            return new
+            setattr(self, name, new)
 
-        self.latest, self.learned_until = grown(self.latest), grown(self.learned_until)
-        self.states = grown(self.states)
+    def saved(self, rows: Integers, is_offered: Mask) -> Callable[[], None]:
+        """What takes back any steps on these rows."""
+        read, offered = np.unique(rows), np.unique(rows[is_offered])
+        states, watches, latest = self.states[offered], self.watches[read], self.latest[read]
 
-    def restore(self, rows: Integers, states: Floats, latest: Floats) -> None:
-        self.states[rows], self.latest[rows] = states, latest
+        def restore() -> None:
+            self.states[offered], self.watches[read], self.latest[read] = states, watches, latest
+
+        return restore
 
     def step(self, rows: Integers, steps: Readings, is_offered: Mask, is_hidden: Mask) -> Estimates:
         """Predicts each step from its row, and then learns its y if that is offered, new and not hidden."""
@@ -76,7 +86,11 @@ class Cohort:
         is_known = is_offered & (steps.time <= self.learned_until[rows])
         is_shown = is_offered & ~is_known & ~is_hidden
         y = np.where(is_shown, steps.y, math.nan)
-        estimates = self.blueprint.model.step(self.states, rows, design, y, steps.y_variance, steps.time)
+        # A prior's row serves many sensors, and a straggler is not the next in its sensor's run.
+        is_unwatched = is_period | ~self._is_owned[rows] | (steps.kind == LATE)
+        given = design, y, steps.y_variance, steps.time, is_unwatched
+        estimates = self.blueprint.model.step(self.states, self.watches, rows, *given)
+        self.changed_watches.update(rows[self._is_owned[rows]].tolist())
         estimates.flags[is_known] |= int(EngineFlag.ALREADY_LEARNED)
         estimates.flags[is_offered & is_hidden] |= int(EngineFlag.HIDDEN)
         self.changed_rows.update(rows[is_period | is_shown & (estimates.flags & int(Flag.REFUSED) == 0)].tolist())

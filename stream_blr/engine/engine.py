@@ -11,13 +11,12 @@ from typing import Protocol
 
 import numpy as np
 
-from stream_blr.engine.blueprint import Meaning
 from stream_blr.engine.cohort import Cohort, latest_columns
 from stream_blr.engine.fleet import Fleet
 from stream_blr.engine.join import Join
 from stream_blr.engine.journal import Journal
 from stream_blr.engine.plan import Plan
-from stream_blr.engine.stored import MEANING_KEY, Key, Kind, SensorRecord
+from stream_blr.engine.stored import MEANING_KEY, Imported, Key, Kind, Meaning
 from stream_blr.errors import Unusable
 from stream_blr.events.predictions import EngineFlag, Predictions
 from stream_blr.events.readings import APART, LATE, PERIOD, REFERENCE, Mask, Readings
@@ -80,8 +79,9 @@ class Engine:
         self.join = Join(settings.reference, budget, self.fleet, self._journal) if settings.reference else None
         self.stages: list[Stage] = [self.join] if self.join else []
         self.meaning = Meaning.of(settings)
-        self.stored_meaning: Meaning | None = None
+        self.stored_meaning = b""  # its record. One of an older format is rewritten, so that older releases stop at it
         self.discarded: list[bytes] = []  # keys to delete at the next checkpoint
+        self.obsolete = 0  # how many records the restore had no use for
 
     def process(self, batch: Readings) -> Results:
         is_whole = len(batch) < 2 or all(stage.takes_whole(batch) for stage in self.stages)
@@ -149,8 +149,7 @@ class Engine:
             cohort, part = self.fleet.cohorts[steps.layouts[layout]], np.flatnonzero(layouts == layout)
             rows = plan.rows[places[part]]
             if self.stages:
-                touched = np.unique(rows[is_offered[part]])
-                self._journal.note(cohort.restore, touched, cohort.states[touched], cohort.latest[touched])
+                self._journal.note(cohort.saved(rows, is_offered[part]))
             if (is_period := steps.kind[places[part]] == PERIOD).any():
                 # Each sensor runs up to its last period first, so that its state before that can be kept.
                 last = np.zeros(len(cohort.owners), np.int64)
@@ -175,8 +174,8 @@ class Engine:
                 if name in watched or len(watched) < _WATCHED_UNCALIBRATED:
                     watched[name] = columns[last[name]].copy()
 
-    def adopt(self, name: str, record: SensorRecord) -> None:
-        self.fleet.adopt(name, record)
+    def adopt(self, name: str, imported: Imported) -> None:
+        self.fleet.adopt(name, imported)
         self._journal.commit()
 
     def reset(self, name: str) -> None:
@@ -201,8 +200,8 @@ class Engine:
         changes |= self.fleet.take_changes()
         for stage in self.stages:
             changes |= stage.take_changes()
-        if changes and self.stored_meaning != self.meaning:
-            changes[MEANING_KEY], self.stored_meaning = pack(MEANING_KEY, self.meaning), self.meaning
+        if changes and self.stored_meaning != (meaning := pack(MEANING_KEY, self.meaning)):
+            changes[MEANING_KEY] = self.stored_meaning = meaning
         return changes
 
 

@@ -2,21 +2,25 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from stream_blr.engine.blueprint import blueprints_for
+from stream_blr.engine.blueprint import Blueprint, blueprints_for
 from stream_blr.engine.cohort import Cohort
 from stream_blr.engine.journal import Journal
-from stream_blr.engine.stored import SensorRecord, key_for
+from stream_blr.engine.stored import Imported, Kind, SensorRecord, Watch, key_for
 from stream_blr.errors import Unusable
 from stream_blr.events.readings import Layout
-from stream_blr.model.contract import Floats, Model
+from stream_blr.model.contract import Floats
+from stream_blr.model.migration import migrate_row
 from stream_blr.records import Changes, DamagedRecord, pack
 from stream_blr.settings.schema import Settings
 
 _SENSOR_OVERHEAD_BYTES = 400
+_WATCH_BYTES = 150
+_KINDS: tuple[Kind, ...] = ("sensor", "watch")
 _SPARE_COHORTS = 16
 
 
@@ -29,14 +33,26 @@ class Sensor:
     state_before_period: Floats | None = None
 
 
-def read_state(key: bytes, raw: bytes, model: Model) -> Floats:
-    if len(raw) == 8 * model.width and model.is_valid(state := np.frombuffer(raw, "<f8").astype(np.float64)):
-        return state
+def read_state(key: bytes, raw: bytes, blueprint: Blueprint) -> Floats:
+    """A row of format 1 is known by its length."""
+    with suppress(ValueError):
+        state = np.frombuffer(raw, "<f8").astype(np.float64)
+        if len(state) != blueprint.model.width:
+            state = migrate_row(blueprint.kind, len(blueprint.features.columns), state)
+        if blueprint.model.is_valid(state):
+            return state
     raise DamagedRecord(key, "its numbers are not a state of this model")
 
 
-def _state_bytes(state: Floats) -> bytes:
-    return state.astype("<f8", copy=False).tobytes()
+def read_watch(key: bytes, watch: Watch, blueprint: Blueprint) -> Floats:
+    with suppress(ValueError):
+        if blueprint.model.is_valid_watch(numbers := np.frombuffer(watch.numbers, "<f8")):
+            return numbers
+    raise DamagedRecord(key, "its numbers are not a watch of this model")
+
+
+def as_bytes(numbers: Floats) -> bytes:
+    return numbers.astype("<f8", copy=False).tobytes()
 
 
 class Fleet:
@@ -45,7 +61,7 @@ class Fleet:
         self.cohorts: dict[Layout, Cohort] = {}
         self.blueprints = blueprints_for(settings.model, settings.output.coverage)
         # Imported calibrations, which the partition that first sees the sensor adopts.
-        self.imports: Mapping[str, SensorRecord] = {}
+        self.imports: Mapping[str, Imported] = {}
         # The last predictions of some sensors that hold no state, for metrics.
         self.uncalibrated: dict[str, Floats] = {}
         self.state_bytes = 0
@@ -60,7 +76,13 @@ class Fleet:
 
     def starts_from_the_prior(self, name: str) -> bool:
         warm_start = self._settings.model.warm_start
-        return not (name in self.sensors or name in self.imports or (warm_start and name in warm_start.sensors))
+        has_own_start = warm_start and (name in warm_start.sensors or self.starts_ageing(name))
+        return not (name in self.sensors or name in self.imports or has_own_start)
+
+    def starts_ageing(self, name: str) -> bool:
+        """A warm start ages from the sensor's first reading, whose time must then be kept."""
+        model = self._settings.model
+        return bool(model.drift and (start := model.warm_start) and (start.coefficients or name in start.sensors))
 
     def drop_empty_cohorts(self) -> None:
         """Events with ever new features must not pile up memory."""
@@ -79,9 +101,16 @@ class Fleet:
         sensor = self.sensors[name] = self._from_record(name, record)
         self.state_bytes += self._cost(sensor.cohort)
 
-    def adopt(self, name: str, record: SensorRecord) -> Sensor:
-        sensor = self._replace(name, self._from_record(name, record))
+    def load_watch(self, name: str, watch: Watch) -> None:
+        cohort, row = self.sensors[name].cohort, self.sensors[name].row
+        cohort.watches[row] = read_watch(key_for("watch", name), watch, cohort.blueprint)
+
+    def adopt(self, name: str, imported: Imported) -> Sensor:
+        sensor = self._replace(name, self._from_record(name, imported.record))
+        if imported.watch:
+            self.load_watch(name, imported.watch)
         sensor.cohort.changed_rows.add(sensor.row)
+        sensor.cohort.changed_watches.add(sensor.row)
         return sensor
 
     def _from_record(self, name: str, record: SensorRecord) -> Sensor:
@@ -90,9 +119,9 @@ class Fleet:
             cohort = self.cohort(record.layout)
         except Unusable as problem:
             raise DamagedRecord(key, str(problem)) from None
-        state = read_state(key, record.state, cohort.blueprint.model)
+        state = read_state(key, record.state, cohort.blueprint)
         before = record.state_before_period
-        earlier = None if before is None else read_state(key, before, cohort.blueprint.model)
+        earlier = None if before is None else read_state(key, before, cohort.blueprint)
         until = -math.inf if record.learned_until is None else record.learned_until
         return Sensor(cohort, cohort.allocate(name, state, until), record.serial, earlier)
 
@@ -123,10 +152,11 @@ class Fleet:
     @property
     def changed_bytes(self) -> int:
         changed = sum(len(cohort.changed_rows) * self._cost(cohort) for cohort in self.cohorts.values())
+        changed += _WATCH_BYTES * sum(len(cohort.changed_watches) for cohort in self.cohorts.values())
         return changed + _SENSOR_OVERHEAD_BYTES * len(self._removed)
 
     def take_changes(self) -> Changes:
-        changes: Changes = {key_for("sensor", name): None for name in self._removed}
+        changes: Changes = {key_for(kind, name): None for name in self._removed for kind in _KINDS}
         self._removed.clear()
         for cohort in self.cohorts.values():
             for row in cohort.changed_rows:
@@ -136,11 +166,14 @@ class Fleet:
                 before = sensor.state_before_period
                 record = SensorRecord(
                     cohort.layout,
-                    _state_bytes(cohort.states[row]),
+                    as_bytes(cohort.states[row]),
                     sensor.serial,
                     None if until == -math.inf else until,
-                    None if before is None else _state_bytes(before),
+                    None if before is None else as_bytes(before),
                 )
                 changes[key] = pack(key, record)
-            cohort.changed_rows.clear()
+            for row in cohort.changed_watches:
+                key = key_for("watch", str(cohort.owners[row]))
+                changes[key] = pack(key, Watch(as_bytes(cohort.watches[row])))
+            cohort.changed_rows, cohort.changed_watches = set(), set()
         return changes

@@ -99,6 +99,10 @@ class Plan:
                 f"x has {brief(layout.names)}, but the sensor is calibrated on "
                 f"{brief(sensor.cohort.layout.names)}: reset the sensor to change its features",
             )
+        if not has_y and kind != LATE and sensor is None and fleet.starts_ageing(name):
+            with suppress(Unusable):  # past the budget it is still predicted
+                cohort.changed_rows.add(row := fleet.start(name, cohort, serial).row)
+                return row
         if not has_y or kind == LATE:
             return cohort.prior_row(name)
         started = fleet.start(name, cohort, serial)

@@ -8,19 +8,18 @@ from typing import Any, Literal
 import numpy as np
 from msgspec import Struct
 
-from stream_blr.engine.blueprint import Meaning, blueprints_for
-from stream_blr.engine.fleet import read_state
-from stream_blr.engine.stored import MEANING_KEY, SensorRecord, key_for
+from stream_blr.engine.blueprint import blueprints_for
+from stream_blr.engine.fleet import as_bytes, read_state, read_watch
+from stream_blr.engine.stored import MEANING_KEY, SENSOR_PREFIX, Imported, Meaning, SensorRecord, Watch, key_for
 from stream_blr.errors import Failure, Unusable
 from stream_blr.events.readings import Layout, list_names
 from stream_blr.events.rejections import brief
 from stream_blr.events.values import MAX_NAME_BYTES
 from stream_blr.formats.times import to_datetime
+from stream_blr.model.migration import format_1_values
 from stream_blr.records import DamagedRecord, EarlierInput, unpack
 from stream_blr.settings.fields import InputSettings
 from stream_blr.settings.schema import ModelSettings, Settings
-
-_SENSOR_PREFIX = key_for("sensor", "")
 
 
 class Coefficient(Struct):
@@ -35,27 +34,22 @@ class Calibration(Struct, omit_defaults=True):
     features: tuple[str, ...]
     serial: str | None
     n: int
-    coefficients: dict[str, Coefficient] | None
+    coefficients: dict[str, Coefficient] | None  # the lasting calibration
     noise_std: float | None
     last_learned: datetime | None
     recent_coverage: float | None
     recent_rmse: float | None
+    correction: dict[str, float | None] | None = None  # what the latest pairs add to each, and which fades
     # Only `inspect` knows the present, and only `export` carries the state, from which the rest is derived.
     reference_age_seconds: float | None = None
     state: list[float] | None = None
+    watch: list[float] | None = None
 
 
 class Export(Struct, omit_defaults=True):
     format: int
     calibrations: list[Calibration]
     input: EarlierInput | None = None
-
-
-class Imported(Struct):
-    """A calibration waiting for the partition that sees its sensor."""
-
-    meaning: Meaning  # of the deployment that imported it
-    record: SensorRecord
 
 
 def _known(number: float) -> float | None:
@@ -69,19 +63,17 @@ class Describer:
         self._model = model
         self._blueprint = blueprints_for(ModelSettings(**model), 0.95)
 
-    def describe(self, sensor: str, record: SensorRecord, with_state: bool) -> Calibration:
+    def describe(self, sensor: str, record: SensorRecord, watch: Watch | None, with_state: bool) -> Calibration:
         blueprint = self._blueprint(record.layout.names)
-        state = read_state(key_for("sensor", sensor), record.state, blueprint.model)
+        state = read_state(key_for("sensor", sensor), record.state, blueprint)
+        watched = read_watch(key_for("watch", sensor), watch, blueprint).tolist() if watch else None
         vitals, fit = blueprint.model.vitals(state[None]), blueprint.model.coefficients(state)
         last_time = _known(vitals.last_pair_time[0])
-        named = (
-            None
-            if fit is None
-            else {
-                name: Coefficient(_known(value), _known(std))
-                for name, value, std in zip(blueprint.features.columns, fit.values, fit.stds, strict=True)
-            }
-        )
+        columns, named, correction = blueprint.features.columns, None, None
+        if fit:
+            named = dict(zip(columns, map(Coefficient, map(_known, fit.values), map(_known, fit.stds)), strict=True))
+        if fit and fit.correction is not None:
+            correction = dict(zip(columns, map(_known, fit.correction), strict=True))
         return Calibration(
             sensor=sensor,
             model=self._model,
@@ -94,8 +86,17 @@ class Describer:
             last_learned=None if last_time is None else to_datetime(last_time),
             recent_coverage=_known(vitals.recent_coverage[0]),
             recent_rmse=_known(vitals.recent_rmse[0]),
+            correction=correction,
             state=state.tolist() if with_state else None,
+            watch=watched if with_state else None,
         )
+
+    def format_1_coefficients(self, record: SensorRecord) -> dict[str, Coefficient] | None:
+        """What format 1 showed beside a row: the lasting calibration and the correction as one."""
+        blueprint = self._blueprint(record.layout.names)
+        columns, state = blueprint.features.columns, read_state(b"", record.state, blueprint)
+        values = format_1_values(blueprint.kind, len(columns), self._model["intercept"], state)
+        return None if values is None else {name: Coefficient(values[at], None) for at, name in enumerate(columns)}
 
 
 def stored_calibrations(
@@ -103,15 +104,17 @@ def stored_calibrations(
 ) -> Iterator[Calibration | DamagedRecord]:
     """One partition's calibrations. A damaged one does not hide the others."""
     keys = [
-        key for key in records if key.startswith(_SENSOR_PREFIX) and (only is None or key == key_for("sensor", only))
+        key for key in records if key.startswith(SENSOR_PREFIX) and (only is None or key == key_for("sensor", only))
     ]
     if not keys:
         return
     describer = Describer(unpack(MEANING_KEY, records.get(MEANING_KEY, b""), Meaning).model)
     for key in keys:
         try:
-            sensor = key.removeprefix(_SENSOR_PREFIX).decode(errors="replace")
-            yield describer.describe(sensor, unpack(key, records[key], SensorRecord), with_state)
+            sensor = key.removeprefix(SENSOR_PREFIX).decode(errors="replace")
+            watch_key = key_for("watch", sensor)
+            watch = unpack(watch_key, records[watch_key], Watch) if watch_key in records else None
+            yield describer.describe(sensor, unpack(key, records[key], SensorRecord), watch, with_state)
         except DamagedRecord as damage:
             yield damage
 
@@ -136,15 +139,18 @@ def prepare_import(calibration: Calibration, settings: Settings) -> Imported:
         raise refuse(f"it has the features {brief(calibration.features)}, which input.x does not give")
     if calibration.state is None:
         raise refuse("it has no state; use the output of `export`, not of `inspect`")
-    record = SensorRecord(layout, np.array(calibration.state, "<f8").tobytes(), calibration.serial)
+    record = SensorRecord(layout, as_bytes(np.array(calibration.state)), calibration.serial)
+    watch = Watch(as_bytes(np.array(calibration.watch))) if calibration.watch else None
     try:
-        derived = Describer(meaning.model).describe(sensor, record, with_state=False)
+        derived = (describer := Describer(meaning.model)).describe(sensor, record, watch, with_state=True)
     except (DamagedRecord, Unusable, OverflowError):
         raise refuse("its state does not fit its features and model") from None
-    if not _same_coefficients(derived, calibration):
+    is_migrated = len(derived.state or ()) != len(calibration.state)
+    expected = describer.format_1_coefficients(record) if is_migrated else derived.coefficients
+    if not _are_same(calibration.coefficients or {}, expected or {}):
         raise refuse("its coefficients were edited and no longer match its state; use model.warm_start for that")
     record.learned_until = calibration.last_learned.timestamp() if calibration.last_learned else None
-    return Imported(meaning, record)
+    return Imported(meaning, record, watch)
 
 
 def _layout_under(fields: InputSettings, calibration: Calibration) -> Layout | None:
@@ -157,8 +163,7 @@ def _layout_under(fields: InputSettings, calibration: Calibration) -> Layout | N
     return Layout(shape, names) if names == calibration.features else None
 
 
-def _same_coefficients(first: Calibration, second: Calibration) -> bool:
-    one, other = first.coefficients or {}, second.coefficients or {}
+def _are_same(one: dict[str, Coefficient], other: dict[str, Coefficient]) -> bool:
     return one.keys() == other.keys() and all(
         # Another machine may round the last digits differently.
         math.isclose(c.value or 0, other[name].value or 0, rel_tol=1e-6, abs_tol=1e-6 * (c.std or 0))

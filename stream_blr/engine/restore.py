@@ -1,27 +1,51 @@
 """Stored records to an engine, or a clear stop where going on would corrupt a calibration."""
 
-from stream_blr.engine.blueprint import Meaning
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
 from stream_blr.engine.engine import Engine, Hider
-from stream_blr.engine.stored import MEANING_KEY, SensorRecord, parse_key
+from stream_blr.engine.stored import (
+    MEANING_KEY,
+    SENSOR_PREFIX,
+    Meaning,
+    SensorRecord,
+    Watch,
+    is_from_readings,
+    parse_key,
+)
 from stream_blr.errors import Failure
 from stream_blr.records import DamagedRecord, unpack
 from stream_blr.settings.schema import Settings
 
 
-def restore_engine(settings: Settings, records: dict[bytes, bytes], hider: Hider | None = None) -> Engine:
-    """Empties `records` as it goes, so that a large state is not held twice."""
+def restore_engine(
+    settings: Settings, records: dict[bytes, bytes], hider: Hider | None = None, reset: Collection[str] = ()
+) -> Engine:
+    """Empties `records` as it goes, so that a large state is not held twice.
+
+    The records of the sensors in `reset` are deleted unread, so that a reset also mends a damaged one.
+    """
     engine = Engine(settings, hider)
-    drops_damaged = "damaged_state" in settings.recovery.accept
-    try:
-        stored = records.pop(MEANING_KEY, None)
-        if records and stored is None:
+
+    @contextmanager
+    def reading(key: bytes) -> Iterator[None]:
+        try:
+            yield
+        except DamagedRecord:
+            if "damaged_state" not in settings.recovery.accept:
+                raise
+            engine.discarded.append(key)
+
+    engine.stored_meaning, differences = records.pop(MEANING_KEY, b""), []
+    unread = [key for key in records if is_from_readings(key, reset)] if reset else []
+    for key in unread:
+        del records[key]
+    with reading(MEANING_KEY):
+        if engine.stored_meaning:
+            differences = unpack(MEANING_KEY, engine.stored_meaning, Meaning).differences(engine.meaning)
+        elif records:
             raise DamagedRecord(MEANING_KEY, "it is missing")
-        engine.stored_meaning = None if stored is None else unpack(MEANING_KEY, stored, Meaning)
-    except DamagedRecord:
-        if not drops_damaged:
-            raise
-        engine.discarded.append(MEANING_KEY)
-    if records and engine.stored_meaning and (differences := engine.stored_meaning.differences(engine.meaning)):
+    if records and differences:
         if "changed_settings" not in settings.recovery.accept:
             raise Failure(
                 f"the stored calibrations were learned with other settings: {'; '.join(differences)}. "
@@ -29,18 +53,25 @@ def restore_engine(settings: Settings, records: dict[bytes, bytes], hider: Hider
             )
         engine.discarded += records
         records.clear()
-    while records:
-        key, record = records.popitem()
-        try:
-            parsed = parse_key(key)
-            if parsed.kind == "sensor":
-                engine.fleet.load(parsed.sensor, unpack(key, record, SensorRecord))
-            elif stage := next((stage for stage in engine.stages if parsed.kind in stage.kinds), None):
-                stage.load(key, parsed, record)
-            else:
+    # Sensors come first, since other records belong to them.
+    for key in sorted(records, key=lambda key: not key.startswith(SENSOR_PREFIX)):
+        with reading(key):
+            if not _load(engine, key, records.pop(key)):
                 engine.discarded.append(key)
-        except DamagedRecord:
-            if not drops_damaged:
-                raise
-            engine.discarded.append(key)
+    engine.obsolete = len(engine.discarded)
+    engine.discarded += unread
     return engine
+
+
+def _load(engine: Engine, key: bytes, record: bytes) -> bool:
+    """Whether the record still has a use."""
+    parsed = parse_key(key)
+    if parsed.kind == "sensor":
+        engine.fleet.load(parsed.sensor, unpack(key, record, SensorRecord))
+    elif parsed.kind == "watch" and parsed.sensor in engine.fleet.sensors:
+        engine.fleet.load_watch(parsed.sensor, unpack(key, record, Watch))
+    elif stage := next((stage for stage in engine.stages if parsed.kind in stage.kinds), None):
+        stage.load(key, parsed, record)
+    else:
+        return False
+    return True

@@ -1,16 +1,48 @@
 """The engine's records and their keys. These shapes are a released format: add optional fields only."""
 
-from typing import Annotated, Literal, NamedTuple
+from collections.abc import Collection
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from msgspec import Meta, Struct
 
+from stream_blr.events.periods import PeriodGrid
 from stream_blr.events.readings import Layout
 from stream_blr.records import DamagedRecord
+from stream_blr.settings.schema import Settings
 
-MEANING_KEY = b"meaning"
+MEANING_KEY, SENSOR_PREFIX = b"meaning", b"sensor:"
 
-Kind = Literal["sensor", "join", "period", "reference"]
+Kind = Literal["sensor", "watch", "join", "period", "reference"]
 Bounded = Annotated[float, Meta(ge=-1e200, le=1e200)]
+
+
+class Meaning(Struct):
+    """Values by the name of their setting."""
+
+    model: dict[str, Any]
+    source: dict[str, Any]
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Meaning":
+        model = settings.model.model_dump(include={"kind", "intercept", "degree", "prior_variance", "noise_variance"})
+        model["products"] = [sorted(product) for product in settings.model.products]
+        features = settings.input.features
+        source: dict[str, Any] = {"input.x": sorted(features) if features else settings.input.x}
+        source["input.y"] = settings.input.y
+        if settings.reference:
+            grid = PeriodGrid(settings.reference)
+            source["reference.y"], source["reference.stamp"] = settings.reference.y, settings.reference.stamp
+            source["reference.period_seconds"], source["reference.offset_seconds"] = grid.length, grid.offset
+        return cls(model, source)
+
+    def differences(self, now: "Meaning") -> list[str]:
+        """Adding or removing the reference section is harmless, so only what both have is compared."""
+        before = {f"model.{name}": value for name, value in self.model.items()} | self.source
+        after = {f"model.{name}": value for name, value in now.model.items()} | now.source
+        shared = sorted(before.keys() & after.keys())
+        return [
+            f"{name} was {before[name]!r} and is now {after[name]!r}" for name in shared if before[name] != after[name]
+        ]
 
 
 class SensorRecord(Struct, array_like=True, gc=False):
@@ -19,6 +51,20 @@ class SensorRecord(Struct, array_like=True, gc=False):
     serial: str | None = None
     learned_until: float | None = None
     state_before_period: bytes | None = None
+
+
+class Watch(Struct, array_like=True, gc=False):
+    """What every reading changes, apart from the state so that it costs few bytes."""
+
+    numbers: bytes  # little-endian float64
+
+
+class Imported(Struct):
+    """A calibration waiting for the partition that sees its sensor."""
+
+    meaning: Meaning  # of the deployment that imported it
+    record: SensorRecord
+    watch: Watch | None = None
 
 
 class Period(Struct, array_like=True, frozen=True):
@@ -63,17 +109,17 @@ def parse_key(key: bytes) -> Key:
         if kind in ("period", "reference"):
             period, sensor = rest.split(":", 1)
             return Key(kind, int(period), sensor)
-        if kind in ("sensor", "join"):
+        if kind in get_args(Kind):
             return Key(kind, 0, rest)
     except ValueError:
         pass
     raise DamagedRecord(key, "its key is unknown")
 
 
-def is_from_readings(key: bytes, sensor: str) -> bool:
-    """Whether a reset of the sensor removes this record. Its site's references still hold."""
+def is_from_readings(key: bytes, sensors: Collection[str]) -> bool:
+    """Whether a reset of the sensors removes this record. Their sites' references still hold."""
     try:
         parsed = parse_key(key)
     except DamagedRecord:
         return False
-    return parsed.sensor == sensor and parsed.kind != "reference"
+    return parsed.sensor in sensors and parsed.kind != "reference"

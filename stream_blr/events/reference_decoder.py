@@ -17,7 +17,9 @@ from stream_blr.settings.fields import ReferenceSettings
 _STAMP_TOLERANCE = 0.05
 _LARGEST_UNCERTAINTY = 1e50
 _MISALIGNED = Unusable(
-    "misaligned_reference", "the time is not on a period's boundary: check reference.period_seconds and offset_seconds"
+    "misaligned_reference",
+    "the time is not on a period's boundary: check reference.period_seconds and offset_seconds, "
+    "or set reference.stamp to instant for spot samples",
 )
 
 
@@ -26,18 +28,25 @@ class ReferenceDecoder(Decoder):
         super().__init__(settings, "reference", settings.site, "site")
         self.sites = Sites(settings)
         self._grid = PeriodGrid(settings)
-        self._stamp_delay = settings.period_seconds if settings.stamp == "end" else 0.0
+        self._stamp = settings.stamp
         self._uncertainty_field = settings.uncertainty
 
     def _read(self, sheet: Sheet, fields: Fields, names: list[Any], time: Floats) -> dict[str, Any]:
         y = self._y(sheet, fields)
         sheet.is_open &= ~np.isnan(y)
-        stamped = np.nan_to_num(time) - self._stamp_delay
-        start = self._grid.start(self._grid.nearest(stamped))
-        sheet.reject(np.flatnonzero(np.abs(stamped - start) > _STAMP_TOLERANCE * self._grid.length), _MISALIGNED)
+        start = self._period_starts(sheet, np.nan_to_num(time))
         uncertainty = np.zeros(len(y))
         if field := self._uncertainty_field:
             uncertainty = sheet.numbers(sheet.rows, fields.column(field), field, _LARGEST_UNCERTAINTY, is_required=True)
             sheet.reject(np.flatnonzero(uncertainty < 0), Unusable("bad_value", f"the field {field!r} is negative"))
         sheet.is_open &= np.array(self.sites.serve_any(names, start), np.bool_)
         return {"kind": REFERENCE, "time": start, "y": y, "y_variance": np.where(sheet.is_open, uncertainty, 0) ** 2}
+
+    def _period_starts(self, sheet: Sheet, time: Floats) -> Floats:
+        grid = self._grid
+        if self._stamp == "instant":
+            return grid.start(grid.containing(time))
+        stamped = time - grid.length * (self._stamp == "end")
+        start = grid.start(grid.nearest(stamped))
+        sheet.reject(np.flatnonzero(np.abs(stamped - start) > _STAMP_TOLERANCE * grid.length), _MISALIGNED)
+        return start

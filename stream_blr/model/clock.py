@@ -17,12 +17,13 @@ RIVAL_TIME = 2
 RIVAL_SUPPORT = 3
 CADENCE = 4  # the typical gap between pairs, in seconds; 0 while no time has passed
 GAPS = 5
-CLOCK_SIZE = 6
+FIRST_TIME = 6
+CLOCK_SIZE = 7
 
 LONGEST_GAP_SECONDS = 10 * 365.25 * 86400
 JUMP_CADENCES = 50.0  # After a longer gap the clock must earn its support again.
 FULL_SUPPORT = 50.0
-CADENCE_MEMORY = 500.0  # in gaps
+MEMORY = 500.0  # in pairs, of the cadence and of every other slow running mean
 CADENCE_RISE = 4.0  # A gap counts as at most this many cadences, so that a pause is not a change of pace.
 
 
@@ -44,6 +45,15 @@ def read_clock(row: Floats, time: float) -> tuple[float, bool]:
 
 
 @helper
+def seconds_from_pairs(row: Floats, time: float) -> float:
+    """How far `time` is from the last pair, in either direction. A suspect time may be nearer to a suspect pair."""
+    seconds = abs(time - row[LAST_TIME])
+    if row[RIVAL_SUPPORT] > 0 and not _follows(row[LAST_TIME], time):
+        seconds = min(seconds, abs(time - row[RIVAL_TIME]))
+    return float(min(seconds, LONGEST_GAP_SECONDS))
+
+
+@helper
 def in_steps(row: Floats, age: float, suspect: bool) -> float:
     """Turn what `read_clock` gave into steps of the sensor's cadence.
 
@@ -59,12 +69,16 @@ def in_steps(row: Floats, age: float, suspect: bool) -> float:
 def advance_clock(row: Floats, time: float) -> None:
     """Note the time of a pair."""
     gap, suspect = read_clock(row, time)
+    if row[SUPPORT] == 0:
+        row[FIRST_TIME] = time
     if suspect:
         in_order = _follows(row[RIVAL_TIME], time)
         row[RIVAL_SUPPORT] = row[RIVAL_SUPPORT] + 1 if in_order else 1.0
         row[RIVAL_TIME] = time
         if row[RIVAL_SUPPORT] <= row[SUPPORT]:
             return
+        if not _follows(row[FIRST_TIME], time):  # The span that was checked moves to the new clock.
+            row[FIRST_TIME] = time - (row[LAST_TIME] - row[FIRST_TIME]) - gap * row[RIVAL_SUPPORT]
         row[SUPPORT] = 1.0
     elif gap > JUMP_CADENCES * row[CADENCE]:
         row[SUPPORT] = 1.0
@@ -78,7 +92,7 @@ def advance_clock(row: Floats, time: float) -> None:
 
 @helper
 def _learn_cadence(row: Floats, gap: float) -> None:
-    row[GAPS] = min(row[GAPS] + 1, CADENCE_MEMORY)
+    row[GAPS] = min(row[GAPS] + 1, MEMORY)
     if row[CADENCE] == 0:
         row[CADENCE] = gap
     elif gap != row[CADENCE]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from stream_blr.model.adaptive import AdaptiveModel
+from stream_blr.model.contract import WATCH_WIDTH
 from stream_blr.model.exact import ExactModel
 from stream_blr.model.exact.regression import BayesianLinearRegression
 
@@ -13,7 +14,8 @@ def compile_kernels(kind: str | None = None) -> None:
     exact = ExactModel(1, intercept=True, coverage=0.95, prior_variance=None, noise_variance=None, forgetting=1)
     for model in (exact, AdaptiveModel(1, intercept=True, coverage=0.95)):
         if kind in (None, model.kind):
-            model.step(model.initial_state()[np.newaxis], np.zeros(1, np.int64), design, values, values, values)
+            states, watches = model.initial_state()[np.newaxis], np.zeros((1, WATCH_WIDTH))
+            model.step(states, watches, np.zeros(1, np.int64), design, values, values, values)
     if kind is None:
         regression = BayesianLinearRegression(n_features=1)
         regression.predict(values)

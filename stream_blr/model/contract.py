@@ -1,7 +1,9 @@
 """What the engine may assume of a model, whatever its kind.
 
-- A sensor's whole state is one row of finite float64 numbers. Copying the row copies the sensor.
-- A step whose y is NaN leaves the row untouched, bit for bit.
+- What a sensor has learned is one row of finite float64 numbers. A step whose y is NaN leaves it untouched,
+  bit for bit.
+- What its readings show is in its watch, a few more numbers that start at zero and that any step may
+  change. Copying the row and the watch copies the sensor.
 - Results do not depend on how steps are cut into calls, or on other rows.
 """
 
@@ -14,6 +16,9 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+WATCH_WIDTH = 12
 
 # No feature or y beyond this magnitude is passed to a model, so squares stay far from overflow.
 LARGEST_VALUE = 1e100
@@ -28,6 +33,9 @@ class Flag(IntFlag):
     SHIFTED = 8
     SUSPECT_TIME = 16
     REFUSED = 32  # the step would have overflowed: it gave no estimate and changed nothing
+    UNVERIFIED = 64
+    DISPUTED = 128
+    STUCK = 256
 
 
 class Estimates(NamedTuple):
@@ -48,12 +56,24 @@ class Vitals(NamedTuple):
     """One entry per state row, cheap enough to take for a whole fleet. NaN where not yet known."""
 
     pairs: Floats
-    last_pair_time: Floats  # the latest time learned, leaving out suspect ones
-    last_y: Floats
+    last_pair_time: Floats  # the latest time of any pair, leaving out suspect ones
+    last_y: Floats  # of the last pair that was not held back
     recent_coverage: Floats
     recent_rmse: Floats
     outliers: Floats
     shifts: Floats
+    last_reference_time: Floats  # of the last pair that was not held back
+    unverified: Floats  # These three are 0 or 1, after the sensor's latest step.
+    disputed: Floats
+    stuck: Floats
+
+
+class Drift(NamedTuple):
+    """Standard deviations of the change over `every` seconds: in the units of y, and as a share of the value."""
+
+    every: float
+    offset: float
+    gain: float
 
 
 @dataclass(frozen=True)
@@ -63,6 +83,7 @@ class Coefficients:
     values: Floats
     stds: Floats
     noise_std: float
+    correction: Floats | None = None  # what the latest pairs add to the lasting `values`, and which fades
 
 
 class Model(Protocol):
@@ -75,11 +96,20 @@ class Model(Protocol):
     def initial_state(self, warm_start: Coefficients | None = None) -> Floats: ...
 
     def step(
-        self, states: Floats, rows: Integers, design: Floats, y: Floats, y_variance: Floats, time: Floats
+        self,
+        states: Floats,
+        watches: Floats,
+        rows: Integers,
+        design: Floats,
+        y: Floats,
+        y_variance: Floats,
+        time: Floats,
+        is_mean: Bools | None = None,
     ) -> Estimates:
         """For each i in order, predict at design[i] from states[rows[i]], then learn y[i] unless it is NaN.
 
-        y_variance is the reference's own variance, or 0. Time is in seconds.
+        y_variance is the reference's own variance, or 0. Time is in seconds. `watches` has a row for each of
+        `states`. `is_mean` marks the steps that are the mean of a period, and so no reading of their own.
         """
 
     def is_warming_up(self, state: Floats) -> bool:
@@ -88,7 +118,10 @@ class Model(Protocol):
     def is_valid(self, state: Floats) -> bool:
         """Whether a row from outside is safe to step."""
 
-    def vitals(self, states: Floats) -> Vitals: ...
+    def is_valid_watch(self, watch: Floats) -> bool: ...
+
+    def vitals(self, states: Floats, watches: Floats | None = None) -> Vitals:
+        """Without watches, `unverified` and `stuck` are NaN."""
 
     def coefficients(self, state: Floats) -> Coefficients | None:
         """As of the last pair learned, or None while there is no estimate."""

@@ -105,6 +105,21 @@ def condition(mean: Floats, factors: Floats, projection: Floats, error: float, n
     return total
 
 
+@helper
+def add_variance(factors: Floats, direction: Floats, variance: float) -> None:
+    """Σ += variance·aaᵀ, by the update of Agee and Turner. It uses up `direction`, which holds a."""
+    for j in range(len(direction) - 1, -1, -1):
+        column, entry = factors[packed_size(j) :], direction[j]
+        grown = column[j] + variance * entry * entry
+        if 0 < grown < OVERFLOW:
+            pull = variance * entry / grown
+            variance *= column[j] / grown
+            column[j] = grown
+            for i in range(j):
+                direction[i] -= entry * column[i]
+                column[i] += pull * direction[i]
+
+
 def diagonal_indices(size: int) -> list[int]:
     return [diagonal_at(column) for column in range(size)]
 
@@ -117,3 +132,10 @@ def square_root(factors: Floats, size: int) -> Floats:
     np.fill_diagonal(transposed, 1.0)
     root: Floats = transposed.T * scales
     return root
+
+
+def symmetric(packed: Floats, size: int) -> Floats:
+    """Unpack the first `size` columns of a covariance's upper triangle."""
+    matrix = np.empty((size, size))
+    matrix[np.tril_indices(size)] = matrix.T[np.tril_indices(size)] = packed[: packed_size(size)]
+    return matrix

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import from_dtype, njit, types
+from numba.core.compiler import Compiler
 from numba.extending import lower_builtin, register_jitable, type_callable
 
 from stream_blr.model.contract import Floats
@@ -31,6 +32,19 @@ def _sources(place: Traversable) -> bytes:
 _EDITION = zlib.crc32(_sources(files("stream_blr.model")))
 
 
+class _HelperCompiler(Compiler):  # type: ignore[misc]
+    """Leaves a helper to be optimised once, with its entry point. numba would do it again in every caller."""
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = self.state.targetctx.codegen().create_library(function.__qualname__)
+        self.state.library.enable_object_caching()
+        self.state.library._optimize_final_module = lambda: None
+        return super().compile_extra(function)
+
+
+_HELPER_OPTIONS = _OPTIONS | {"pipeline_class": _HelperCompiler}
+
+
 def entry_point(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code for the next start."""
     # numba's cache goes by this name and watches only this function's file, so a changed helper would go unseen.
@@ -43,17 +57,17 @@ def entry_point(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """Let compiled code call a function. To Python it stays an ordinary one."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+    return cast(Function, register_jitable(**_HELPER_OPTIONS)(function))
 
 
 def inlined(function: Function) -> Function:
     """A helper that costs less to run than to call. Inlining a larger one only slows the compiler."""
-    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return cast(Function, register_jitable(forceinline=True, **_HELPER_OPTIONS)(function))
 
 
 def view(function: Function) -> Function:
     """An inlined helper that returns a slice, which numba allows only with reference counting on."""
-    return cast(Function, register_jitable(forceinline=True, **(_OPTIONS | {"_nrt": True}))(function))
+    return cast(Function, register_jitable(forceinline=True, **(_HELPER_OPTIONS | {"_nrt": True}))(function))
 
 
 def part(values: Floats, start: int, length: int) -> Floats:

@@ -7,18 +7,21 @@ import math
 
 import numpy as np
 
-from stream_blr.model.clock import CLOCK_SIZE, LAST_TIME, RIVAL_TIME
-from stream_blr.model.contract import Flag, Floats, Vitals
+from stream_blr.model.clock import CLOCK_SIZE, FIRST_TIME, LAST_TIME, RIVAL_TIME
+from stream_blr.model.contract import Flag, Floats
 from stream_blr.model.jit import helper, inlined, part
 
-RANGES = CLOCK_SIZE + 8
-PAIRS, LAST_Y, SCORED, RECENT_COVERAGE, RECENT_SQUARED_ERROR, OUTLIERS, SHIFTS, Y_REPEATS = range(CLOCK_SIZE, RANGES)
-NEVER_NEGATIVE = np.delete(np.arange(RANGES), [LAST_TIME, RIVAL_TIME, LAST_Y])
+CHECKS = CLOCK_SIZE + 8
+PAIRS, LAST_Y, SCORED, RECENT_COVERAGE, RECENT_SQUARED_ERROR, OUTLIERS, SHIFTS, Y_REPEATS = range(CLOCK_SIZE, CHECKS)
+# Of the pairs that were not held back: their count, the last y, and the time from the last to the latest of all.
+ACCEPTED, ACCEPTED_Y, HELD_SECONDS, DISPUTED = range(CHECKS, CHECKS + 4)
+RANGES = CHECKS + 4
+NEVER_NEGATIVE = np.delete(np.arange(RANGES), [LAST_TIME, RIVAL_TIME, FIRST_TIME, LAST_Y, ACCEPTED_Y])
 
 WARM_UP_PAIRS = 12
 WARM_START_DEGREES = 4.0  # A factory's noise figure counts as this many pairs.
 UNLISTED_PRIOR = 100.0  # in σ², for a term that a warm start leaves out, on top of the squared estimate
-OUTLIER_STDS = 5.0
+LARGEST_SURPRISE = 25.0  # A squared standardised error above this is an outlier's, and counts for no more.
 STUCK_REPEATS = 12  # A y that repeats more often than this says nothing of the noise.
 SCORE_MEMORY = 200.0  # in pairs
 RANGE_MARGIN = 0.1  # the share of a column's range by which it may be exceeded without a flag
@@ -30,6 +33,9 @@ OUTLIER = int(Flag.OUTLIER)
 SHIFTED = int(Flag.SHIFTED)
 SUSPECT_TIME = int(Flag.SUSPECT_TIME)
 REFUSED = int(Flag.REFUSED)
+UNVERIFIED = int(Flag.UNVERIFIED)
+IN_DISPUTE = int(Flag.DISPUTED)
+STUCK = int(Flag.STUCK)
 
 
 @helper
@@ -41,6 +47,18 @@ def ledger_size(columns: int) -> int:
 def warm_up_pairs(columns: int) -> int:
     """A dozen, or enough to fit every column and see some noise."""
     return max(WARM_UP_PAIRS, columns + 2)
+
+
+@helper
+def first_estimate_pairs(columns: int) -> int:
+    """Enough to fit every column and leave the three degrees of freedom that give a Student-t a variance."""
+    return min(columns + 3, warm_up_pairs(columns))
+
+
+@inlined
+def checked_seconds(row: Floats) -> float:
+    """The span of time from the first pair to the last one accepted."""
+    return float(max(row[LAST_TIME] - row[HELD_SECONDS] - row[FIRST_TIME], 0.0))
 
 
 @helper
@@ -84,16 +102,3 @@ def record_pair(row: Floats, y: float, mean: float, reach: float, flags: int) ->
         covered = 1.0 if mean - reach <= y <= mean + reach else 0.0
         row[RECENT_COVERAGE] += (covered - row[RECENT_COVERAGE]) / row[SCORED]
         row[RECENT_SQUARED_ERROR] += ((y - mean) * (y - mean) - row[RECENT_SQUARED_ERROR]) / row[SCORED]
-
-
-def read_vitals(states: Floats) -> Vitals:
-    learned, scored = states[:, PAIRS] > 0, states[:, SCORED] > 0
-    return Vitals(
-        pairs=states[:, PAIRS].copy(),
-        last_pair_time=np.where(learned, states[:, LAST_TIME], np.nan),
-        last_y=np.where(learned, states[:, LAST_Y], np.nan),
-        recent_coverage=np.where(scored, states[:, RECENT_COVERAGE], np.nan),
-        recent_rmse=np.where(scored, np.sqrt(states[:, RECENT_SQUARED_ERROR]), np.nan),
-        outliers=states[:, OUTLIERS].copy(),
-        shifts=states[:, SHIFTS].copy(),
-    )

@@ -18,10 +18,12 @@ TROUBLES = {
     "last_reading_timestamp_seconds": -1,
     "last_reference_timestamp_seconds": -1,
 }
+# The flags that last, and so say something of a sensor and not only of one reading.
+CONDITIONS = ("unverified", "disputed", "stuck")
 # With fewer pairs, a few misses look like low coverage. deploy/prometheus/alerts.yaml has the same number.
 _PAIRS_TO_JUDGE_COVERAGE = 50
 _HEADINGS = (*LATEST_COLUMNS, *Vitals._fields)
-_NO_VITALS = [0 if name in ("pairs", "outliers", "shifts") else math.nan for name in Vitals._fields]
+_NO_VITALS = [0 if name in ("pairs", "outliers", "shifts", *CONDITIONS) else math.nan for name in Vitals._fields]
 
 
 @dataclass(frozen=True)
@@ -39,16 +41,23 @@ class FleetSnapshot:
         worst = {}
         for trouble in TROUBLES:
             badness = self.badness(trouble)
-            places = (at for at in np.argsort(-badness)[:count] if np.isfinite(badness[at]))
-            worst[trouble] = {self.names[at]: float(self.columns[trouble][at]) for at in places}
-        return worst
+            known = (at for at in np.argsort(-badness)[:count] if np.isfinite(badness[at]))
+            worst[trouble] = {self.names[at]: float(self.columns[trouble][at]) for at in known}
+        longest_unchecked = np.argsort(self.columns["last_reference_timestamp_seconds"], kind="stable")
+        for flag in CONDITIONS:
+            places = longest_unchecked[self.columns[flag][longest_unchecked] == 1]
+            worst[flag] = {self.names[at]: 1.0 for at in places[:count]}
+        return worst | {"flagged_sensors": self.flagged_counts()}
+
+    def flagged_counts(self) -> dict[str, float]:
+        return {flag: int(np.count_nonzero(self.columns[flag] == 1)) for flag in CONDITIONS}
 
 
 def _cohort_table(cohort: Cohort) -> tuple[list[str], Floats]:
     # The loop may add rows meanwhile. Arrays grow before owners do, so taking the owners first is safe.
     owners = cohort.owners[:]
     is_owned = [owner is not None for owner in owners]
-    vitals = cohort.blueprint.model.vitals(cohort.states[: len(owners)])
+    vitals = cohort.blueprint.model.vitals(cohort.states[: len(owners)], cohort.watches[: len(owners)])
     table = np.column_stack([cohort.latest[: len(owners)], *vitals])
     return [str(owner) for owner in compress(owners, is_owned)], table[np.array(is_owned, np.bool_)]
 
@@ -83,7 +92,11 @@ def _by_metric(raw: dict[str, Floats]) -> dict[str, Floats]:
         "recent_rmse": raw["recent_rmse"],
         # Readings are not stored, so after a restore the last pair is the last one known.
         "last_reading_timestamp_seconds": np.where(np.isnan(raw["time"]), raw["last_pair_time"], raw["time"]),
-        "last_reference_timestamp_seconds": raw["last_pair_time"],
+        "last_reference_timestamp_seconds": raw["last_reference_time"],
+        # An estimate without any pair comes from elsewhere, and its sensor may have no watch.
+        "unverified": np.where((raw["pairs"] == 0) & np.isfinite(raw["mean"]), 1.0, raw["unverified"]),
+        "disputed": raw["disputed"],
+        "stuck": raw["stuck"],
         "calibration_pairs": raw["pairs"],
         "calibration_outliers": raw["outliers"],
         "calibration_shifts": raw["shifts"],

@@ -17,6 +17,7 @@ from stream_blr.settings.schema import MetricsSettings
 # A listed sensor gives way only to one that is this many times as uncertain: at an election, and between two.
 _ELECTION_MARGIN, _URGENT_MARGIN = 1.25, 4.0
 _ELECTION_SECONDS = 60
+_FAULTY = 1e300  # ranks above any uncertainty, and below the pinned
 _PERCENTILES = (0, 10, 50, 90, 99, 100)
 
 # The counts are gauges: they belong to a calibration, which is reset, restored and moved between replicas.
@@ -27,11 +28,14 @@ _PER_SENSOR = {
     "epistemic_std": "The last prediction's epistemic standard deviation.",
     "aleatoric_std": "The last prediction's aleatoric standard deviation.",
     "uncertainty_ratio": "Epistemic std over the larger of recent RMSE and aleatoric std.",
-    "reference_value": "The last reference value learned.",
+    "reference_value": "The last reference value that was not held back.",
     "recent_coverage_ratio": "The share of recent references inside their interval.",
     "recent_rmse": "The root mean squared error against recent references.",
     "last_reading_timestamp_seconds": "The event time of the last reading.",
-    "last_reference_timestamp_seconds": "The event time of the last pair learned.",
+    "last_reference_timestamp_seconds": "The event time of the last pair that was not held back.",
+    "unverified": "1 while the last reference is older than the span over which the sensor was checked.",
+    "disputed": "1 while the latest check contradicts the calibration.",
+    "stuck": "1 while x stands still for far longer than it ever did.",
     "calibration_pairs": "Pairs that the calibration has learned.",
     "calibration_outliers": "Pairs that the calibration has flagged as outliers.",
     "calibration_shifts": "Lasting shifts that the calibration has followed.",
@@ -40,7 +44,7 @@ _DISTRIBUTED = ("epistemic_std", "recent_rmse", *TROUBLES)
 
 
 class Listing:
-    """Which sensors have series of their own: the pinned, then the most uncertain, changing reluctantly."""
+    """Who has series of their own: the pinned, the faulty, then the most uncertain. It changes reluctantly."""
 
     def __init__(self, settings: MetricsSettings, clock: Callable[[], float] = time.monotonic) -> None:
         self._settings = settings
@@ -101,7 +105,12 @@ class SensorCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         with self._lock:
             fleet = take_snapshot(self._status.engines.values())
-            listed = self._listing.choose(fleet.names, fleet.columns["epistemic_std"])
+            is_faulty = fleet.columns["stuck"] + fleet.columns["disputed"] > 0
+            listed = self._listing.choose(fleet.names, np.where(is_faulty, _FAULTY, fleet.columns["epistemic_std"]))
         yield from _per_sensor(fleet, listed)
         yield from _worst_unlisted(fleet, listed)
         yield from _distributions(fleet)
+        flagged = GaugeMetricFamily("stream_blr_flagged_sensors", "Sensors that have a flag now.", labels=["flag"])
+        for flag, count in fleet.flagged_counts().items():
+            flagged.add_metric([flag], count)
+        yield flagged

@@ -65,7 +65,9 @@ def explain(error: ValidationError, given: dict[str, Any]) -> tuple[KeyPath, str
     here = [problem for problem in here if not problem["type"].endswith("_type")] or here
     name, problem = _dotted(path), here[0]
     if problem["type"] == "missing":
-        stamp = ": say whether a reference's time marks the start or the end of its period"
+        stamp = (
+            ": say whether a reference's time marks the start or the end of its period, or the instant of a spot sample"
+        )
         return path, f"{name} is required{stamp if path[-1] == 'stamp' else ''}"
     if problem["type"] == "value_error":
         reason = str(problem["ctx"]["error"])

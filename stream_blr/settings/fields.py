@@ -163,7 +163,7 @@ class ReferenceSettings(SourceSettings):
     uncertainty: Name | None = None
     period_seconds: float = Field(3600, ge=0.001, le=1e9)
     offset_seconds: float | None = Field(None, ge=-1e9, le=1e9)
-    stamp: Literal["start", "end"]
+    stamp: Literal["start", "end", "instant"]
     sites: dict[str, Annotated[list[Placement], BeforeValidator(as_list)]] | None = None
     min_share: float = Field(0.75, ge=0, le=1)
     max_pending_periods: int = Field(1500, ge=1)

@@ -1,62 +1,17 @@
 """Every setting, with its default and its limits."""
 
-from pathlib import Path
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
-from stream_blr.settings.fields import InputSettings, Name, ReferenceSettings, Section, TopicName, as_list
+from stream_blr.settings.fields import InputSettings, Name, ReferenceSettings, Section, as_list
+from stream_blr.settings.kafka import KafkaSettings, comma_separated
 
 Variance = Annotated[float, Field(ge=1e-100, le=1e100)]
 Deviation = Annotated[float, Field(ge=1e-50, le=1e50)]
 Hazard = Literal["input_gap", "new_input", "lost_state", "damaged_state", "changed_settings"]
-
-
-def _comma_separated(value: Any) -> Any:
-    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
-
-
-class KafkaSettings(Section):
-    bootstrap_servers: Annotated[
-        list[Annotated[str, Field(pattern=r"^(\[[0-9a-fA-F:.]+\]|[\w.-]+)(:\d{1,5})?$")]],
-        Field(min_length=1),
-        BeforeValidator(_comma_separated),
-    ] = ["localhost:9092"]
-    group_id: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")] = "stream-blr"
-    input_topic: TopicName = "sensor-events"
-    output_topic: TopicName = "sensor-predictions"
-    start_from: Literal["earliest", "latest"] = "earliest"
-    session_timeout_seconds: float = Field(15, ge=1, le=300)
-    transaction_timeout_seconds: float = Field(10, ge=1, le=900)
-    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
-    sasl_username: str | None = None
-    sasl_password: SecretStr | None = None
-    sasl_password_file: Path | None = None
-    ssl_cafile: Path | None = None
-    ssl_certfile: Path | None = None
-    ssl_keyfile: Path | None = None
-    ssl_password: SecretStr | None = None
-    ssl_password_file: Path | None = None
-    client_options: dict[str, Any] = Field({}, repr=False)
-
-    @model_validator(mode="after")
-    def _security_is_complete(self) -> Self:
-        given = {name for name in self.model_fields_set if getattr(self, name) is not None}
-        for layer in ("sasl", "ssl"):
-            if layer.upper() not in self.security_protocol:
-                for name in sorted(name for name in given if name.startswith(layer)):
-                    raise ValueError(f"{name} has no effect unless security_protocol includes {layer.upper()}")
-            if {f"{layer}_password", f"{layer}_password_file"} <= given:
-                raise ValueError(f"set {layer}_password or {layer}_password_file, not both")
-        has_password = self.sasl_password or self.sasl_password_file
-        if "SASL" in self.security_protocol and not (self.sasl_mechanism and self.sasl_username and has_password):
-            raise ValueError("SASL needs sasl_mechanism, sasl_username, and sasl_password or sasl_password_file")
-        return self
-
-    def own_topic(self, role: Literal["state", "rejected", "control", "routed"]) -> str:
-        return f"{self.group_id}-{role}"
 
 
 class FactoryCoefficient(Section):
@@ -75,6 +30,21 @@ class WarmStart(FactoryCalibration):
     sensors: dict[str, FactoryCalibration] = {}
 
 
+def in_seconds(value: Any) -> Any:
+    """Reads a duration such as 365d, and leaves anything else as it is."""
+    if isinstance(value, str) and (match := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([smhdw]?)\s*", value)):
+        return float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}[match[2]]
+    return value
+
+
+class DriftSettings(Section):
+    """Standard deviations of the change over `every`, which is in seconds or such as `365d`."""
+
+    every: Annotated[float, Field(ge=1e-3, le=1e12), BeforeValidator(in_seconds)]
+    offset: float = Field(0.0, ge=0, le=1e50)
+    gain: float = Field(0.0, ge=0, le=1e6)
+
+
 class ModelSettings(Section):
     kind: Literal["adaptive", "exact"] = "adaptive"
     intercept: bool = True
@@ -84,6 +54,8 @@ class ModelSettings(Section):
     noise_variance: Literal["auto"] | Variance = "auto"
     forgetting: float = Field(1.0, gt=0, le=1)
     warm_start: WarmStart | None = None
+    trust_reference: bool = False
+    drift: DriftSettings | None = None
 
     @model_validator(mode="after")
     def _fits_the_kind(self) -> Self:
@@ -122,7 +94,7 @@ class LogSettings(Section):
 
 
 class RecoverySettings(Section):
-    accept: Annotated[list[Hazard], BeforeValidator(_comma_separated)] = []
+    accept: Annotated[list[Hazard], BeforeValidator(comma_separated)] = []
 
 
 class Settings(BaseSettings):

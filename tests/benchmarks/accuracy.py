@@ -9,6 +9,7 @@ import numpy as np
 from tests import public_data
 from tests.benchmarks import accuracy_scoring as scoring
 from tests.benchmarks import accuracy_series as data
+from tests.benchmarks import rare_references
 from tests.benchmarks.accuracy_scoring import Predictor, Schedule, always, windows
 from tests.benchmarks.accuracy_series import Series
 
@@ -62,7 +63,7 @@ def units_and_schedules() -> Iterator[Row]:
     for name, factors in rescalings.items():
         yield from _both_ways(name, [series.rescaled(**factors) for series in main])
     yield "Dense, then spot checks", scoring.adaptive, main, scoring.spot_checks
-    yield "Highest 5% of y, windows", scoring.adaptive, main, scoring.highest_values
+    yield "Fourteen days, then nothing", scoring.adaptive, main, scoring.first_fortnight
 
 
 def simulations() -> Iterator[Row]:
@@ -80,21 +81,24 @@ def held_out() -> Iterator[Row]:
     yield "Three days shown, eleven hidden", scoring.adaptive, main, scoring.short_histories
 
 
-def print_table(title: str, rows: Iterator[Row]) -> None:
+def print_table(title: str, rows: Iterator[Row], top: float = 1.0) -> None:
     print(f"\n## {title}\n\n| Case | Interval score | RMSE | Coverage of each series, % |\n|---|---|---|---|")
     for label, predictor, group, schedule in rows:
-        result = scoring.compare(predictor, group, schedule)
+        result = scoring.compare(predictor, group, schedule, top)
         coverages = " ".join(f"{100 * covered:.1f}" for covered in result.coverages.values())
         print(f"| {label} | {result.interval_score:.3f} | {result.rmse:.3f} | {coverages} |", flush=True)
 
 
 def main() -> None:
     print_table("Simulations", simulations())
+    rare_references.print_simulations()
     if not public_data.data_folder().is_dir():
         raise SystemExit(f"The other tables need the public data in {public_data.data_folder()}.")
     print_table("UCI and Denver", models())
     print_table("Other units and schedules", units_and_schedules())
     print_table("Held out", held_out())
+    print_table("Highest 5% of predictions", _both_ways("Peaks", data.main_series()), top=0.05)
+    rare_references.print_public_data()
 
 
 if __name__ == "__main__":

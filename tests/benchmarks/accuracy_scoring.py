@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_blr.model.adaptive import AdaptiveModel
-from stream_blr.model.contract import Model
+from stream_blr.model.contract import WATCH_WIDTH, Estimates, Model
 from stream_blr.model.exact import ExactModel
 from tests.benchmarks.accuracy_series import Series
 
@@ -52,10 +52,12 @@ def spot_checks(series: Series) -> Iterator[Run]:
     yield series, dense | (np.arange(len(dense)) % 100 == 0), ~dense
 
 
-def highest_values(series: Series) -> Iterator[Run]:
-    """As `windows`, but only the highest 5% of y is scored."""
-    for run, shown, scored in windows(series):
-        yield run, shown, scored & (run.y >= np.quantile(series.y, 0.95))
+def first_fortnight(series: Series) -> Iterator[Run]:
+    """Fourteen days are shown, and then nothing. Four runs start 0, 1, 2 and 3 weeks in."""
+    weeks = (series.time - series.time[0]) / series.window
+    for start in range(4):
+        shown = weeks[weeks >= start] < start + 2
+        yield series.rows(weeks >= start), shown, ~shown
 
 
 def short_histories(series: Series) -> Iterator[Run]:
@@ -65,11 +67,15 @@ def short_histories(series: Series) -> Iterator[Run]:
         yield piece, shown, ~shown
 
 
-def _predict(model: Model, series: Series, shown_y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def estimate(model: Model, series: Series, shown_y: np.ndarray) -> Estimates:
     size = len(shown_y)
     design = np.column_stack([np.ones(size), series.x])
-    states = model.initial_state()[np.newaxis]
-    estimates = model.step(states, np.zeros(size, np.int64), design, shown_y, np.zeros(size), series.time)
+    states, watches = model.initial_state()[np.newaxis], np.zeros((1, WATCH_WIDTH))
+    return model.step(states, watches, np.zeros(size, np.int64), design, shown_y, np.zeros(size), series.time)
+
+
+def _predict(model: Model, series: Series, shown_y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    estimates = estimate(model, series, shown_y)
     return estimates.mean, estimates.lower, estimates.upper
 
 
@@ -87,21 +93,23 @@ def exact(forgetting: float) -> Predictor:
 static = exact(forgetting=1.0)
 
 
-def score(predictor: Predictor, series: Series, schedule: Schedule) -> Score:
+def score(predictor: Predictor, series: Series, schedule: Schedule, top: float = 1.0) -> Score:
+    """`top` is the share of the highest predictions to score. Choosing rows by their y would bias coverage."""
     pooled = []
     for run, shown, scored in schedule(series):
         learned_before = np.cumsum(shown) - shown
         results = np.array([run.y, *predictor(run, np.where(shown, run.y, np.nan))])
         pooled.append(results[:, scored & (learned_before >= UNSCORED_PAIRS)])
-    y, mean, lower, upper = np.hstack(pooled)
+    table = np.hstack(pooled)
+    y, mean, lower, upper = table[:, table[1] >= np.quantile(table[1], 1 - top)]
     miss = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
     interval_score = np.mean(upper - lower + 2 / (1 - COVERAGE) * miss)
     return Score(interval_score, np.sqrt(np.mean((y - mean) ** 2)), np.mean(miss == 0))
 
 
-def compare(predictor: Predictor, group: list[Series], schedule: Schedule) -> Comparison:
-    scores = np.array([score(predictor, series, schedule) for series in group])
-    baselines = np.array([score(static, series, schedule) for series in group])
+def compare(predictor: Predictor, group: list[Series], schedule: Schedule, top: float = 1.0) -> Comparison:
+    scores = np.array([score(predictor, series, schedule, top) for series in group])
+    baselines = np.array([score(static, series, schedule, top) for series in group])
     interval_score, rmse = np.exp(np.log(scores[:, :2] / baselines[:, :2]).mean(axis=0))
     coverages = {series.name: float(covered) for series, covered in zip(group, scores[:, 2], strict=True)}
     return Comparison(float(interval_score), float(rmse), coverages)

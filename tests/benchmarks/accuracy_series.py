@@ -108,3 +108,32 @@ def simulated(fault: str, seed: int = 0, hours: int = 4032) -> Series:
         "seasons": 2 * np.sin(2 * np.pi * hour / 2000),
     }
     return Series(fault, hour * HOUR, np.column_stack([raw, humidity]), truth + noise + departures[fault])
+
+
+def plumes(fault: str, seed: int = 0, hours: int = 4032) -> Series:
+    """A gas sensor on a quiet background with sudden plumes, which it follows late, or only in part, or both."""
+    random = np.random.default_rng(seed)
+    bursts = (random.random(hours) < 0.01) * random.lognormal(0.5, 1.0, hours)
+    truth = 2 + 0.05 * _autoregressive(random, hours, 0.95) + np.convolve(bursts, np.hanning(12))[:hours]
+    sensed = truth.copy()
+    if "lag" in fault:
+        for i in range(1, hours):
+            sensed[i] = 0.7 * sensed[i - 1] + 0.3 * truth[i]
+    if "saturat" in fault:
+        sensed = 6 * np.tanh(sensed / 6)
+    humidity = 55 + 12 * np.sin(2 * np.pi * np.arange(hours) / 24) + 8 * _autoregressive(random, hours, 0.98)
+    raw = 100 * sensed + 0.3 * humidity + random.normal(size=hours)
+    return Series(
+        fault, np.arange(hours) * HOUR, np.column_stack([raw, humidity]), truth + 0.01 * random.normal(size=hours)
+    )
+
+
+def plateaus(seed: int = 0, hours: int = 4032) -> Series:
+    """A lagging sensor whose gas jumps between levels, and stays at each more steadily than the sensor can read."""
+    random = np.random.default_rng(seed)
+    truth = np.repeat(random.choice([2.0, 2, 2, 5, 10, 20], hours), random.integers(10, 80, hours))[:hours]
+    sensed = truth.copy()
+    for i in range(1, hours):
+        sensed[i] = 0.6 * sensed[i - 1] + 0.4 * truth[i]
+    raw = 50 * sensed + random.normal(size=hours)
+    return Series("plateaus", np.arange(hours) * HOUR, raw[:, np.newaxis], truth + 0.01 * random.normal(size=hours))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from stream_blr.engine.portable import Imported
+from stream_blr.engine.stored import Imported
 from stream_blr.events.readings import Source
 from stream_blr.events.routed import decode_routed
 from stream_blr.records import FORMAT, unpack

@@ -1,8 +1,8 @@
 import pytest
 
 from stream_blr.daemon.orders import Imports, import_order
-from stream_blr.engine.blueprint import Meaning
 from stream_blr.engine.portable import prepare_import, stored_calibrations
+from stream_blr.engine.stored import Meaning
 from stream_blr.errors import Failure
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.kafka.control import Command

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_blr.model.adaptive import AdaptiveModel
-from stream_blr.model.contract import Coefficients, Estimates, Flag, Model
+from stream_blr.model.contract import WATCH_WIDTH, Coefficients, Estimates, Flag, Model
 from stream_blr.model.exact import ExactModel
 
 START = 1.77e9  # early in 2026
@@ -16,6 +16,7 @@ class Sensor:
     def __init__(self, model: Model, warm_start: Coefficients | None = None) -> None:
         self.model = model
         self.states = model.initial_state(warm_start)[np.newaxis]
+        self.watches = np.zeros((1, WATCH_WIDTH))
         self.now = START
 
     def step(self, design, y, time=None, y_variance=0.0) -> Estimates:
@@ -26,7 +27,7 @@ class Sensor:
             time = self.now + 60.0 * np.arange(1, size + 1)
             self.now = time[-1]
         per_step = [np.broadcast_to(np.asarray(values, float), size) for values in (y, y_variance, time)]
-        return self.model.step(self.states, np.zeros(size, np.int64), design, *per_step)
+        return self.model.step(self.states, self.watches, np.zeros(size, np.int64), design, *per_step)
 
     def ask(self, design, after: float = 60.0) -> Estimates:
         return self.step(design, np.nan, self.now + after)
@@ -37,16 +38,16 @@ class Sensor:
 
     @property
     def vitals(self):
-        return self.model.vitals(self.states)
+        return self.model.vitals(self.states, self.watches)
 
 
-def exact(columns=3, prior=None, noise=None, forgetting=1.0, coverage=0.95, warm_start=None) -> Sensor:
+def exact(columns=3, prior=None, noise=None, forgetting=1.0, coverage=0.95, warm_start=None, **options) -> Sensor:
     settings = {"prior_variance": prior, "noise_variance": noise, "forgetting": forgetting}
-    return Sensor(ExactModel(columns, intercept=True, coverage=coverage, **settings), warm_start)
+    return Sensor(ExactModel(columns, intercept=True, coverage=coverage, **settings, **options), warm_start)
 
 
-def adaptive(columns=3, intercept=True, coverage=0.95, warm_start=None) -> Sensor:
-    return Sensor(AdaptiveModel(columns, intercept=intercept, coverage=coverage), warm_start)
+def adaptive(columns=3, intercept=True, coverage=0.95, warm_start=None, **options) -> Sensor:
+    return Sensor(AdaptiveModel(columns, intercept=intercept, coverage=coverage, **options), warm_start)
 
 
 def pairs(size: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:

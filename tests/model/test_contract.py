@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_blr.model.compiling import compile_kernels
-from stream_blr.model.contract import LARGEST_VALUE, Coefficients, Flag
+from stream_blr.model.contract import LARGEST_VALUE, Coefficients, Drift, Flag
 from tests.model.support import NOISE, START, WEIGHTS, adaptive, coverage, eventful, exact, flagged, pairs, rmse
 
 FACTORY = Coefficients(WEIGHTS * 1.02, np.array([0.5, 0.05, 0.01]), NOISE)
@@ -16,6 +16,9 @@ KINDS = {
     "adaptive": adaptive,
     "adaptive, no intercept": partial(adaptive, intercept=False),
     "adaptive, warm start": partial(adaptive, warm_start=FACTORY),
+    "adaptive, trusting": partial(adaptive, trust_reference=True),
+    "adaptive, drift": partial(adaptive, warm_start=FACTORY, drift=Drift(3e7, 0.5, 0.02)),
+    "exact, drift": partial(exact, drift=Drift(3e7, 0.5, 0.02)),
     "exact": exact,
     "exact, textbook": partial(exact, prior=100.0, noise=NOISE**2),
     "exact, forgetting": partial(exact, forgetting=0.99),
@@ -35,13 +38,15 @@ def test_a_model_restored_before_every_step_continues_bit_for_bit(new):
     design, y, time = eventful(400, seed=1)
     whole = new()
     expected = np.array(whole.step(design, y, time))
-    stored = new().states.tobytes()
+    stored, watch = new().states.tobytes(), new().watches.tobytes()
     for i in range(len(y)):
         restored = new()
         restored.states = np.frombuffer(stored).reshape(1, -1).copy()
+        restored.watches = np.frombuffer(watch).reshape(1, -1).copy()
         assert restored.model.is_valid(restored.states[0])
+        assert restored.model.is_valid_watch(restored.watches[0])
         np.testing.assert_array_equal(np.ravel(restored.step(design[i], y[i], time[i])), expected[:, i])
-        stored = restored.states.tobytes()
+        stored, watch = restored.states.tobytes(), restored.watches.tobytes()
     assert stored == whole.states.tobytes()
 
 
@@ -50,7 +55,9 @@ def test_interleaved_sensors_do_not_affect_each_other(new):
     design, y, time = eventful(900, seed=2)
     rows = np.random.default_rng(0).integers(3, size=len(y))
     states = np.repeat(new().states, 3, axis=0)
-    together = np.array(new().model.step(states, rows, design, y, np.zeros(len(y)), time))
+    together = np.array(
+        new().model.step(states, np.repeat(new().watches, 3, axis=0), rows, design, y, np.zeros(len(y)), time)
+    )
     for row in range(3):
         alone, own = new(), rows == row
         np.testing.assert_array_equal(alone.step(design[own], y[own], time[own]), together[:, own])
@@ -61,6 +68,7 @@ def test_interleaved_sensors_do_not_affect_each_other(new):
 def test_predictions_between_pairs_change_nothing(new):
     design, y, time = eventful(400, seed=3)
     asked, unasked, is_pair = new(), new(), ~np.isnan(y)
+    unasked.step(design[0], np.nan, time[0])  # A warm start ages from the first reading.
     asked.step(design, y, time)
     unasked.step(design[is_pair], y[is_pair], time[is_pair])
     assert asked.states.tobytes() == unasked.states.tobytes()
@@ -117,7 +125,7 @@ def test_estimates_start_within_twelve_pairs_or_features_plus_three(new, feature
     assert coverage(estimates, y, slice(100, None)) > 0.88
 
 
-@every_kind
+@pytest.mark.parametrize("new", [new for name, new in KINDS.items() if "trusting" not in name])
 def test_counts_ages_and_vitals(new):
     design, y = pairs(1200)
     sensor = new()
@@ -132,7 +140,7 @@ def test_counts_ages_and_vitals(new):
     np.testing.assert_array_equal(estimates.reference_age[:3], [np.nan, 60, 60])
     vitals = [values[0] for values in sensor.vitals]
     assert vitals[:3] == [1200, sensor.now, y[-1]]
-    assert vitals[3:] == [pytest.approx(0.95, abs=0.04), pytest.approx(1.3 * NOISE, rel=0.3), 1, 0]
+    assert vitals[3:7] == [pytest.approx(0.95, abs=0.04), pytest.approx(1.3 * NOISE, rel=0.3), 1, 0]
 
 
 @every_kind
@@ -216,12 +224,12 @@ def test_arrays_that_do_not_fit_never_reach_compiled_code(new):
     with pytest.raises(ValueError, match="3 columns"):
         sensor.step([1.0, 2.0], 1.0)
     with pytest.raises(ValueError, match="does not exist"):
-        sensor.model.step(sensor.states, np.array([1]), np.ones((1, 3)), one, one, one)
+        sensor.model.step(sensor.states, sensor.watches, np.array([1]), np.ones((1, 3)), one, one, one)
 
 
 @pytest.mark.parametrize(("new", "limit"), [(adaptive, 64), (exact, 256)])
 def test_rows_are_small_and_features_are_limited(new, limit):
-    assert new(4).states.nbytes <= 2048
+    assert new(4).states.nbytes <= 2560
     assert new(limit + 1).states.nbytes < 400_000
     with pytest.raises(ValueError, match=f"up to {limit} features"):
         new(limit + 2)

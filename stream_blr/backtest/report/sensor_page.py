@@ -98,12 +98,20 @@ def _coefficients(trace: Trace, sensor: Sensor) -> Iterator[Element]:
     yield tag("h3", "Coefficients")
     if len(trace.fits) > 1:
         limit = f" The first {CHARTED_COEFFICIENTS} are drawn." if len(trace.columns) > CHARTED_COEFFICIENTS else ""
-        yield note(f"In raw units, ± 2 standard uncertainties, as of the last pair learned.{limit}")
+        yield note(
+            f"The lasting calibration in raw units, ± 2 standard uncertainties, as of the last pair learned.{limit}"
+        )
         yield tag("div", *_coefficient_charts(trace), class_="small-charts")
-    rows = zip(trace.columns, fit.values, fit.stds, strict=True)
-    cells = [(name, _figure(value, 7), _figure(std, 3)) for name, value, std in rows]
-    yield table(("coefficient", "final value", "standard uncertainty"), cells, class_="coefficients")
-    yield note(f"The noise's standard deviation is {_figure(fit.noise_std, 4)}.")
+    rows = zip(
+        trace.columns, fit.values, fit.stds, 0 * fit.values if fit.correction is None else fit.correction, strict=True
+    )
+    cells = [(name, _figure(value, 7), _figure(std, 3), _figure(fading, 3)) for name, value, std, fading in rows]
+    headings = ("coefficient", "lasting value", "standard uncertainty", "fading correction")
+    yield table(headings, cells, class_="coefficients")
+    yield note(
+        "Use the lasting values elsewhere: the correction is what the latest pairs add, and it soon fades. "
+        f"The noise's standard deviation is {_figure(fit.noise_std, 4)}."
+    )
 
 
 def sensor_section(name: str, anchor: str, trace: Trace, sensor: Sensor | None, coverage: float) -> Element:

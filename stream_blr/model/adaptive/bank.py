@@ -9,22 +9,22 @@ from typing import NamedTuple
 
 from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive import workspace as ws
+from stream_blr.model.adaptive.first_fit import FINEST_NOISE
 from stream_blr.model.adaptive.inputs import standardise
 from stream_blr.model.adaptive.members import WALK, WHITE_SHARE, forecast, update, walked
+from stream_blr.model.clock import MEMORY
 from stream_blr.model.contract import Floats
 from stream_blr.model.factors import SMALLEST_NOISE, dot
 from stream_blr.model.jit import helper
-from stream_blr.model.ledger import UNLISTED_PRIOR, is_stuck
+from stream_blr.model.ledger import LARGEST_SURPRISE, UNLISTED_PRIOR, is_stuck
 
 EVIDENCE_DISCOUNT = 0.995  # per pair
-SCALE_MEMORY = 500.0  # in pairs
 VOLATILITY_MEMORY = 6.0  # in pairs
 VOLATILITY_SHARE = 0.5  # of a drifting member's variance that follows its latest errors
-LARGEST_SURPRISE = 25.0  # A squared standardised error counts for no more than this.
-FINEST_NOISE = 1e-14  # as a share of y's variance; its square is the least share of y's mean square
 MOST_LEVEL_INFORMATION = 400.0  # so that γ, the share of the noise that grows with the level, can still move
 LARGEST_LEVEL_SHARE = 0.95
-TAIL_PRIOR_PAIRS = 100.0
+PRIOR_PAIRS = 100.0  # the weight of the starting beliefs: the tails below, and that the variances are right
+TAIL_DEGREES = 5.0  # of the Student-t by which evidence is weighed, and of the interval at the start
 NORMAL_ABSOLUTE = math.sqrt(2 / math.pi)  # E|t|/std of a normal
 ABSOLUTE_PER_TAIL = 0.315  # That of a Student-t is lower by about this much over ν.
 
@@ -32,10 +32,8 @@ HANDOVER_STEPS = 12.0  # the age at which the audit has half the say
 STATIC_TRUST = 0.98  # the most that one-step evidence can say for "this sensor never drifts"
 FREEZE_STEPS = 168.0  # how long a frozen copy is scored
 LONGEST_CREDIT = 16.0  # A pair after a gap counts as up to this many in the audit.
-AUDIT_MEMORY = 500.0
-AUDIT_PRIOR = 100.0  # the weight of the starting belief that the members' variances are right
 AUDIT_SHARPNESS = 8.0  # A member with 1/8 more squared error than the best has 1/e of its weight.
-YOUTH_PAIRS = 30.0  # After n pairs, long-range variance is widened by this over n.
+YOUTH_PAIRS = 30.0  # After n pairs, the long range and the outlier gate are wider by this over n.
 
 
 class Mixture(NamedTuple):
@@ -57,7 +55,7 @@ def weigh(row: Floats, columns: int, work: Floats) -> None:
         head = at.head_of(row, columns, member)
         best_evidence = max(best_evidence, head.evidence)
         least_error = min(least_error, head.audit_error)
-    sharpness = AUDIT_SHARPNESS * at.fields_of(row, columns).audit_weight / AUDIT_MEMORY
+    sharpness = AUDIT_SHARPNESS * at.fields_of(row, columns).audit_weight / MEMORY
     sharpness /= max(least_error, SMALLEST_NOISE)
     short_total = long_total = 0.0
     for member in range(at.MEMBERS):
@@ -94,6 +92,22 @@ def tail_degrees(fields: at.Fields) -> float:
 
 
 @helper
+def handover(steps: float) -> float:
+    """The long range's share, so many steps after the last pair."""
+    return (steps - 1) / (steps - 1 + HANDOVER_STEPS)
+
+
+@helper
+def frozen_mean(row: Floats, columns: int, work: Floats) -> float:
+    """The frozen copies' estimate at the inputs in the workspace."""
+    mean = 0.0
+    for member in range(at.MEMBERS):
+        frozen = at.member_of(row, columns, member).frozen
+        mean += work[ws.LONG_WEIGHTS, member] * dot(frozen, work[ws.OFFSETS], columns)
+    return mean
+
+
+@helper
 def predict(row: Floats, x: Floats, intercept: bool, steps: float, work: Floats) -> Mixture:
     columns = len(x)
     fields = at.fields_of(row, columns)
@@ -127,11 +141,11 @@ def predict(row: Floats, x: Floats, intercept: bool, steps: float, work: Floats)
     # The audit scales the whole long-range variance. What white noise does not explain is epistemic.
     factor = fields.audit_factor * (1 + (1 - short[0]) * YOUTH_PAIRS / fields.learned)
     long_epistemic = max(factor * (long_epistemic + long_white) - calm_white, min(factor, 1.0) * long_epistemic)
-    handover = (steps - 1) / (steps - 1 + HANDOVER_STEPS)
-    epistemic = (1 - handover) * short_epistemic + handover * long_epistemic
-    aleatoric = (1 - handover) * short_white + handover * calm_white
+    late = handover(steps)
+    epistemic = (1 - late) * short_epistemic + late * long_epistemic
+    aleatoric = (1 - late) * short_white + late * calm_white
     epistemic += unknown_terms * (fields.y_variance + UNLISTED_PRIOR * aleatoric)
-    mean = short_mean + handover * (long_mean - short_mean)
+    mean = short_mean + late * (long_mean - short_mean)
     return Mixture(mean, epistemic, aleatoric, level, loudness, exposure, swing)
 
 
@@ -139,16 +153,14 @@ def predict(row: Floats, x: Floats, intercept: bool, steps: float, work: Floats)
 def freeze(row: Floats, columns: int) -> None:
     fields = at.fields_of(row, columns)
     fields.frozen_age = fields.frozen_use = 0.0
-    for member in range(at.MEMBERS):
-        frozen, mean, _ = at.member_of(row, columns, member)
+    for member in range(at.MEMBERS + 1):
+        frozen, mean, _ = at.member_of(row, columns, member) if member < at.MEMBERS else at.history_of(row, columns)
         for j in range(columns):
             frozen[j] = mean[j]
 
 
 @helper
-def _audit(
-    row: Floats, columns: int, mixture: Mixture, steps: float, y: float, y_variance: float, work: Floats
-) -> None:
+def audit(row: Floats, columns: int, mixture: Mixture, steps: float, y: float, y_variance: float, work: Floats) -> None:
     """Score the frozen copies, as if no pair had come since they were made."""
     fields, means, weights = at.fields_of(row, columns), work[ws.FROZEN_MEANS], work[ws.LONG_WEIGHTS]
     fields.frozen_age += steps
@@ -167,13 +179,13 @@ def _audit(
     credit = min(steps, LONGEST_CREDIT)
     fields.frozen_use += credit
     credit *= age / (age + HANDOVER_STEPS) * variance * inverse
-    fields.audit_weight = min(fields.audit_weight + credit, AUDIT_MEMORY)
+    fields.audit_weight = min(fields.audit_weight + credit, MEMORY)
     for member in range(at.MEMBERS):
         head = at.head_of(row, columns, member)
         surprise = min((y - means[member]) ** 2 * inverse, LARGEST_SURPRISE)
         head.audit_error += credit / (fields.audit_weight + 1) * (surprise - head.audit_error)
     # κ ← κ(1 + rate·(e²/κV − 1)), a running mean of e²/V
-    rate = credit / min(fields.audit_weight + AUDIT_PRIOR, AUDIT_MEMORY)
+    rate = credit / min(fields.audit_weight + PRIOR_PAIRS, MEMORY)
     factor = fields.audit_factor * (1 + rate * (min((y - mean) ** 2 * inverse, LARGEST_SURPRISE) - 1))
     fields.audit_factor = min(max(factor, 1e-4), 1e6)
 
@@ -181,7 +193,7 @@ def _audit(
 @helper
 def _learn_noise_shape(fields: at.Fields, mixture: Mixture, surprise: float) -> None:
     """From the mixture's squared standardised error, learn the tails and the share γ."""
-    rate = 1 / min(TAIL_PRIOR_PAIRS + fields.learned, 2 * SCALE_MEMORY)
+    rate = 1 / min(PRIOR_PAIRS + fields.learned, 2 * MEMORY)
     fields.absolute_surprise += rate * (math.sqrt(surprise) - fields.absolute_surprise)
     fields.squared_surprise += rate * (surprise - fields.squared_surprise)
     # A Newton step up the likelihood: g = ∂ log L/∂γ,  J += g²,  γ += (e²/V − 1)·g/J
@@ -207,11 +219,11 @@ def learn(
     informative = not is_stuck(row, y)
     if informative:
         fields.noise_pairs += 1
-        _audit(row, columns, mixture, steps, y, y_variance, work)
+        audit(row, columns, mixture, steps, y, y_variance, work)
         surprise = (y - mixture.mean) ** 2 / (mixture.epistemic + mixture.aleatoric + y_variance)
         _learn_noise_shape(fields, mixture, min(surprise, LARGEST_SURPRISE))
     # Twice the rate of a plain mean, so that a poor first estimate fades as 1/n².
-    scale_rate = 1 / min(1 + fields.noise_pairs / 2, SCALE_MEMORY)
+    scale_rate = 1 / min(1 + fields.noise_pairs / 2, MEMORY)
     for member in range(at.MEMBERS):
         head = at.head_of(row, columns, member)
         present = present_scale(head, member)
@@ -229,7 +241,5 @@ def learn(
             head.scale = max(head.scale * (1 + scale_rate * (ratio - 1)), noise_floor(fields))
         update(row, columns, intercept, member, steps, y, white + y_variance / present, work)
     fields.learned += 1
-    # Just after a shift θ has not settled, and a copy of it would fail the audit for the wrong reason.
-    settling = fields.recent_shifts > 0.5
-    if settling or fields.frozen_use >= min(FREEZE_STEPS, fields.learned / 2):
+    if fields.frozen_use >= min(FREEZE_STEPS, fields.learned / 2):
         freeze(row, columns)

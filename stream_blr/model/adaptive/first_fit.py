@@ -8,16 +8,22 @@ import math
 from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive import workspace as ws
 from stream_blr.model.contract import Floats
-from stream_blr.model.factors import SMALLEST_NOISE, condition, diagonal_at, dot, packed_size, project
+from stream_blr.model.factors import OVERFLOW, SMALLEST_NOISE, condition, diagonal_at, dot, packed_size, project
 from stream_blr.model.jit import helper
-from stream_blr.model.ledger import UNLISTED_PRIOR, WARM_START_DEGREES
+from stream_blr.model.ledger import (
+    LARGEST_SURPRISE,
+    UNLISTED_PRIOR,
+    WARM_START_DEGREES,
+    first_estimate_pairs,
+)
+from stream_blr.model.quantiles import FEWEST_DEGREES
 
 SMALLEST_VARIANCE = 1e-150
+FINEST_NOISE = 1e-14  # as a share of y's variance; its square is the least share of y's mean square
 FLAT_PRIOR = 1e16  # the prior variance of a standardised coefficient, in units of σ²
 UNINFORMED = 1e8  # A pair with xᵀΣx above this many σ² fixes a coefficient and says nothing of the noise.
 GROSS = 30.0  # in median absolute deviations, or in standard deviations of a warm start's estimate
 ABSURD = 1000.0  # likewise, for a flag. It is stricter because a few pairs give a poor yardstick.
-LONGEST_FAULT = 5  # consecutive pairs
 FAULT_NOISE_RATIO = 100.0  # Pairs are faulty if the noise variance is this much smaller without them.
 
 
@@ -45,13 +51,19 @@ def _drop_gross_values(row: Floats, columns: int, count: int, limit: float, work
         deviation = _median(values, count)
         if deviation == 0 and median == 0:
             deviation = values[count - 3]  # From a constant zero, it takes three values to set a scale.
+        gross = runs = 0
         for i in range(count):
             value = at.buffered_pair(row, columns, i)[j]
             yardstick = deviation
             if deviation == 0:  # Most values are equal, so only a change of magnitude can be judged.
                 yardstick = min(abs(median), abs(value)) if value != 0 else abs(median)
-            if abs(value - median) > limit * yardstick:
-                work[ws.KEPT, i] = 0.0
+            values[i] = abs(value - median) > limit * yardstick
+            gross += values[i] > 0
+            runs += values[i] > 0 and (i == 0 or values[i - 1] == 0)
+        # A value that is common and keeps coming back is a second level, as in checks at zero and span.
+        if runs < 2 or 3 * gross < count:
+            for i in range(count):
+                work[ws.KEPT, i] *= 1 - values[i]
 
 
 @helper
@@ -78,18 +90,18 @@ def prior_estimate(row: Floats, x: Floats) -> tuple[float, float]:
 
 
 @helper
-def _screen(row: Floats, columns: int, against_prior: bool, work: Floats) -> float:
+def _screen(row: Floats, columns: int, against_prior: bool, trust: bool, work: Floats) -> float:
     """Mark the pairs to keep, and return their share."""
     count = int(at.fields_of(row, columns).buffered)
     kept = work[ws.KEPT]
     for i in range(count):
         pair = at.buffered_pair(row, columns, i)
         kept[i] = 1.0
-        if against_prior:
+        if against_prior and not trust:
             mean, variance = prior_estimate(row, pair[:columns])
             if abs(pair[columns] - mean) > GROSS * math.sqrt(variance + pair[columns + 1]):
                 kept[i] = 0.0
-    if count > 4:
+    if count > 4 and not trust:
         _drop_gross_values(row, columns, count, GROSS, work)
     return dot(kept, kept, count) / max(count, 1)
 
@@ -114,7 +126,7 @@ def _set_prior(row: Floats, x: Floats, intercept: bool, prior_noise: float, flat
     """Write the prior in coordinates centred on the kept pairs, in units of σ²."""
     columns = len(x)
     means, variances = at.prior_of(row, columns)
-    mean, factors = work[ws.FIT_MEAN], work[ws.FIT_FACTORS]
+    mean, factors, restarted = work[ws.FIT_MEAN], work[ws.FIT_FACTORS], at.fields_of(row, columns).restarted > 0
     for i in range(packed_size(columns)):
         factors[i] = 0.0
     for j in range(columns):
@@ -124,8 +136,12 @@ def _set_prior(row: Floats, x: Floats, intercept: bool, prior_noise: float, flat
         # θ₀ = w₀ + Σⱼ wⱼ·originⱼ
         mean[0] += mean[j] * origin
         factors[packed_size(j)] = origin if prior_noise > 0 else 0.0
-        if prior_noise > 0 and variances[j] > 0:
+        # At the end of a restart, a column that has not varied starts afresh when it does.
+        is_untested = restarted and flat == FLAT_PRIOR and variance == 0
+        if prior_noise > 0 and variances[j] > 0 and not is_untested:
             factors[diagonal_at(j)] = variances[j] / prior_noise
+            if restarted:  # The old spread stays with the old slope.
+                work[ws.FIT_VARIANCE, j] = max(variance, min(prior_noise / variances[j], OVERFLOW))
         else:
             size = variance if flat == FLAT_PRIOR else max(variance + origin * origin, x[j] * x[j])
             factors[diagonal_at(j)] = flat / max(size, SMALLEST_VARIANCE) if size > 0 else 0.0
@@ -139,8 +155,7 @@ def _fit(row: Floats, x: Floats, intercept: bool, prior_noise: float, flat: floa
     columns = len(x)
     _set_prior(row, x, intercept, prior_noise, flat, work)
     mean, factors, u = work[ws.FIT_MEAN][:columns], work[ws.FIT_FACTORS], work[ws.OFFSETS][:columns]
-    degrees = WARM_START_DEGREES if prior_noise > 0 else 0.0
-    squares = (WARM_START_DEGREES - 2) * prior_noise
+    squares = degrees = 0.0
     for i in range(int(at.fields_of(row, columns).buffered)):
         if work[ws.KEPT, i] > 0:
             pair = at.buffered_pair(row, columns, i)
@@ -153,47 +168,101 @@ def _fit(row: Floats, x: Floats, intercept: bool, prior_noise: float, flat: floa
             if spread < UNINFORMED:
                 squares += error * error / total
                 degrees += 1
-    return squares, degrees
+    return squares if math.isfinite(dot(mean, u, columns)) else math.nan, degrees
 
 
 @helper
-def interim_fit(row: Floats, x: Floats, intercept: bool, work: Floats) -> tuple[float, float, float, float]:
-    """With a prior, during warm-up: the mean at x, its epistemic variance, σ² and the degrees of freedom."""
-    columns = len(x)
-    prior_noise = at.fields_of(row, columns).prior_noise
-    _screen(row, columns, prior_noise > 0, work)
+def _screen_alone(row: Floats, x: Floats, options: at.Options, work: Floats) -> None:
+    """Screen without a prior. Where most pairs look gross, none can be told to be."""
+    if _screen(row, len(x), False, options.trust, work) < 0.5:
+        _screen(row, len(x), False, True, work)
+
+
+@helper
+def _is_prior_refuted(row: Floats, x: Floats, options: at.Options, work: Floats) -> bool:
+    """Whether the pairs, if there are enough to stand alone, contradict a warm start far more than each other."""
+    columns, fields = len(x), at.fields_of(row, len(x))
+    if fields.buffered < first_estimate_pairs(columns):
+        return False
+    if fields.restarted:
+        _screen_alone(row, x, options, work)
+    elif _screen(row, columns, True, options.trust, work) <= 0.5:
+        return True
+    own, degrees = _fit(row, x, options.intercept, 0.0, FLAT_PRIOR, work)
+    joint = _fit(row, x, options.intercept, fields.prior_noise, FLAT_PRIOR, work)[0]
+    noise = max(own / max(degrees, 1.0), 0.0 if fields.restarted else fields.prior_noise)
+    return not joint - own <= LARGEST_SURPRISE * columns * noise
+
+
+@helper
+def fit_with_prior(row: Floats, x: Floats, options: at.Options, work: Floats) -> tuple[float, float]:
+    """Fit the prior and the pairs that are near it. Return the sum of e²/s, and its degrees of freedom."""
+    prior_noise = at.fields_of(row, len(x)).prior_noise
+    _screen(row, len(x), True, options.trust, work)
     flat = min(UNLISTED_PRIOR + prior_estimate(row, x)[0] ** 2 / prior_noise, FLAT_PRIOR / 2)
-    squares, degrees = _fit(row, x, intercept, prior_noise, flat, work)
+    squares, degrees = _fit(row, x, options.intercept, prior_noise, flat, work)
+    return squares + (WARM_START_DEGREES - 2) * prior_noise, degrees + WARM_START_DEGREES
+
+
+@helper
+def interim_fit(row: Floats, x: Floats, options: at.Options, work: Floats) -> tuple[float, float, float, float]:
+    """During warm-up: the mean at x, its epistemic variance, σ² and the degrees of freedom. NaN without an estimate."""
+    columns, fields = len(x), at.fields_of(row, len(x))
+    unknown_terms = 0.0
+    if fields.prior_noise > 0 and (fields.restarted or not _is_prior_refuted(row, x, options, work)):
+        squares, degrees = fit_with_prior(row, x, options, work)
+    elif fields.buffered < first_estimate_pairs(columns):
+        return math.nan, math.nan, math.nan, math.nan
+    else:
+        _screen_alone(row, x, options, work)
+        squares, degrees = _fit(row, x, options.intercept, 0.0, FLAT_PRIOR, work)
+        y_variance = moments(row, columns, columns, True, work)[1]
+        if y_variance == 0 and fields.prior_noise == 0:  # One value of y shows neither a slope nor the noise.
+            return math.nan, math.nan, math.nan, math.nan
+        squares = (
+            max(squares, FINEST_NOISE * y_variance)
+            if degrees > 0 and y_variance > 0
+            else y_variance + fields.prior_noise
+        )
+        squares *= max(FEWEST_DEGREES / max(degrees, 1.0), 1.0)
+        degrees = max(degrees, FEWEST_DEGREES)
+        for j in range(columns):
+            if work[ws.FIT_VARIANCE, j] == 0 and x[j] != work[ws.FIT_ORIGIN, j]:
+                unknown_terms += y_variance
     noise = max(squares / (degrees - 2), SMALLEST_NOISE)
     u = work[ws.OFFSETS][:columns]
     for j in range(columns):
         u[j] = x[j] - work[ws.FIT_ORIGIN, j]
     spread = project(work[ws.FIT_FACTORS], u, work[ws.PROJECTION])
-    return dot(work[ws.FIT_MEAN], u, columns), spread * noise, noise, degrees
+    return dot(work[ws.FIT_MEAN], u, columns), spread * noise + unknown_terms, noise, degrees
 
 
 @helper
-def final_fit(row: Floats, x: Floats, intercept: bool, work: Floats) -> tuple[float, float]:
-    """Fit the full buffer. Return the sum of e²/s, and its degrees of freedom."""
-    columns = len(x)
+def final_fit(row: Floats, x: Floats, options: at.Options, work: Floats) -> tuple[float, float]:
+    """Fit the whole buffer. Return the sum of e²/s, and its degrees of freedom."""
+    columns, intercept = len(x), options.intercept
     fields, kept, saved = at.fields_of(row, columns), work[ws.KEPT], work[ws.SORTED]
-    count = int(fields.buffered)
-    prior_noise = 0.0 if fields.restarted else fields.prior_noise
-    if _screen(row, columns, prior_noise > 0, work) <= 0.5:
-        prior_noise = 0.0  # A warm start that most pairs contradict is wrong.
-        if _screen(row, columns, prior_noise > 0, work) < 0.5:
-            for i in range(count):
-                kept[i] = 1.0
+    count, prior_noise = int(fields.buffered), fields.prior_noise
+    # After a restart the old slopes stand unless the pairs refute them, which pairs that are all alike cannot do.
+    if fields.restarted and intercept:
+        at.prior_of(row, columns)[1][0] = 0.0
+    if prior_noise == 0 or _is_prior_refuted(row, x, options, work):
+        prior_noise = 0.0
+        _screen_alone(row, x, options, work)
+    given_degrees = WARM_START_DEGREES if prior_noise > 0 and not fields.restarted else 0.0
+    given = max(given_degrees - 2, 0.0) * prior_noise
 
     # A fault within the range of y shows only in the residuals. Look for the shortest run that explains them.
     squares, degrees = _fit(row, x, intercept, prior_noise, FLAT_PRIOR, work)
-    for length in range(1, min(LONGEST_FAULT, int(degrees) - 3) + 1):
+    squares, degrees = squares + given, degrees + given_degrees
+    for length in range(1, 1 if options.trust else min(at.TRIAL_PAIRS, int(degrees) - 3) + 1):
         for start in range(count - length + 1):
             for i in range(start, start + length):
                 saved[i], kept[i] = kept[i], 0.0
             rest, rest_degrees = _fit(row, x, intercept, prior_noise, FLAT_PRIOR, work)
-            if FAULT_NOISE_RATIO * rest * degrees < squares * rest_degrees:
-                return rest, rest_degrees
+            if FAULT_NOISE_RATIO * (rest + given) * degrees < squares * (rest_degrees + given_degrees):
+                return rest + given, rest_degrees + given_degrees
             for i in range(start, start + length):
                 kept[i] = saved[i]
-    return _fit(row, x, intercept, prior_noise, FLAT_PRIOR, work)
+    _fit(row, x, intercept, prior_noise, FLAT_PRIOR, work)
+    return squares, degrees

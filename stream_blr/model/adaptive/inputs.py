@@ -5,11 +5,11 @@ import math
 from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive.first_fit import SMALLEST_VARIANCE
 from stream_blr.model.adaptive.members import drift_share
+from stream_blr.model.clock import MEMORY
 from stream_blr.model.contract import Floats
 from stream_blr.model.jit import helper
 from stream_blr.model.ledger import ranges_of, widen_ranges
 
-INPUT_MEMORY = 500.0  # in pairs
 SPREADS_PER_RANGE = 16.0  # A spread never falls below this share of the range, even if the sensor sticks.
 
 
@@ -35,7 +35,7 @@ def track_x(row: Floats, x: Floats, intercept: bool) -> None:
     widen_ranges(row, x, False)
     lowest, highest = ranges_of(row, columns)
     _, centre, variance = at.inputs_of(row, columns)
-    rate = 1 / min(at.fields_of(row, columns).learned, INPUT_MEMORY)
+    rate = 1 / min(at.fields_of(row, columns).learned, MEMORY)
     for j in range(int(intercept), columns):
         if variance[j] > 0:
             deviation = x[j] - centre[j]
@@ -48,7 +48,7 @@ def track_x(row: Floats, x: Floats, intercept: bool) -> None:
 
 @helper
 def track_y(fields: at.Fields, y: float) -> None:
-    rate = 1 / min(fields.learned, INPUT_MEMORY)
+    rate = 1 / min(fields.learned, MEMORY)
     deviation = y - fields.y_mean
     fields.y_mean += rate * deviation
     fields.y_variance += rate * (deviation * (y - fields.y_mean) - fields.y_variance)

@@ -3,42 +3,75 @@
 import math
 
 from stream_blr.model import ledger
-from stream_blr.model.adaptive import bank
+from stream_blr.model.adaptive import bank, warm_up
 from stream_blr.model.adaptive import state as at
-from stream_blr.model.adaptive.first_fit import final_fit, interim_fit, is_newest_absurd
+from stream_blr.model.adaptive import workspace as ws
+from stream_blr.model.adaptive.history import lean_on_history, learn_history, score_history
 from stream_blr.model.adaptive.inputs import track_x, track_y
 from stream_blr.model.adaptive.lifecycle import start_bank
-from stream_blr.model.adaptive.members import WALK, walked
-from stream_blr.model.adaptive.surprises import judge
-from stream_blr.model.batch import is_usable, write_context, write_estimate, write_refusal
-from stream_blr.model.clock import advance_clock, in_steps, read_clock
-from stream_blr.model.contract import Floats, Integers
+from stream_blr.model.adaptive.members import allow_drift
+from stream_blr.model.adaptive.surprises import Pair, screen_x
+from stream_blr.model.adaptive.verdict import disputed_variance, judge
+from stream_blr.model.batch import close_step, is_usable, open_step, write_context, write_estimate, write_refusal
+from stream_blr.model.clock import in_steps, read_clock
+from stream_blr.model.contract import Bools, Floats, Integers
 from stream_blr.model.factors import OVERFLOW
-from stream_blr.model.jit import entry_point, helper
+from stream_blr.model.jit import entry_point, inlined
 from stream_blr.model.quantiles import half_width
+from stream_blr.model.verification import drift_variances, unchecked_seconds
+from stream_blr.model.watch import choose_leader, watch_pair
 
 MOST_STEPS = 1e12
 
 
-@helper
-def _buffer(row: Floats, x: Floats, y: float, y_variance: float) -> None:
-    columns = len(x)
-    fields = at.fields_of(row, columns)
-    ledger.widen_ranges(row, x, fields.buffered == 0)
-    pair = at.buffered_pair(row, columns, int(fields.buffered))
-    for j in range(columns):
-        pair[j] = x[j]
-    pair[columns], pair[columns + 1] = y, y_variance
-    fields.buffered += 1
+@inlined
+def _is_computable(mixture: bank.Mixture) -> bool:
+    return mixture.epistemic + mixture.aleatoric + mixture.swing + mixture.mean**2 < OVERFLOW
+
+
+@inlined
+def _take_pair(
+    row: Floats, x: Floats, options: at.Options, mixture: bank.Mixture, is_current: bool, pair: Pair, work: Floats
+) -> tuple[int, float]:
+    """Judge a pair and learn it. Return its flag, and the squared standardised error of the static member.
+
+    `is_current` says whether the mixture and the workspace are the bank's own prediction for this pair.
+    """
+    columns, intercept, fields = len(x), options.intercept, at.fields_of(row, len(x))
+    if not is_current:
+        mixture = bank.predict(row, x, intercept, pair.steps, work)
+    verdict, admitted = ledger.OUTLIER, False
+    if _is_computable(mixture):
+        verdict, admitted = screen_x(row, x, options, mixture, pair, work)
+    if admitted:
+        mixture = bank.predict(row, x, intercept, pair.steps, work)
+    if verdict == 0:
+        verdict = judge(row, x, options, mixture, pair, work) if _is_computable(mixture) else ledger.OUTLIER
+    fields.held_steps = pair.steps if verdict == ledger.OUTLIER else 0.0
+    if verdict:
+        return verdict, ledger.LARGEST_SURPRISE
+    if pair.drift[0] + pair.drift[1] > 0:
+        allow_drift(row, columns, intercept, pair.drift, mixture.mean, work)
+        mixture = bank.predict(row, x, intercept, pair.steps, work)
+    static_variance = at.head_of(row, columns, 0).scale * (work[ws.STATE_VARIANCES, 0] + max(mixture.loudness, 1.0))
+    score_history(row, x, pair.y, bank.frozen_mean(row, columns, work))
+    learn_history(row, x, pair.y, work[ws.PROJECTION])
+    bank.learn(row, columns, intercept, mixture, pair.steps, pair.y, pair.y_variance, work)
+    track_x(row, x, intercept)
+    track_y(fields, pair.y)
+    return 0, (pair.y - work[ws.MEANS, 0]) ** 2 / (static_variance + pair.y_variance)
 
 
 @entry_point
 def step_adaptive(
-    intercept: bool,
+    options: at.Options,
+    rates: tuple[float, float],
     curve: Floats,
     work: Floats,
     states: Floats,
+    watches: Floats,
     rows: Integers,
+    is_mean: Bools,
     design: Floats,
     ys: Floats,
     y_variances: Floats,
@@ -46,52 +79,53 @@ def step_adaptive(
     numbers: Floats,
     counts: Integers,
 ) -> None:
-    columns = design.shape[1]
+    columns, intercept = design.shape[1], options.intercept
     for step in range(len(rows)):
-        row, x, y, y_variance = states[rows[step]], design[step], ys[step], min(y_variances[step], OVERFLOW)
+        row, watch, x, y, time = states[rows[step]], watches[rows[step]], design[step], ys[step], times[step]
         fields = at.fields_of(row, columns)
-        age, suspect = read_clock(row, times[step])
-        flags = ledger.SUSPECT_TIME if suspect else 0
-        if ledger.is_extrapolating(row, x):
-            flags |= ledger.EXTRAPOLATING
+        age, suspect = read_clock(row, time)
+        unchecked = unchecked_seconds(row, watch, time)
+        # A pair with a suspect time is learned as the next in line, but predicted from as far as it says it is.
         steps = min(in_steps(row, age, suspect) + fields.held_steps, MOST_STEPS)
+        ahead = min(max(steps, in_steps(row, unchecked, True)), MOST_STEPS) if suspect else steps
 
-        warming_up = fields.learned == 0
-        has_estimate = not warming_up or fields.prior_noise > 0
-        mixture, degrees = bank.Mixture(math.nan, math.nan, math.nan, 0.0, 0.0, 0.0, 0.0), math.nan
-        if not warming_up:
-            mixture, degrees = bank.predict(row, x, intercept, steps, work), bank.tail_degrees(fields)
-        elif has_estimate:
-            mean, epistemic, noise, degrees = interim_fit(row, x, intercept, work)
-            mixture = bank.Mixture(mean, epistemic + noise * WALK[1] * walked(steps - 1), noise, 0.0, 0.0, 0.0, 0.0)
-        variance = mixture.epistemic + mixture.aleatoric
-        if not is_usable(x, y) or (has_estimate and not variance + mixture.mean**2 < OVERFLOW):
+        is_buffering = fields.learned == 0
+        if is_buffering:
+            mixture, degrees = warm_up.predict(row, x, options, ahead, work)
+        else:
+            mixture, degrees = bank.predict(row, x, intercept, ahead, work), bank.tail_degrees(fields)
+        mean, aleatoric, width = mixture.mean, mixture.aleatoric, half_width(curve, degrees)
+        epistemic = mixture.epistemic
+        if ahead > 1:
+            mean, epistemic = lean_on_history(row, x, mean, epistemic, aleatoric, ahead)
+        drift = drift_variances(rates, unchecked)
+        epistemic += drift[0] + drift[1] * mean * mean
+        variance = epistemic + aleatoric
+        if row[ledger.DISPUTED]:
+            epistemic += max(disputed_variance(row, x, intercept, mean, aleatoric, width, ahead, work) - variance, 0.0)
+        has_estimate = not math.isnan(degrees)
+        if not is_usable(x, y) or (has_estimate and not epistemic + aleatoric + mean * mean < OVERFLOW):
             write_refusal(numbers, counts, step, row, age)
             continue
 
-        if warming_up:
+        flags = open_step(row, watch, x, intercept, time, is_mean[step], suspect, unchecked, has_estimate)
+        if is_buffering:
             flags |= ledger.WARMING_UP
-            if (y - mixture.mean) ** 2 > ledger.OUTLIER_STDS**2 * (variance + y_variance):
-                flags |= ledger.OUTLIER
-            if not math.isnan(y):
-                _buffer(row, x, y, y_variance)
-                if is_newest_absurd(row, columns, work):
-                    flags |= ledger.OUTLIER
-                if fields.buffered == ledger.warm_up_pairs(columns):
-                    squares, fit_degrees = final_fit(row, x, intercept, work)
-                    start_bank(row, columns, intercept, squares, fit_degrees, work)
-        elif not math.isnan(y):
-            verdict = judge(row, x, intercept, mixture, y, y_variance, work)
-            flags |= verdict
-            fields.held_steps = steps if verdict == ledger.OUTLIER else 0.0
-            if verdict == 0:
-                bank.learn(row, columns, intercept, mixture, steps, y, y_variance, work)
-                track_x(row, x, intercept)
-                track_y(fields, y)
-
-        reach = half_width(curve, degrees) * math.sqrt(variance)
-        write_estimate(numbers, step, mixture.mean, mixture.epistemic, mixture.aleatoric, reach)
+        reach = width * math.sqrt(epistemic + aleatoric)
+        write_estimate(numbers, step, mean, epistemic, aleatoric, reach)
         write_context(numbers, counts, step, row, age, flags)
-        if not math.isnan(y):
-            advance_clock(row, times[step])
-            ledger.record_pair(row, y, mixture.mean, reach, flags)
+        if math.isnan(y):
+            continue
+
+        pair = Pair(y, min(y_variances[step], OVERFLOW), age, steps, (0.0, 0.0) if suspect else drift)
+        if is_buffering and has_estimate and not suspect and warm_up.has_whole_session(row, columns, age):
+            start_bank(row, x, options, work)
+        if fields.learned == 0:
+            verdict = warm_up.take_pair(row, x, options, y - mean, variance, y, pair.y_variance, pair.drift, work)
+            surprise = (y - mean) ** 2 / (variance + pair.y_variance) if has_estimate else 0.0
+        else:
+            verdict, surprise = _take_pair(row, x, options, mixture, ahead == steps and not is_buffering, pair, work)
+        counts[1, step] |= verdict
+        if watch_pair(row, watch, x, intercept, is_mean[step], surprise, age) and fields.learned > 0:
+            choose_leader(row, watch, at.member_of(row, columns, 0).mean)
+        close_step(row, watch, y, time, mean, reach, flags | verdict, verdict == ledger.OUTLIER)

@@ -4,19 +4,19 @@ import math
 
 from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive import workspace as ws
-from stream_blr.model.adaptive.bank import ABSOLUTE_PER_TAIL, FINEST_NOISE, NORMAL_ABSOLUTE, freeze, noise_floor
-from stream_blr.model.adaptive.first_fit import moments
+from stream_blr.model.adaptive.bank import ABSOLUTE_PER_TAIL, NORMAL_ABSOLUTE, TAIL_DEGREES, freeze, noise_floor
+from stream_blr.model.adaptive.first_fit import FINEST_NOISE, final_fit, moments
+from stream_blr.model.adaptive.history import history_share, learn_history
 from stream_blr.model.adaptive.members import WHITE_SHARE, drift_share
 from stream_blr.model.contract import Floats
 from stream_blr.model.factors import SMALLEST_NOISE, diagonal_at, packed_size
 from stream_blr.model.jit import helper
-from stream_blr.model.ledger import WARM_START_DEGREES, widen_ranges
+from stream_blr.model.ledger import DISPUTED, WARM_START_DEGREES, warm_up_pairs, widen_ranges
 
 WIDEST_PRIOR = 1e6  # for a standardised coefficient that the first pairs leave open, in units of σ²
 FIRST_FIT_DOUBT = 4.0  # A few consecutive pairs understate the variances of a sensor that drifts.
 FIRST_LEVEL_SHARE = 0.25
 FIRST_LEVEL_INFORMATION = 20.0
-FIRST_TAIL_DEGREES = 5.0
 EXACT_FIT = 1e-12  # A fit that leaves this share of y's variance has seen no noise.
 
 
@@ -35,8 +35,9 @@ def y_never_varied(row: Floats, columns: int) -> bool:
 
 
 @helper
-def _start_member(row: Floats, columns: int, intercept: bool, member: int, noise: float, work: Floats) -> None:
-    doubt = FIRST_FIT_DOUBT if member else 1.0
+def _start_member(
+    row: Floats, columns: int, intercept: bool, member: int, noise: float, doubt: float, work: Floats
+) -> None:
     head = at.head_of(row, columns, member)
     head.scale = doubt * noise
     head.volatility = head.audit_error = 1.0
@@ -55,32 +56,39 @@ def _start_member(row: Floats, columns: int, intercept: bool, member: int, noise
 
 
 @helper
-def start_bank(row: Floats, columns: int, intercept: bool, squares: float, degrees: float, work: Floats) -> None:
-    """Replace the full buffer by members that all start from the fit in the workspace."""
+def start_bank(row: Floats, x: Floats, options: at.Options, work: Floats) -> None:
+    """Replace the buffer by members that all start from its fit."""
+    columns, intercept = len(x), options.intercept
+    squares, degrees = final_fit(row, x, options, work)
     fields = at.fields_of(row, columns)
     y_mean, y_variance = moments(row, columns, columns, True, work)
     if y_variance == 0 and fields.y_variance > 0:
         y_variance, degrees = fields.y_variance, 0.0
+    # A first fit to a short session has so few degrees of freedom that its variances are wide already.
+    is_full = fields.buffered == warm_up_pairs(columns)
+    doubt = FIRST_FIT_DOUBT if is_full else 1.0
     kept, repeats, last_y = 0, False, math.nan
     for i in range(int(fields.buffered)):
         if work[ws.KEPT, i] > 0:
             pair = at.buffered_pair(row, columns, i)
             widen_ranges(row, pair[:columns], kept == 0)
+            learn_history(row, pair[:columns], pair[columns], work[ws.PROJECTION])
             kept += 1
             repeats |= pair[columns] == last_y
             last_y = pair[columns]
     # E[σ²] = S/(ν − 2)
-    noise = squares / max(degrees - 2, 1.0) if degrees > 0 else y_variance
+    noise = squares / max(degrees - (2 if is_full else 1), 1.0) if degrees > 0 else y_variance
     # A stuck y is fitted exactly, which does not show that the noise has gone. The restart's doubt stays.
     if fields.restarted and repeats and (y_variance == 0 or noise < EXACT_FIT * y_variance):
         noise, degrees = fields.prior_noise, 0.0
 
     at.clear_model(row, columns)
+    row[DISPUTED] = 0.0
     fields.learned = kept
     fields.noise_pairs = max(degrees, 1.0)
     fields.y_mean, fields.y_variance = y_mean, y_variance
     fields.level_share, fields.level_information = FIRST_LEVEL_SHARE, FIRST_LEVEL_INFORMATION
-    fields.absolute_surprise = NORMAL_ABSOLUTE - ABSOLUTE_PER_TAIL / FIRST_TAIL_DEGREES
+    fields.absolute_surprise = NORMAL_ABSOLUTE - ABSOLUTE_PER_TAIL / TAIL_DEGREES
     fields.squared_surprise = fields.audit_factor = 1.0
     origin, centre, variance = at.inputs_of(row, columns)
     for j in range(columns):
@@ -88,7 +96,7 @@ def start_bank(row: Floats, columns: int, intercept: bool, squares: float, degre
         variance[j] = work[ws.FIT_VARIANCE, j]
     noise = max(noise, noise_floor(fields))
     for member in range(at.MEMBERS):
-        _start_member(row, columns, intercept, member, noise, work)
+        _start_member(row, columns, intercept, member, noise, doubt if member else 1.0, work)
     freeze(row, columns)
 
 
@@ -107,9 +115,13 @@ def restart(row: Floats, columns: int, intercept: bool, error: float, work: Floa
             # w₀ = θ₀ − Σⱼ θⱼ·originⱼ
             means[0] -= means[j] * origin[j]
             variances[0] = min(variances[0] + variances[j] * centre[j] * centre[j], 1e250)
+    share = history_share(row, columns)
+    for j in range(columns):
+        means[j] += share * (at.history_of(row, columns).mean[j] - means[j])
     # If y moves rarely, the next warm-up may miss it again. Then this jump stands in, as its resolution.
     rounding_variance = noise / 12 if y_never_varied(row, columns) else 0.0
     at.clear_model(row, columns)
+    row[DISPUTED] = 0.0
     fields = at.fields_of(row, columns)
     fields.y_variance = rounding_variance
     fields.prior_noise, fields.restarted = noise, 1.0

@@ -12,8 +12,8 @@ import numpy as np
 from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive import workspace as ws
 from stream_blr.model.contract import Floats
-from stream_blr.model.factors import diagonal_at, packed_size
-from stream_blr.model.jit import helper
+from stream_blr.model.factors import OVERFLOW, diagonal_at, packed_size
+from stream_blr.model.jit import helper, part
 
 # Time is counted in steps, which are the sensor's typical gap between pairs.
 REVERSION_STEPS = np.array([1.0, 12.0, 8.0, 300.0])  # τ, the time constant of φ
@@ -118,3 +118,32 @@ def update(
         for i in range(j):
             column[i] -= gain[i] * share
         column[j] = max(column[j] * ROUNDING_ALLOWANCE - gain[j] * share, 0.0)
+
+
+@helper
+def loosen(row: Floats, direction: Floats, variance: float, effect: float) -> None:
+    """P += variance·aaᵀ in every member's θ. `effect` is about how much variance that adds to an estimate."""
+    columns = len(direction)
+    for member in range(at.MEMBERS):
+        covariance = at.member_of(row, columns, member).covariance
+        weight = variance / max(at.head_of(row, columns, member).scale, effect / LARGEST_LEAP)
+        for j in range(columns):
+            if not weight * direction[j] * direction[j] < OVERFLOW:
+                return
+        for j in range(columns):
+            for i in range(j + 1):
+                covariance[packed_size(j) + i] += weight * direction[i] * direction[j]
+
+
+@helper
+def allow_drift(
+    row: Floats, columns: int, intercept: bool, drift: tuple[float, float], mean: float, work: Floats
+) -> None:
+    """Let the offset and the gain have moved by the variances that a data sheet gives."""
+    direction, effect = part(work[ws.TERMS], 0, columns), drift[0] + drift[1] * mean * mean
+    for j in range(columns):
+        direction[j] = at.member_of(row, columns, 0).mean[j]
+    loosen(row, direction, drift[1], effect)
+    at.clear(direction)
+    direction[0] = intercept
+    loosen(row, direction, drift[0], effect)

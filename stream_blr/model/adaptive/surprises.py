@@ -1,20 +1,24 @@
-"""Pairs that do not fit. Each is held back as a fault, until so many come that the change must be real.
+"""Faults that show in a pair's own values: an x that is far away, and a y that is stuck.
 
-The more absurd a value is, the longer it has to last before it is believed.
+Each is held back, until so many come that they must be real. The more absurd a value is, the longer it has to last.
 """
 
 import math
+from typing import NamedTuple
 
 from stream_blr.model import ledger
 from stream_blr.model.adaptive import state as at
-from stream_blr.model.adaptive import workspace as ws
-from stream_blr.model.adaptive.bank import Mixture, freeze
+from stream_blr.model.adaptive.bank import Mixture, frozen_mean
 from stream_blr.model.adaptive.first_fit import SMALLEST_VARIANCE
+from stream_blr.model.adaptive.history import score_history
 from stream_blr.model.adaptive.inputs import track_x
-from stream_blr.model.adaptive.lifecycle import knows_only_one_y, restart, y_never_varied
+from stream_blr.model.adaptive.lifecycle import restart, y_never_varied
+from stream_blr.model.adaptive.trial import FAULT_SHARE
+from stream_blr.model.clock import MEMORY
 from stream_blr.model.contract import Floats
-from stream_blr.model.factors import diagonal_at, dot
-from stream_blr.model.jit import helper
+from stream_blr.model.factors import diagonal_at
+from stream_blr.model.jit import helper, inlined
+from stream_blr.model.verification import follows_pause
 
 FAR = 3.0  # An x is far at this many ranges beyond those learned, and a y at twice as many spreads.
 LEAST_PATIENCE = 3.0  # pairs
@@ -22,17 +26,16 @@ PATIENCE_PER_DOUBLING = 2.0  # more pairs for each doubling of the distance beyo
 MOST_PATIENCE = 45.0
 LONGEST_LONE_RUN = 200.0  # the most patience with a far x that y does not follow
 OTHER_WORLD = 100.0  # At this distance one of the two ranges of x is a fault, and the older is given up.
-GATE_YOUTH_PAIRS = 20.0  # While the noise rests on n pairs, the outlier gate's variance is wider by this/n.
-# What is left of each count after an ordinary pair.
-OUTLIER_RUN_DECAY = 0.5
-FAR_RUN_DECAY = 0.98
-SHIFT_DECAY = 0.97
-RESTART_SHIFTS = 2.5  # This many recent shifts show that more than the offset has changed.
-OPEN_OFFSET = 10.0  # the variance added to the offset at a shift, in units of the noise
 NEW_TERM = 1e4  # the prior variance of a term that varies for the first time, likewise
 STUCK_STDS = 3.0  # Rounding alone leaves y within √3 standard deviations of the truth.
-LONGEST_STUCK_RUN = 500.0  # the most patience with a y that repeats
-CLIPPED_SHARE = 0.02  # Once this share of all pairs were outliers, a y that may be at its limit is believed.
+
+
+class Pair(NamedTuple):
+    y: float
+    y_variance: float
+    age: float  # seconds since the pair before
+    steps: float  # since the last pair learned
+    drift: tuple[float, float]  # the variances that a data sheet gives the offset and the gain by now
 
 
 @helper
@@ -56,12 +59,12 @@ def _distances(row: Floats, x: Floats, doubt: float) -> tuple[float, float]:
 
 
 @helper
-def _patience(distance: float) -> float:
+def patience_at(distance: float) -> float:
     return min(LEAST_PATIENCE + PATIENCE_PER_DOUBLING * math.log2(max(distance / FAR, 1.0)), MOST_PATIENCE)
 
 
 @helper
-def _in_y_ranges(fields: at.Fields, difference: float) -> float:
+def in_y_ranges(fields: at.Fields, difference: float) -> float:
     """A y that has never varied has its own size as the yardstick, and zero has none."""
     span = 2 * math.sqrt(fields.y_variance) if fields.y_variance > 0 else abs(fields.y_mean)
     return abs(difference) / span if span > 0 else 0.0
@@ -75,20 +78,16 @@ def _is_left_behind(row: Floats, columns: int, mixture: Mixture, y: float, y_var
     fields = at.fields_of(row, columns)
     # Long runs that were learned count against patience, since some references stand still by nature.
     long_repeats = fields.learned - fields.noise_pairs
-    if row[ledger.Y_REPEATS] >= min(fields.noise_pairs - long_repeats, LONGEST_STUCK_RUN):
+    if row[ledger.Y_REPEATS] >= min(fields.noise_pairs - long_repeats, MEMORY):
         return False
     # A floor or a ceiling looks the same at first, but it keeps coming back.
     clipped = (mixture.mean - y) * (y - fields.y_mean) > 0
-    if clipped and row[ledger.OUTLIERS] - row[ledger.Y_REPEATS] > CLIPPED_SHARE * row[ledger.PAIRS]:
+    if clipped and row[ledger.OUTLIERS] - row[ledger.Y_REPEATS] > FAULT_SHARE * row[ledger.PAIRS]:
         return False
     distance = abs(y - mixture.mean)
     if ledger.is_stuck(row, y):
         # If x moves slowly, the members take a stuck y for drift. Their frozen copies do not.
-        frozen_mean = 0.0
-        for member in range(at.MEMBERS):
-            frozen = at.member_of(row, columns, member).frozen
-            frozen_mean += work[ws.LONG_WEIGHTS, member] * dot(frozen, work[ws.OFFSETS], columns)
-        distance = max(distance, abs(y - frozen_mean))
+        distance = max(distance, abs(y - frozen_mean(row, columns, work)))
     # The static member cannot follow the stairs of a coarse y, so its noise includes the resolution.
     noise = at.head_of(row, columns, 0).scale * max(mixture.loudness, 1.0)
     return bool(distance * distance > STUCK_STDS**2 * (noise + y_variance))
@@ -111,66 +110,61 @@ def _admit_far_x(row: Floats, x: Floats, intercept: bool) -> None:
     fields.far_run = 0.0
 
 
+@inlined
+def change_hazard(row: Floats, pair: Pair) -> float:
+    """The prior probability of a change since the last pair: that gap's share of the sensor's life."""
+    share = pair.age / (pair.age + ledger.checked_seconds(row)) if pair.age > 0 else 0.0
+    return float(max(min(share, 0.5), (1 + row[ledger.PAIRS]) ** -2))
+
+
+@inlined
+def _is_in_session(row: Floats, columns: int, pair: Pair) -> bool:
+    trial = at.trial_of(row, columns)
+    is_new = follows_pause(row, pair.age) and change_hazard(row, pair) > FAULT_SHARE**2
+    return is_new or (trial.pairs > 0 and trial.in_session > 0)
+
+
 @helper
-def _shift(row: Floats, columns: int, intercept: bool, y: float, error: float, work: Floats) -> None:
-    """Move every member's offset to meet y, or start again if that is not enough."""
-    fields = at.fields_of(row, columns)
+def start_again(row: Floats, x: Floats, intercept: bool, y: float, error: float, work: Floats) -> int:
     row[ledger.SHIFTS] += 1
-    fields.outlier_run = 0.0
-    fields.recent_shifts += 1
-    if not intercept or fields.recent_shifts >= RESTART_SHIFTS or y_never_varied(row, columns):
-        restart(row, columns, intercept, error, work)
-        return
-    for member in range(at.MEMBERS):
-        _, mean, covariance = at.member_of(row, columns, member)
-        mean[0] += y - work[ws.MEANS, member]
-        covariance[0] += OPEN_OFFSET
-    fields.y_mean += error
-    freeze(row, columns)
+    at.record_of(row, len(x)).changes += 1
+    score_history(row, x, y, y)
+    restart(row, len(x), intercept, error, work)
+    return ledger.SHIFTED
+
+
+@inlined
+def screen_x(
+    row: Floats, x: Floats, options: at.Options, mixture: Mixture, pair: Pair, work: Floats
+) -> tuple[int, bool]:
+    """Return the flag of a pair whose x is too far to be judged further, and whether a far x was let in."""
+    if max(_distances(row, x, 0.0)) < FAR:
+        return 0, False
+    fields = at.fields_of(row, len(x))
+    # A few pairs may all lie in a corner of the true range, as with a saturated humidity.
+    varied, constant = _distances(row, x, ledger.WARM_UP_PAIRS / fields.learned)
+    # A far x that leaves y where it was is more likely a fault than one that takes y with it.
+    alone = varied if in_y_ranges(fields, pair.y - fields.y_mean) < FAR else 0.0
+    patience = max(patience_at(max(varied, constant)), min(alone, fields.learned, LONGEST_LONE_RUN))
+    fields.far_run += 1
+    # Conditions differ from one session to the next, and a session has no pairs to spare.
+    is_expected = max(varied, constant) <= FAR and _is_in_session(row, len(x), pair)
+    if fields.far_run + 0.5 < patience and not (options.trust or is_expected):
+        return ledger.OUTLIER, False
+    if max(alone, constant) >= OTHER_WORLD:
+        return start_again(row, x, options.intercept, pair.y, pair.y - mixture.mean, work), False
+    _admit_far_x(row, x, options.intercept)
+    return 0, True
 
 
 @helper
-def judge(row: Floats, x: Floats, intercept: bool, mixture: Mixture, y: float, y_variance: float, work: Floats) -> int:
-    """Return 0 for a pair that the bank should learn. Deal with any other here, and return its flag."""
-    columns = len(x)
-    fields = at.fields_of(row, columns)
-    error = y - mixture.mean
-    if max(_distances(row, x, 0.0)) >= FAR:
-        # A few pairs may all lie in a corner of the true range, as with a saturated humidity.
-        varied, constant = _distances(row, x, ledger.WARM_UP_PAIRS / fields.learned)
-        # A far x that leaves y where it was is more likely a fault than one that takes y with it.
-        alone = varied if _in_y_ranges(fields, y - fields.y_mean) < FAR else 0.0
-        patience = max(_patience(max(varied, constant)), min(alone, fields.learned, LONGEST_LONE_RUN))
-        fields.far_run += 1
-        if fields.far_run + 0.5 < patience:
-            return ledger.OUTLIER
-        if max(alone, constant) < OTHER_WORLD:
-            _admit_far_x(row, x, intercept)
-            return ledger.OUTLIER
-        row[ledger.SHIFTS] += 1
-        restart(row, columns, intercept, error, work)
-        return ledger.SHIFTED
-
-    if _is_left_behind(row, columns, mixture, y, y_variance, work):
-        return ledger.OUTLIER
-
-    gate = ledger.OUTLIER_STDS**2 * (1 + GATE_YOUTH_PAIRS / fields.noise_pairs)
-    first_move = knows_only_one_y(fields) and y != fields.y_mean
-    if first_move or error * error > gate * (max(mixture.epistemic + mixture.aleatoric, mixture.swing) + y_variance):
-        fields.outlier_run += 1
-        if fields.outlier_run < _patience(_in_y_ranges(fields, error)):
-            return ledger.OUTLIER
-        _shift(row, columns, intercept, y, error, work)
-        return ledger.SHIFTED
-
-    if not y_never_varied(row, columns):
-        fields.outlier_run = _fade(fields.outlier_run, OUTLIER_RUN_DECAY)
-    fields.far_run = _fade(fields.far_run, FAR_RUN_DECAY)
-    fields.recent_shifts = _fade(fields.recent_shifts, SHIFT_DECAY)
-    return 0
-
-
-@helper
-def _fade(count: float, decay: float) -> float:
-    """Ends at exactly 0, since arithmetic on subnormal numbers is slow."""
-    return count * decay if count > 0.01 else 0.0
+def is_reference_stuck(row: Floats, columns: int, mixture: Mixture, pair: Pair, work: Floats) -> bool:
+    """A check may repeat its set point. A stuck reference differs in that its error moves with x."""
+    if not _is_left_behind(row, columns, mixture, pair.y, pair.y_variance, work):
+        return False
+    trial, moved = at.trial_of(row, columns), pair.y - mixture.mean - at.fields_of(row, columns).last_error
+    if row[ledger.DISPUTED] and moved * moved > 2 * STUCK_STDS**2 * trial.noise:
+        row[ledger.DISPUTED] = trial.pairs = 0.0
+        return True
+    was_stuck = at.fields_of(row, columns).held_steps > 0 and not row[ledger.DISPUTED]
+    return was_stuck or not (_is_in_session(row, columns, pair) or change_hazard(row, pair) > FAULT_SHARE)

@@ -13,8 +13,10 @@ OFFSETS, LOADINGS, PROJECTION, FIT_MEAN, FIT_ORIGIN, FIT_VARIANCE, FIT_FACTORS =
 KEPT, SORTED = range(7, 9)
 # With an entry per member. Variances are in units of the member's scale.
 MEANS, STATE_VARIANCES, SLOW_VARIANCES, DECAYS, SHORT_WEIGHTS, LONG_WEIGHTS, FROZEN_MEANS = range(9, 16)
-GAINS = 16  # one row for each member
+# With an entry per term of a change, per column, and per kind of change.
+TERMS, INCUMBENT, CHANGE_WEIGHTS, CHANGE_MEANS, CHANGE_VARIANCES = range(16, 21)
+GAINS = 21  # one row for each member
 
 
 def new_workspace(columns: int) -> Floats:
-    return np.empty((GAINS + MEMBERS, max(packed_size(columns), 2 * columns, warm_up_pairs(columns))))
+    return np.empty((GAINS + MEMBERS, max(packed_size(columns + 2), 2 * columns, warm_up_pairs(columns))))

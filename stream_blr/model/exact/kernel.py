@@ -6,12 +6,23 @@ With learned noise the posterior is normal-inverse-gamma, and Σ is held in unit
 import math
 
 from stream_blr.model import ledger
-from stream_blr.model.batch import is_usable, write_context, write_estimate, write_refusal
-from stream_blr.model.clock import advance_clock, read_clock
-from stream_blr.model.contract import Floats, Integers
-from stream_blr.model.factors import OVERFLOW, SMALLEST_NOISE, condition, diagonal_at, dot, packed_size, project
+from stream_blr.model.batch import close_step, is_usable, open_step, write_context, write_estimate, write_refusal
+from stream_blr.model.clock import read_clock
+from stream_blr.model.contract import Bools, Floats, Integers
+from stream_blr.model.factors import (
+    OVERFLOW,
+    SMALLEST_NOISE,
+    add_variance,
+    condition,
+    diagonal_at,
+    dot,
+    packed_size,
+    project,
+)
 from stream_blr.model.jit import entry_point, helper, inlined, part, record_view
 from stream_blr.model.quantiles import FEWEST_DEGREES, half_width
+from stream_blr.model.verification import drift_variances, unchecked_seconds
+from stream_blr.model.watch import choose_leader, watch_pair
 
 FLAT_PRIOR = 1e20  # the automatic prior variance of a term wⱼxⱼ, in units of σ²
 UNINFORMED = 1e10  # A pair with xᵀΣx above this many σ² fixes a coefficient and says nothing of the noise.
@@ -65,14 +76,29 @@ def _forget(ceilings: Floats, factors: Floats, projection: Floats, noise: float,
             ceilings[j] = min(max(headroom, CEILING_FALL * ceilings[j]), FLAT_PRIOR / SMALLEST_SQUARE)
 
 
+@helper
+def _allow_drift(row: Floats, x: Floats, intercept: bool, offset: float, gain: float, projection: Floats) -> None:
+    """Σ += offset·e₀e₀ᵀ + gain·μμᵀ, so that the pair after a pause can move the calibration as far as it may have."""
+    mean, _, factors = posterior_of(row, len(x))
+    for j in range(len(x)):
+        projection[j] = mean[j]
+    add_variance(factors, projection, gain)
+    if intercept and factors[0] > 0:
+        factors[0] = min(factors[0] + offset, OVERFLOW)
+
+
 @entry_point
 def step_exact(
+    intercept: bool,
+    rates: tuple[float, float],
     known_noise: float,
     forgetting: float,
     curve: Floats,
     projection: Floats,
     states: Floats,
+    watches: Floats,
     rows: Integers,
+    is_mean: Bools,
     design: Floats,
     y: Floats,
     y_variance: Floats,
@@ -84,7 +110,7 @@ def step_exact(
     columns = design.shape[1]
     own_noise = known_noise if known_noise > 0 else 1.0  # σ² in the units of Σ
     for step in range(len(rows)):
-        row, x = states[rows[step]], design[step]
+        row, watch, x = states[rows[step]], watches[rows[step]], design[step]
         fields = fields_of(row, columns)
         weights, ceilings, factors = posterior_of(row, columns)
         aleatoric, degrees = (known_noise, math.inf) if known_noise > 0 else learned_noise(fields)
@@ -99,14 +125,11 @@ def step_exact(
         for j in range(columns):
             if ceilings[j] == 0 and x[j] != 0:
                 spread += term_prior * min(x[j] * x[j] / SMALLEST_SQUARE, 1.0)
-        epistemic = spread * unit
-
         age, suspect = read_clock(row, time[step])
-        flags = ledger.SUSPECT_TIME if suspect else 0
-        if row[ledger.PAIRS] < ledger.warm_up_pairs(columns):
-            flags |= ledger.WARMING_UP
-        if ledger.is_extrapolating(row, x):
-            flags |= ledger.EXTRAPOLATING
+        unchecked, has_estimate = unchecked_seconds(row, watch, time[step]), row[ledger.PAIRS] >= fields.pairs_needed
+        offset_drift, gain_drift = drift_variances(rates, unchecked if has_estimate else 0.0)
+        drifted = offset_drift + gain_drift * mean * mean
+        epistemic = spread * unit + drifted
 
         is_pair = not math.isnan(y[step])
         error = y[step] - mean if is_pair else 0.0
@@ -118,9 +141,11 @@ def step_exact(
             write_refusal(numbers, counts, step, row, age)
             continue
 
-        if row[ledger.PAIRS] < fields.pairs_needed:
+        flags = open_step(row, watch, x, intercept, time[step], is_mean[step], suspect, unchecked, has_estimate)
+        surprise = error * error / ((spread + noise) * unit + drifted) if has_estimate else 0.0
+        if not has_estimate:
             mean = epistemic = aleatoric = math.nan
-        elif error * error > ledger.OUTLIER_STDS**2 * (spread + noise) * unit:
+        elif surprise > ledger.LARGEST_SURPRISE:
             flags |= ledger.OUTLIER
         reach = half_width(curve, degrees) * math.sqrt(epistemic + aleatoric)
         write_estimate(numbers, step, mean, epistemic, aleatoric, reach)
@@ -128,6 +153,9 @@ def step_exact(
         if not is_pair:
             continue
 
+        if 0 < drifted < UNINFORMED * noise * unit and not suspect:
+            _allow_drift(row, x, intercept, offset_drift / unit, gain_drift / unit, projection)
+            project(factors, x, projection)
         if forgetting < 1:
             _forget(ceilings, factors, projection, noise, forgetting)
         for j in range(columns):
@@ -140,5 +168,6 @@ def step_exact(
             fields.squared_innovations *= forgetting
             fields.squared_innovations += error * error / innovation_variance
         ledger.widen_ranges(row, x, row[ledger.PAIRS] == 0)
-        advance_clock(row, time[step])
-        ledger.record_pair(row, y[step], mean, reach, flags)
+        if watch_pair(row, watch, x, intercept, is_mean[step], surprise, age) and has_estimate:
+            choose_leader(row, watch, weights)
+        close_step(row, watch, y[step], time[step], mean, reach, flags, False)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from stream_blr.model.batch import CompiledModel
-from stream_blr.model.contract import Coefficients, Floats
+from stream_blr.model.contract import Coefficients, Drift, Floats
 from stream_blr.model.exact.kernel import FIELDS, fields_of, learned_noise, posterior_of, step_exact
 from stream_blr.model.factors import diagonal_indices, packed_size, square_root
-from stream_blr.model.ledger import PAIRS, WARM_START_DEGREES, ledger_size, warm_up_pairs
+from stream_blr.model.ledger import PAIRS, WARM_START_DEGREES, first_estimate_pairs, ledger_size
 from stream_blr.model.quantiles import quantile_curve
 
 
@@ -27,8 +27,9 @@ class ExactModel(CompiledModel):
         prior_variance: float | None,
         noise_variance: float | None,
         forgetting: float,
+        drift: Drift | None = None,
     ) -> None:
-        super().__init__(columns, intercept, ledger_size(columns) + FIELDS + 2 * columns + packed_size(columns))
+        super().__init__(columns, intercept, ledger_size(columns) + FIELDS + 2 * columns + packed_size(columns), drift)
         if prior_variance is not None and noise_variance is None:
             raise ValueError("a number for prior_variance needs a number for noise_variance")
         self._prior_variance = prior_variance
@@ -56,14 +57,14 @@ class ExactModel(CompiledModel):
             mean[given] = warm_start.values[given]
             ceilings[given] = warm_start.stds[given] ** 2 / unit
         elif self._noise_variance is None:
-            fields.pairs_needed = min(self._columns + 3, warm_up_pairs(self._columns))
+            fields.pairs_needed = first_estimate_pairs(self._columns)
         elif self._prior_variance is None:
             fields.pairs_needed = self._columns
         factors[self._diagonal] = ceilings
         return state
 
     def _run_kernel(self, *arrays: Any) -> None:
-        step_exact(*self._settings, np.empty(self._columns), *arrays)
+        step_exact(self._intercept, self._rates, *self._settings, np.empty(self._columns), *arrays)
 
     def coefficients(self, state: Floats) -> Coefficients | None:
         """A column that has only ever been 0 has no scale yet, so its uncertainty is NaN."""
@@ -74,4 +75,4 @@ class ExactModel(CompiledModel):
         stds = np.hypot.reduce(square_root(factors, self._columns), axis=1)
         if self._noise_variance is None:
             stds *= noise_std
-        return Coefficients(mean.copy(), np.where(ceilings > 0, stds, np.nan), noise_std)
+        return Coefficients(mean.copy(), np.where(ceilings > 0, stds, np.nan), noise_std, np.zeros(self._columns))

@@ -18,7 +18,7 @@ from kafka.partitioner import murmur2
 from kafka.record import default_records, legacy_records
 
 from stream_blr.errors import Failure, UsageError
-from stream_blr.settings.schema import KafkaSettings
+from stream_blr.settings.kafka import KafkaSettings
 from stream_blr.transport.kafka import workarounds
 from stream_blr.transport.kafka.assignment import with_one_router
 from stream_blr.transport.kafka.options import RESERVED_OPTIONS, connection_options

@@ -4,7 +4,7 @@ import time
 from typing import NamedTuple
 
 from stream_blr.errors import Failure
-from stream_blr.settings.schema import KafkaSettings
+from stream_blr.settings.kafka import KafkaSettings
 from stream_blr.transport.kafka import client
 from stream_blr.transport.kafka.client import Partition, Unavailable, attempt
 

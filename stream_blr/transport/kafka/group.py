@@ -7,7 +7,7 @@ partition is reported as revoked and assigned again, and its state is read anew.
 from collections import deque
 from typing import Any, NamedTuple
 
-from stream_blr.settings.schema import KafkaSettings
+from stream_blr.settings.kafka import KafkaSettings
 from stream_blr.transport.kafka import client
 from stream_blr.transport.kafka.client import GroupMetadata, Partition, Record, Unavailable, attempt
 

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import SecretStr
 
 from stream_blr.errors import UsageError
-from stream_blr.settings.schema import KafkaSettings
+from stream_blr.settings.kafka import KafkaSettings
 
 # The guarantee rests on these, or a setting of ours stands for them.
 RESERVED_OPTIONS = frozenset(

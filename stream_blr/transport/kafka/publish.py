@@ -6,7 +6,7 @@ from functools import cache
 from time import monotonic, time
 
 from stream_blr.errors import Failure
-from stream_blr.settings.schema import KafkaSettings
+from stream_blr.settings.kafka import KafkaSettings
 from stream_blr.transport.kafka import client
 from stream_blr.transport.kafka.client import GroupMetadata, Partition, Producer, Unavailable, attempt
 from stream_blr.transport.kafka.cluster import Cluster

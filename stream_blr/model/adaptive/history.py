@@ -1,0 +1,88 @@
+"""A static fit to every pair ever learned, which no shift or restart touches.
+
+A sensor that lags or saturates seems to change again and again, and each change is soon undone. So the bank's
+frozen copies are compared with this fit on later pairs, and it gets the share of the long range that it earns.
+"""
+
+from stream_blr.model.adaptive import state as at
+from stream_blr.model.adaptive.bank import FREEZE_STEPS, HANDOVER_STEPS, handover
+from stream_blr.model.adaptive.first_fit import FLAT_PRIOR, SMALLEST_VARIANCE
+from stream_blr.model.clock import MEMORY
+from stream_blr.model.contract import Floats
+from stream_blr.model.factors import OVERFLOW, SMALLEST_NOISE, condition, diagonal_at, dot, project
+from stream_blr.model.jit import helper, inlined
+from stream_blr.model.ledger import SHIFTS
+
+RECORD_MEMORY = 4 * MEMORY  # in pairs. It is long, because the swings that tell most are rare.
+SLOW_CHANGES = 0.25  # the changes that slow drift counts as
+
+
+@inlined
+def history_share(row: Floats, columns: int) -> float:
+    """The share of the long range that the history gets.
+
+    λ minimises Σ(y − b − λ(h − b))², for the bank's b and the history's h. It is how much of a change is undone,
+    and the present calibration rests on every recent one.
+    """
+    record = at.record_of(row, columns)
+    if record.changes == 0 or record.pairs == 0 or record.agreement <= 0:
+        return 0.0
+    # Where the two hardly differ, λ is mostly noise. Errors persist, so a dozen pairs count as one.
+    undone = record.agreement / (record.separation + record.error * HANDOVER_STEPS / record.pairs + SMALLEST_NOISE)
+    return float(1 - (1 - min(undone, 1.0)) ** record.changes)
+
+
+@helper
+def lean_on_history(
+    row: Floats, x: Floats, mean: float, epistemic: float, noise: float, steps: float
+) -> tuple[float, float]:
+    """Move an estimate and its epistemic variance towards the history's, as the last pair ages."""
+    record = at.record_of(row, len(x))
+    apart = dot(at.history_of(row, len(x)).mean, x, len(x)) - mean
+    if record.pairs == 0 or not apart * apart < OVERFLOW:
+        return mean, epistemic
+    share = handover(steps) * history_share(row, len(x))
+    epistemic += share * (1 - share) * min(apart * apart, record.error)
+    if row[SHIFTS] > 0 and 2 * record.changes > SLOW_CHANGES:
+        # Slopes from a few similar pairs can be far off elsewhere. Trust up to twice the lead that pairs have shown.
+        trusted = min(4 * (record.departure + noise) / (apart * apart + SMALLEST_NOISE), 1.0) ** 2
+        share += (1 - share) * (1 - 1 / steps) * (1 - trusted)
+        epistemic += share * max(record.error - noise - epistemic, 0.0)
+    return mean + share * apart, epistemic
+
+
+@helper
+def score_history(row: Floats, x: Floats, y: float, bank_mean: float) -> None:
+    """Compare the two on a pair that neither has learned. A `bank_mean` of y counts it in favour of a change."""
+    record, history = at.record_of(row, len(x)), at.history_of(row, len(x))
+    apart, error = dot(history.frozen, x, len(x)) - bank_mean, y - dot(history.mean, x, len(x))
+    if apart * apart + error * error + (y - bank_mean) ** 2 < OVERFLOW:
+        record.pairs = min(record.pairs + 1, RECORD_MEMORY)
+        memory = FREEZE_STEPS if record.changes < SLOW_CHANGES else RECORD_MEMORY
+        record.changes += (SLOW_CHANGES - record.changes) / memory
+        record.agreement += (apart * (y - bank_mean) - record.agreement) / record.pairs
+        record.separation += (apart * apart - record.separation) / record.pairs
+        record.error += (error * error - record.error) / record.pairs
+        lead = error * error - (y - bank_mean) ** 2
+        record.departure = max(record.departure * (1 - 1 / HANDOVER_STEPS), lead, SMALLEST_NOISE)
+
+
+@helper
+def learn_history(row: Floats, x: Floats, y: float, projection: Floats) -> None:
+    _, mean, factors = at.history_of(row, len(x))
+    for j in range(len(x)):
+        if factors[diagonal_at(j)] == 0 and x[j] != 0:
+            factors[diagonal_at(j)] = FLAT_PRIOR / max(x[j] * x[j], SMALLEST_VARIANCE)
+    project(factors, x, projection)
+    condition(mean, factors, projection, y - dot(mean, x, len(x)), 1.0)
+    if not dot(mean, mean, len(mean)) < OVERFLOW or not _total(factors) < OVERFLOW:
+        at.clear(mean)
+        at.clear(factors)
+
+
+@inlined
+def _total(values: Floats) -> float:
+    total = 0.0
+    for value in values:
+        total += abs(value)
+    return total

@@ -1,0 +1,131 @@
+"""What becomes of a pair whose x is in range: learned, held back in dispute, or believed as a change."""
+
+import math
+
+from stream_blr.model import ledger
+from stream_blr.model.adaptive import state as at
+from stream_blr.model.adaptive.bank import YOUTH_PAIRS, Mixture, audit
+from stream_blr.model.adaptive.lifecycle import knows_only_one_y, y_never_varied
+from stream_blr.model.adaptive.surprises import (
+    FAR,
+    LEAST_PATIENCE,
+    OTHER_WORLD,
+    STUCK_STDS,
+    Pair,
+    change_hazard,
+    in_y_ranges,
+    is_reference_stuck,
+    patience_at,
+    start_again,
+)
+from stream_blr.model.adaptive.trial import FAULT_SHARE, adopt_change, enter_pair, keep_from, weigh_changes
+from stream_blr.model.contract import Floats
+from stream_blr.model.factors import OVERFLOW
+from stream_blr.model.jit import helper, inlined
+from stream_blr.model.verification import follows_pause
+
+# What is left of each count after an ordinary pair.
+OUTLIER_RUN_DECAY = 0.5
+FAR_RUN_DECAY = 0.98
+
+
+@helper
+def _try_pair(
+    row: Floats, x: Floats, intercept: bool, mixture: Mixture, pair: Pair, variance: float, is_far: bool, work: Floats
+) -> float:
+    """Enter a pair in the open trial, or in a new one if that explains it better. Return the log odds of a change."""
+    columns, trial, error = len(x), at.trial_of(row, len(x)), pair.y - mixture.mean
+    hazard, opens_session = change_hazard(row, pair), follows_pause(row, pair.age)
+    if not row[ledger.DISPUTED] and (opens_session or trial.pairs == at.TRIAL_PAIRS):
+        trial.pairs = 0.0
+    if trial.pairs == 0:
+        if not (opens_session or is_far):
+            return -math.inf
+        trial.noise, trial.hazard, trial.in_session = mixture.swing, hazard, opens_session
+    enter_pair(row, x, pair.y, pair.y_variance, error, variance)
+    if error * error < variance and not row[ledger.DISPUTED]:
+        return -math.inf
+    newest, alone = int(trial.pairs) - 1, -math.inf
+    if newest > 0 and is_far:
+        alone = math.log(hazard) + weigh_changes(row, x, intercept, newest, work)[0]
+    odds = math.log(trial.hazard) + weigh_changes(row, x, intercept, 0, work)[0]
+    if alone > odds and (at.fields_of(row, columns).outlier_run < 1 or opens_session):
+        keep_from(row, columns, newest)
+        trial.hazard, trial.in_session = hazard, opens_session
+        return math.log(hazard) + weigh_changes(row, x, intercept, 0, work)[0]
+    return odds
+
+
+@inlined
+def judge(row: Floats, x: Floats, options: at.Options, mixture: Mixture, pair: Pair, work: Floats) -> int:
+    """Return 0 for a pair that the bank should learn. Deal with any other here, and return its flag."""
+    columns, fields, error = len(x), at.fields_of(row, len(x)), pair.y - mixture.mean
+    if pair.y == row[ledger.LAST_Y] and not options.trust and is_reference_stuck(row, columns, mixture, pair, work):
+        return ledger.OUTLIER
+
+    unexplained = pair.y_variance + pair.drift[0] + pair.drift[1] * mixture.mean**2
+    variance = max(mixture.epistemic + mixture.aleatoric, mixture.swing) + unexplained
+    is_far = error * error > ledger.LARGEST_SURPRISE * (1 + YOUTH_PAIRS / fields.noise_pairs) * variance
+    is_far |= knows_only_one_y(fields) and pair.y != fields.y_mean
+    trial = at.trial_of(row, columns)
+    odds, decisive = -math.inf, -math.log(FAULT_SHARE)
+    if is_far or trial.pairs > 0 or follows_pause(row, pair.age):
+        odds = _try_pair(row, x, options.intercept, mixture, pair, variance, is_far, work)
+
+    surprise = error * error / variance
+    if is_far or (odds > 0 and surprise > STUCK_STDS**2) or (odds > decisive and surprise > 1):
+        fields.outlier_run += 1
+        patience = patience_at(in_y_ranges(fields, error))
+        is_plausible = patience == LEAST_PATIENCE and not y_never_varied(row, columns)
+        is_proven = (
+            is_plausible
+            and trial.pairs > 1
+            and odds > (decisive / fields.outlier_run if trial.in_session else decisive)
+        )
+        if not (is_proven or options.trust or fields.outlier_run >= patience):
+            # Within the gate it may be ordinary drift, which the long range must learn of, however the trial ends.
+            if not is_far and fields.held_steps == 0:
+                audit(row, columns, mixture, pair.steps, pair.y, pair.y_variance, work)
+            row[ledger.DISPUTED], fields.last_error = 1.0, error
+            return ledger.OUTLIER
+        is_explained = odds > 0 and in_y_ranges(fields, error) < OTHER_WORLD and not y_never_varied(row, columns)
+        # A y that has stuck for this long leaves nothing to learn from, and a warm-up keeps the noise from before.
+        is_frozen = ledger.is_stuck(row, pair.y) and trial.hazard < FAULT_SHARE
+        if is_frozen or not (is_plausible or is_explained):
+            return start_again(row, x, options.intercept, pair.y, error, work)
+        row[ledger.SHIFTS] += 1
+        row[ledger.DISPUTED] = fields.outlier_run = 0.0
+        fields.y_mean += 0.0 if is_plausible else error
+        adopt_change(row, columns, options.intercept, mixture, pair.steps, work)
+        return ledger.SHIFTED
+
+    # A rival must stay likely, and far enough from the calibration to matter.
+    if not odds > (-decisive if fields.last_error**2 > ledger.LARGEST_SURPRISE * trial.noise else 0.0):
+        row[ledger.DISPUTED] = 0.0
+    if not y_never_varied(row, columns):
+        fields.outlier_run = _fade(fields.outlier_run, OUTLIER_RUN_DECAY)
+    fields.far_run = _fade(fields.far_run, FAR_RUN_DECAY)
+    return 0
+
+
+@helper
+def disputed_variance(
+    row: Floats, x: Floats, intercept: bool, mean: float, noise: float, width: float, steps: float, work: Floats
+) -> float:
+    """The variance of an interval of `width` deviations about the mean that holds the rival calibration too."""
+    fields, trial = at.fields_of(row, len(x)), at.trial_of(row, len(x))
+    apart, doubt = abs(fields.last_error), 0.0
+    if fields.learned > 0:
+        evidence, rival, doubt = weigh_changes(row, x, intercept, 0, work)
+        absurdity = 3 * math.log(max(in_y_ranges(fields, fields.last_error) / FAR, 1.0))
+        odds = trial.hazard * math.exp(min(evidence - absurdity, 100.0))
+        # A rival that is all but dismissed can wait for the next pair. It counts more as that fails to come.
+        apart, doubt = abs(rival - mean) * min(odds * steps / FAULT_SHARE, 1.0), doubt * min(odds, 1.0) ** 2
+    variance = (apart / width + math.sqrt(noise + doubt)) ** 2
+    return variance if variance < OVERFLOW else 0.0
+
+
+@helper
+def _fade(count: float, decay: float) -> float:
+    """Ends at exactly 0, since arithmetic on subnormal numbers is slow."""
+    return count * decay if count > 0.01 else 0.0

@@ -1,0 +1,71 @@
+"""The adaptive model's step while it still buffers its first pairs."""
+
+import math
+
+from stream_blr.model import ledger
+from stream_blr.model.adaptive import state as at
+from stream_blr.model.adaptive.bank import Mixture
+from stream_blr.model.adaptive.first_fit import interim_fit, is_newest_absurd
+from stream_blr.model.adaptive.lifecycle import FIRST_FIT_DOUBT, start_bank
+from stream_blr.model.adaptive.members import WALK, walked
+from stream_blr.model.clock import CADENCE, JUMP_CADENCES
+from stream_blr.model.contract import Floats
+from stream_blr.model.jit import helper
+from stream_blr.model.verification import follows_pause
+
+
+@helper
+def predict(row: Floats, x: Floats, options: at.Options, steps: float, work: Floats) -> tuple[Mixture, float]:
+    """The estimate, which is NaN while there is none, and its degrees of freedom."""
+    mean, epistemic, noise, degrees = interim_fit(row, x, options, work)
+    if at.fields_of(row, len(x)).prior_noise == 0:
+        epistemic *= FIRST_FIT_DOUBT
+    return Mixture(mean, epistemic + noise * WALK[1] * walked(steps - 1), noise, 0.0, 0.0, 0.0, 0.0), degrees
+
+
+@helper
+def has_whole_session(row: Floats, columns: int, age: float) -> bool:
+    """Whether a pause has ended enough pairs for a first fit, against which the next ones can be judged."""
+    is_enough = at.fields_of(row, columns).buffered >= ledger.first_estimate_pairs(columns)
+    return bool(is_enough and follows_pause(row, age) and age > JUMP_CADENCES * row[CADENCE])
+
+
+@helper
+def _age_prior(row: Floats, columns: int, intercept: bool, drift: tuple[float, float]) -> None:
+    means, variances = at.prior_of(row, columns)
+    for j in range(columns):
+        if variances[j] > 0:
+            aged = variances[j] + drift[1] * means[j] ** 2 + (drift[0] if intercept and j == 0 else 0.0)
+            variances[j] = aged if aged < 1e250 else variances[j]
+
+
+@helper
+def take_pair(
+    row: Floats,
+    x: Floats,
+    options: at.Options,
+    error: float,
+    variance: float,
+    y: float,
+    y_variance: float,
+    drift: tuple[float, float],
+    work: Floats,
+) -> int:
+    """Buffer a pair and return its flag. `error` and `variance` are the estimate's, or NaN."""
+    columns, fields = len(x), at.fields_of(row, len(x))
+    ledger.widen_ranges(row, x, fields.buffered == 0)
+    pair = at.buffered_pair(row, columns, int(fields.buffered))
+    for j in range(columns):
+        pair[j] = x[j]
+    pair[columns], pair[columns + 1] = y, y_variance
+    fields.buffered += 1
+
+    disagrees = not options.trust and error * error > ledger.LARGEST_SURPRISE * (variance + y_variance)
+    absurd = not options.trust and is_newest_absurd(row, columns, work)
+    row[ledger.DISPUTED] = disagrees
+    fields.last_error = error if disagrees and not absurd and math.isfinite(error) else 0.0
+    if not (disagrees or absurd):
+        _age_prior(row, columns, options.intercept, drift)
+    if fields.buffered == ledger.warm_up_pairs(columns):
+        start_bank(row, x, options, work)
+    return ledger.OUTLIER if disagrees or absurd else 0

@@ -1,0 +1,125 @@
+"""Notices an x that stands still for far longer than it ever did while the sensor agreed with its reference.
+
+The signal is the column that moves the estimate most, or a checksum of x until that is known. The watch
+holds its present run, and what pairs have shown of its rests. The state row never depends on it.
+"""
+
+from stream_blr.model import ledger
+from stream_blr.model.clock import CADENCE, CADENCE_RISE, LONGEST_GAP_SECONDS
+from stream_blr.model.contract import Floats
+from stream_blr.model.jit import helper, inlined, record_view
+
+STILL_READINGS = 20.0  # No shorter run is stuck.
+STILL_FACTOR = 4.0  # nor one within this many times the longest rest
+ROUNDING = 1e-12  # A mean of equal values may differ from them by this share.
+
+VALUE, RUN, LONGEST_ENDED, MOVES, FIRST_SEEN, CONDITIONS, RESTS = range(7)
+
+
+class Rests:
+    leader: float  # 1 + the column that is watched; 0 while there is none
+    longest: float  # the longest rest that the reference agreed with, in readings
+    vouched: float  # how long the run at the last pair had lasted, if the reference agreed with it
+    misfit: float  # how far the pairs of that run were from agreeing
+    longest_value: float
+    last_value: float
+
+
+_, _rests_at = record_view(Rests)
+
+
+@inlined
+def _signal(rests: Rests, x: Floats, intercept: bool) -> float:
+    if rests.leader > 0:
+        return float(x[int(rests.leader) - 1])
+    checksum = 0.0
+    for j in range(int(intercept), len(x)):
+        checksum += (j + 1 - intercept) * x[j]
+    return checksum
+
+
+@inlined
+def _is_same(value: float, other: float) -> bool:
+    return abs(value - other) <= ROUNDING * abs(value)
+
+
+@inlined
+def seconds_seen(watch: Floats, time: float) -> float:
+    """How long ago the sensor's first reading was, or 0 if either stamp is absurd."""
+    seconds = abs(time - watch[FIRST_SEEN])
+    return float(seconds) if watch[MOVES] > 0 and seconds <= LONGEST_GAP_SECONDS else 0.0
+
+
+@inlined
+def watch_reading(watch: Floats, x: Floats, intercept: bool, time: float) -> None:
+    if watch[MOVES] < 2 and seconds_seen(watch, time) == 0:
+        watch[FIRST_SEEN] = time
+    value = _signal(_rests_at(watch, RESTS), x, intercept)
+    if value == watch[VALUE] and watch[MOVES] > 0:
+        watch[RUN] += 1
+    else:
+        if not int(watch[CONDITIONS]) & ledger.STUCK:
+            watch[LONGEST_ENDED] = max(watch[LONGEST_ENDED], watch[RUN])
+        watch[VALUE], watch[RUN], watch[MOVES] = value, 0.0, min(watch[MOVES] + 1, ledger.WARM_UP_PAIRS)
+
+
+@inlined
+def is_x_stuck(watch: Floats) -> bool:
+    if watch[RUN] < STILL_READINGS:
+        return False
+    rests = _rests_at(watch, RESTS)
+    # With so few pairs, the readings themselves must have shown that the sensor moves.
+    if rests.leader == 0 and watch[MOVES] < ledger.WARM_UP_PAIRS:
+        return False
+    # Where a sensor is known to rest, as at zero or a set point, it may stay for any time.
+    if _is_same(watch[VALUE], rests.longest_value) and STILL_FACTOR * rests.longest >= STILL_READINGS:
+        return False
+    if _is_same(watch[VALUE], rests.last_value) and rests.vouched >= STILL_READINGS - 1:
+        return False
+    return bool(watch[RUN] > STILL_FACTOR * max(rests.longest, watch[LONGEST_ENDED]))
+
+
+@helper
+def choose_leader(row: Floats, watch: Floats, slopes: Floats) -> None:
+    """Another column takes over once it moves the estimate twice as far, so that near equals do not alternate."""
+    rests = _rests_at(watch, RESTS)
+    lowest, highest = ledger.ranges_of(row, len(slopes))
+    leader, most = rests.leader, 0.0
+    for j in range(len(slopes)):
+        effect = abs(slopes[j]) * (highest[j] - lowest[j]) * (2 if j + 1 == rests.leader else 1)
+        if effect > most:
+            leader, most = j + 1.0, effect
+    if leader != rests.leader and rests.leader > 0:
+        rests.longest = 0.0
+    rests.leader = leader
+
+
+@inlined
+def watch_pair(
+    row: Floats, watch: Floats, x: Floats, intercept: bool, is_mean: bool, surprise: float, age: float
+) -> bool:
+    """Learn what rests are natural, and say whether it is time to choose the column to watch.
+
+    `surprise` is the squared standardised error of a static calibration. The mean of a period arrives at any time
+    among the readings, so the present run says nothing of it.
+    """
+    rests = _rests_at(watch, RESTS)
+    value, limit = _signal(rests, x, intercept), ledger.LARGEST_SURPRISE
+    has_moved = not _is_same(value, rests.last_value)
+    if has_moved:
+        if rests.vouched > rests.longest:
+            rests.longest, rests.longest_value = rests.vouched, rests.last_value
+        # Rests that began and ended between two pairs count too, unless the reference was away.
+        if not is_mean and max(rests.misfit, surprise) < limit and age <= CADENCE_RISE * row[CADENCE]:
+            rests.longest = max(rests.longest, watch[LONGEST_ENDED])
+        rests.last_value, rests.misfit = value, 0.0
+    # A cumulative sum that ordinary pairs drain and one spike cannot fill. Once it is full, the run is a fault.
+    if rests.misfit < limit:
+        rests.misfit = max(rests.misfit + min(surprise, limit) - 2, 0.0)
+    if is_mean:
+        run = 0.0 if has_moved else STILL_READINGS
+    else:
+        run, watch[LONGEST_ENDED] = watch[RUN], 0.0
+    rests.vouched = run if rests.misfit < limit else 0.0
+    is_due = rests.leader == 0 or int(row[ledger.PAIRS]) % ledger.WARM_UP_PAIRS == 0
+    return bool(has_moved and is_due and row[ledger.PAIRS] >= ledger.WARM_UP_PAIRS)

@@ -1,0 +1,68 @@
+"""An x that stands still: a fault on a sensor that always varied, and nothing on one that rests."""
+
+import numpy as np
+import pytest
+
+from stream_blr.model.contract import Coefficients, Flag
+from tests.model.support import NOISE, START, WEIGHTS, adaptive, exact, flagged, pairs
+
+both_kinds = pytest.mark.parametrize("new", [adaptive, exact])
+
+
+@both_kinds
+@pytest.mark.parametrize("columns", [[1], [1, 2]], ids=["the reading", "all of x"])
+@pytest.mark.parametrize("value", [0.0, 9.0])
+@pytest.mark.parametrize("reference_stays", [False, True])
+def test_a_frozen_x_is_flagged_within_24_readings_until_it_moves(new, columns, value, reference_stays):
+    design, y = pairs(900)
+    design[300:800, columns] = value
+    y[300:] = y[300:] if reference_stays else np.nan
+    sensor = new()
+    stuck = flagged(sensor.step(design[:800], y[:800]), Flag.STUCK)
+    assert not stuck[:300].any()
+    assert stuck[323:].all()
+    assert sensor.vitals.stuck[0] == 1
+    assert not flagged(sensor.step(design[800:], y[800:]), Flag.STUCK).any()
+    assert sensor.vitals.stuck[0] == 0
+
+
+@both_kinds
+def test_a_sensor_that_has_only_a_warm_start_is_watched_too(new):
+    design, _ = pairs(100)
+    design[50:] = design[50]
+    stuck = flagged(new(warm_start=Coefficients(WEIGHTS, np.full(3, 0.01), NOISE)).step(design, np.nan), Flag.STUCK)
+    assert np.flatnonzero(stuck).tolist() == list(range(70, 100))
+
+
+@both_kinds
+@pytest.mark.parametrize("rest", [0.0, 12.0])
+def test_a_sensor_may_stay_where_it_has_rested_but_not_elsewhere(new, rest):
+    design, y = pairs(3000)
+    noise = y - design @ WEIGHTS
+    design[100:140, 1] = design[200:260, 1] = design[400:2500, 1] = rest
+    design[2600:, 1] = 7.0
+    shown = np.where(np.arange(3000) < 300, design @ WEIGHTS + noise, np.nan)
+    stuck = flagged(new().step(design, shown), Flag.STUCK)
+    assert not stuck[:2600].any()
+    assert stuck[-1]
+
+
+@both_kinds
+def test_a_minor_feature_may_stand_still(new):
+    design, y = pairs(600)
+    design[300:, 2], y[300:] = 70.0, np.nan
+    assert not flagged(new().step(design, y), Flag.STUCK).any()
+
+
+@both_kinds
+def test_the_means_of_periods_neither_break_a_run_nor_excuse_it(new):
+    random, sensor, stuck = np.random.default_rng(0), new(2), []
+    for period in range(60):
+        truth = random.uniform(5, 15) + random.normal(size=10)
+        design = np.column_stack([np.ones(10), truth if period < 50 else np.full(10, 7.1)])
+        stuck += flagged(sensor.step(design, np.nan), Flag.STUCK).tolist()
+        pair = np.array([[truth.mean() + NOISE * random.normal()], [0.0], [START + 600 * period + 300]])
+        mean = design.mean(axis=0, keepdims=True)
+        sensor.model.step(sensor.states, sensor.watches, np.zeros(1, int), mean, *pair, is_mean=np.ones(1, bool))
+    assert not any(stuck[:520])
+    assert all(stuck[530:])
