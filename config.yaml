@@ -19,7 +19,7 @@ input:                          # each field is a JSON path with dots, or a CSV 
 # reference:
 #   topic: reference-values
 #   period_seconds: 3600
-#   stamp: start                # whether its time marks the start or the end of the period
+#   stamp: start                # whether its time marks the start or the end of the period, or an instant in it
 
 model:
   kind: adaptive                # follows drift, and finds its own prior and noise

@@ -17,6 +17,7 @@ from stream_blr.events.rejections import brief
 from stream_blr.events.values import MAX_NAME_BYTES
 from stream_blr.formats.times import to_datetime
 from stream_blr.model.migration import format_1_values
+from stream_blr.model.watch import RESTS
 from stream_blr.records import DamagedRecord, EarlierInput, unpack
 from stream_blr.settings.fields import InputSettings
 from stream_blr.settings.schema import ModelSettings, Settings
@@ -43,7 +44,7 @@ class Calibration(Struct, omit_defaults=True):
     # Only `inspect` knows the present, and only `export` carries the state, from which the rest is derived.
     reference_age_seconds: float | None = None
     state: list[float] | None = None
-    watch: list[float] | None = None
+    rests: list[float] | None = None  # where pairs have shown that x may stand still
 
 
 class Export(Struct, omit_defaults=True):
@@ -66,7 +67,7 @@ class Describer:
     def describe(self, sensor: str, record: SensorRecord, watch: Watch | None, with_state: bool) -> Calibration:
         blueprint = self._blueprint(record.layout.names)
         state = read_state(key_for("sensor", sensor), record.state, blueprint)
-        watched = read_watch(key_for("watch", sensor), watch, blueprint).tolist() if watch else None
+        rests = read_watch(key_for("watch", sensor), watch, blueprint)[RESTS:].tolist() if watch else []
         vitals, fit = blueprint.model.vitals(state[None]), blueprint.model.coefficients(state)
         last_time = _known(vitals.last_pair_time[0])
         columns, named, correction = blueprint.features.columns, None, None
@@ -88,7 +89,7 @@ class Describer:
             recent_rmse=_known(vitals.recent_rmse[0]),
             correction=correction,
             state=state.tolist() if with_state else None,
-            watch=watched if with_state else None,
+            rests=rests if with_state and any(rests) else None,
         )
 
     def format_1_coefficients(self, record: SensorRecord) -> dict[str, Coefficient] | None:
@@ -140,7 +141,7 @@ def prepare_import(calibration: Calibration, settings: Settings) -> Imported:
     if calibration.state is None:
         raise refuse("it has no state; use the output of `export`, not of `inspect`")
     record = SensorRecord(layout, as_bytes(np.array(calibration.state)), calibration.serial)
-    watch = Watch(as_bytes(np.array(calibration.watch))) if calibration.watch else None
+    watch = Watch(as_bytes(np.array([0.0] * RESTS + calibration.rests))) if calibration.rests else None
     try:
         derived = (describer := Describer(meaning.model)).describe(sensor, record, watch, with_state=True)
     except (DamagedRecord, Unusable, OverflowError):

@@ -120,7 +120,7 @@ EAGER = {"STREAM_BLR_CHECKPOINT__INTERVAL_SECONDS": "0.000001"}
 
 def test_kill_9_leaves_the_state_whole(long_run, tmp_path):
     state = tmp_path / "s.db"
-    for lines in (4500, 2500, 4100):
+    for lines in (4500, 12_500, 4100):
         command = [*COMMAND, "replay", long_run[0], "--state", state]
         with subprocess.Popen(command, stdout=subprocess.PIPE, env=clean_environment(EAGER)) as process:
             assert all(process.stdout.readline() for _ in range(lines))

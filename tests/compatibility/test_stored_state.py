@@ -33,6 +33,19 @@ def assert_close(found, expected):
         assert flat({name: one[name] for name in other}) == close
 
 
+def as_format_1_showed(calibrations):
+    """Its rows were laid out differently, and its coefficients held the correction."""
+    return [
+        {name: value for name, value in each.items() if name != "state"}
+        | {
+            "coefficients": {
+                k: c["value"] + each.get("correction", {}).get(k, 0) for k, c in each["coefficients"].items()
+            }
+        }
+        for each in calibrations
+    ]
+
+
 def test_the_present_format_has_samples():
     assert {path.name for path in SAMPLES if path.parent.name == f"format-{FORMAT}"} == {"exact", "adaptive", "late"}
 
@@ -44,14 +57,22 @@ def test_a_stored_sample_opens_whole_and_continues(sample, tmp_path):
     def run(*arguments):
         return stream_blr(*arguments, cwd=folder).stdout
 
-    exported = json.loads((folder / "export.json").read_text())["calibrations"]
-    assert_close(json.loads(run("export", "--state", "state.db"))["calibrations"], exported)
+    shown = as_format_1_showed if sample.parent.name == "format-1" else list
+    exported = shown(json.loads((folder / "export.json").read_text())["calibrations"])
     run("import", "export.json", "--state", "imported.db")
-    assert_close(json.loads(run("export", "--state", "imported.db"))["calibrations"], exported)
+    for state in ("state.db", "imported.db"):
+        assert_close(shown(json.loads(run("export", "--state", state))["calibrations"]), exported)
     # The state has seen the start of these events, and holds periods that wait for these references.
     references = ["--reference", "references.jsonl"] if (folder / "references.jsonl").exists() else []
     continued = json_lines(run("replay", "events.jsonl", "--state", "state.db", *references))
-    assert_close(continued, json_lines((folder / "predictions.jsonl").read_text()))
+    expected = json_lines((folder / "predictions.jsonl").read_text())
+    if sample.parent.name == "format-1" and sample.name != "exact":
+        # The adaptive model has learned to do better since, but from the same calibration.
+        for one, other in zip(continued, expected, strict=True):
+            for name in ("mean", "lower", "upper"):
+                assert one[name] == pytest.approx(other[name], abs=0.1 * other["std"])
+        expected = [{name: each[name] for name in ("sensor", "time", "x", "y", "n", "source")} for each in expected]
+    assert_close(continued, expected)
 
 
 def test_the_records_that_only_kafka_holds_open():

@@ -70,9 +70,10 @@ def test_kubernetes_builds_with_valid_settings_and_a_strict_pod(tmp_path, settin
     settings = settings_from(environment, built["ConfigMap"]["data"]["config.yaml"])
 
     assert built["Deployment"]["spec"]["replicas"] > 1
-    config, secrets = pod["volumes"]
-    assert config["configMap"]["name"] == built["ConfigMap"]["metadata"]["name"] and "secret" in secrets
+    config, secrets, scratch = (next(v for v in pod["volumes"] if k in v) for k in ("configMap", "secret", "emptyDir"))
+    assert config["configMap"]["name"] == built["ConfigMap"]["metadata"]["name"]
     mounts = {mount["name"]: Path(mount["mountPath"]) for mount in container["volumeMounts"]}
+    assert mounts[scratch["name"]] == Path("/tmp") and secrets["name"] == "secrets"
     assert Path(container["args"][-1]) == mounts["config"] / "config.yaml"
     if components:
         assert settings.kafka.sasl_password_file.parent == settings.kafka.ssl_cafile.parent == mounts["secrets"]

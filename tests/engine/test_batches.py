@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from stream_blr.engine.stored import SensorRecord, key_for
+from stream_blr.engine.stored import Imported, SensorRecord, key_for
 from stream_blr.records import unpack
 from tests.support.in_process import Partition
 from tests.support.streams import random_stream
@@ -24,7 +24,7 @@ def play(sections, stream, is_cut):
                 partition.engine.reset(sensor)
                 partition.restart()
             case tuple(("import", sensor, donor)) if (key := key_for("sensor", donor)) in partition.models:
-                imports[sensor] = unpack(key, partition.stored[key], SensorRecord)
+                imports[sensor] = Imported(partition.engine.meaning, unpack(key, partition.stored[key], SensorRecord))
     partition.checkpoint()
     return partition.predictions, partition.rejections, partition.periods, partition.outcomes, partition.stored
 

@@ -49,12 +49,12 @@ def test_batches_and_restarts_change_nothing(kind, seed, cuts):
 
 
 @KINDS
-def test_a_reading_without_y_writes_no_state(kind):
+def test_a_reading_without_y_writes_only_the_watch(kind):
     partition = Partition(model={"kind": kind})
     partition.feed(*pairs(30))
     assert b"sensor:default" in partition.checkpoint()
     assert partition.feed({"x": {"raw": 1, "rh": 1}})[0]["n"] == 30
-    assert partition.checkpoint() == {}
+    assert list(partition.checkpoint()) == [b"watch:default"]
 
 
 def test_the_order_of_named_features_never_matters():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from stream_blr.engine.stored import SensorRecord
 from stream_blr.errors import Failure
-from stream_blr.records import DamagedRecord, pack, unpack
+from stream_blr.records import FORMAT, DamagedRecord, pack, unpack
 from tests.support.in_process import Partition
 from tests.support.product import fleet_events
 
@@ -56,7 +56,7 @@ def test_harmless_settings_just_work(stored):
 
 
 def test_a_newer_format_is_never_dropped(stored):
-    newer = stored | {KEY: stored[KEY][:4] + struct.pack("<H", 2) + stored[KEY][6:]}
+    newer = stored | {KEY: stored[KEY][:4] + struct.pack("<H", FORMAT + 1) + stored[KEY][6:]}
     with pytest.raises(Failure, match="newer stream-blr"):
         Partition(newer, input=NAMED, recovery={"accept": ["damaged_state"]})
 

@@ -86,11 +86,11 @@ def test_a_truncated_gzip_fails_after_its_whole_rows(read, head, row):
 
 
 def test_rows_come_in_batches_and_the_position_follows(read):
-    with read.open('{"x": 1}\n' * 50000) as file:
-        assert len(file.read(0)) == 2000
-        assert 0 < file.position < file.size == 450000
-        assert len(drain(file)) == 48000
-        assert (file.position, file.name, file.is_pipe) == (450000, "data", False)
+    with read.open('{"x": 1}\n' * 250_000) as file:
+        assert len(file.read(0)) == 10_000
+        assert 0 < file.position < file.size == 2_250_000
+        assert len(drain(file)) == 240_000
+        assert (file.position, file.name, file.is_pipe) == (2_250_000, "data", False)
 
 
 @pytest.mark.parametrize("content", ["", "\n \n", "x,y\n", "[]"])

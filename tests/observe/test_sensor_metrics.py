@@ -16,6 +16,7 @@ from stream_blr.observe.metrics import build_registry
 from stream_blr.observe.sensor_metrics import Listing
 from stream_blr.observe.status import Status
 from stream_blr.settings.schema import MetricsSettings, Settings
+from tests.engine.test_rare_references import HOUR, START, hourly
 from tests.support.in_process import decode_all
 from tests.support.product import fleet_events
 from tests.support.tools import unavailable
@@ -152,4 +153,18 @@ def test_a_hundred_thousand_sensors_are_scraped_while_they_arrive():
     found = replica.scrape()
     assert found["sensors"][None] == 100_000 and len(found["epistemic_std"]) == 200
     assert found["fleet_epistemic_std"]["100"] == pytest.approx(99_999)
-    assert all(sum(map(len, each.values())) < 3200 for each in (*scrapes, found))
+    assert all(sum(map(len, each.values())) < 200 * 17 + 400 for each in (*scrapes, found))
+
+
+def test_sensors_that_need_a_visit_are_listed_counted_and_named():
+    replica = Replica({}, max_sensors=2)
+    for sensor in ("sound", "frozen", "doubted", "alone"):
+        replica.process(hourly(200, sensor=sensor))
+    replica.process(hourly(30, 200, with_y=False, x=7.0, sensor="frozen"))
+    replica.process([{"sensor": "doubted", "time": START + 300 * HOUR, "x": 10, "y": 30}])
+    replica.process(hourly(1, 1000, with_y=False, sensor="alone"))
+    found, worst = replica.scrape(), take_snapshot(replica.status.engines.values()).worst_sensors(5)
+    assert (found["stuck"], found["disputed"]) == ({"frozen": 1, "doubted": 0}, {"frozen": 0, "doubted": 1})
+    assert found["last_reference_timestamp_seconds"]["doubted"] == START + 199 * HOUR
+    assert found["flagged_sensors"] == worst["flagged_sensors"] == {"unverified": 1, "disputed": 1, "stuck": 1}
+    assert [list(worst[flag]) for flag in ("unverified", "disputed", "stuck")] == [["alone"], ["doubted"], ["frozen"]]
