@@ -21,7 +21,7 @@ from stream_blr.errors import Unusable
 from stream_blr.events.predictions import EngineFlag, Predictions
 from stream_blr.events.readings import APART, LATE, PERIOD, REFERENCE, Mask, Readings
 from stream_blr.events.rejections import Rejection
-from stream_blr.model.contract import Estimates, Flag, Floats, Integers
+from stream_blr.model.contract import Estimates, Flag, Floats, Integers, blank_estimates
 from stream_blr.records import Changes, pack
 from stream_blr.settings.schema import Settings
 
@@ -116,7 +116,7 @@ class Engine:
             steps = stage.process(steps, outcomes)
         steps = steps[steps.kind != REFERENCE]
         plan = Plan(self.fleet, self._journal, steps)
-        estimates = Estimates._make([*np.zeros((7, len(steps))), *np.zeros((2, len(steps)), np.int64)])
+        estimates = blank_estimates(len(steps))
         for stretch in plan.stretches():
             self._run(plan, steps, np.flatnonzero(plan.rows[stretch] >= 0) + stretch.start, estimates)
         estimates.flags[plan.is_aside] |= int(EngineFlag.LATE)

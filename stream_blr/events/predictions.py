@@ -15,6 +15,8 @@ from stream_blr.events.readings import Layout, Mask, Readings, Selection, Source
 from stream_blr.formats.times import to_datetimes
 from stream_blr.model.contract import Estimates, Flag, Floats
 
+_PUBLISHED = Estimates._fields.index("flags") + 1
+
 
 class EngineFlag(IntFlag):
     """Continues the model's flags."""
@@ -73,7 +75,7 @@ class Predictions:
         readings, xs = self.readings, np.empty(len(self), object)
         for layout, rows in readings.by_layout():
             xs[rows] = np.fromiter(_echo(layout, readings.x[rows]), object, len(rows))
-        *numbers, age, pairs, flags = (column.tolist() for column in self.estimates)
+        *numbers, age, pairs, flags = (column.tolist() for column in self.estimates[:_PUBLISHED])
         given = readings.sensor.tolist(), to_datetimes(readings.time), xs.tolist(), readings.y.tolist()
         return list(
             map(Record, repeat(model), *given, *numbers, pairs, age, map(flag_names, flags), readings.sources())

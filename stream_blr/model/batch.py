@@ -9,12 +9,13 @@ import numpy as np
 from stream_blr.model import ledger
 from stream_blr.model.clock import LAST_TIME, advance_clock, read_clock
 from stream_blr.model.contract import LARGEST_VALUE, WATCH_WIDTH, Bools, Drift, Estimates, Floats, Integers, Vitals
+from stream_blr.model.fleet_prior.estimate import new_scratch
+from stream_blr.model.fleet_prior.packing import packed_width
 from stream_blr.model.jit import helper, inlined
 from stream_blr.model.limits import MAX_FEATURES
+from stream_blr.model.outputs import as_estimates, new_outputs
 from stream_blr.model.verification import is_unverified
 from stream_blr.model.watch import CONDITIONS, RESTS, is_x_stuck, watch_reading
-
-_NUMBERS = 7  # the fields of Estimates before `pairs` and `flags`
 
 
 class CompiledModel(ABC):
@@ -43,6 +44,8 @@ class CompiledModel(ABC):
         y_variance: Floats,
         time: Floats,
         is_mean: Bools | None = None,
+        priors: Floats | None = None,
+        prior_rows: Integers | None = None,
     ) -> Estimates:
         """Kernels check no bounds, and each new array type would compile them again, so both are settled here."""
         steps = len(rows)
@@ -59,9 +62,20 @@ class CompiledModel(ABC):
         if steps and not 0 <= rows.min() <= rows.max() < len(states):
             raise ValueError("a step names a row that does not exist")
         inputs = [np.require(values, np.float64, ["C", "W"]) for values in (design, y, y_variance, time)]
-        numbers, counts = np.empty((_NUMBERS, steps)), np.empty((2, steps), dtype=np.int64)
-        self._run_kernel(states, watches, np.require(rows, np.int64, ["C", "W"]), is_mean, *inputs, numbers, counts)
-        return Estimates._make([*numbers, *counts])
+        fleet, outputs = self._fleet_arrays(steps, priors, prior_rows), new_outputs(steps)
+        self._run_kernel(states, watches, np.require(rows, np.int64, ["C", "W"]), is_mean, *inputs, *fleet, *outputs)
+        return as_estimates(*outputs)
+
+    def _fleet_arrays(
+        self, steps: int, priors: Floats | None, prior_rows: Integers | None
+    ) -> tuple[Floats, Integers, Floats]:
+        width = packed_width(self._columns)
+        if priors is None or prior_rows is None or not len(priors):
+            return np.empty((0, width)), np.full(steps, -1), np.empty(0)
+        if priors.shape[1:] != (width,) or prior_rows.shape != (steps,) or prior_rows.max(initial=0) >= len(priors):
+            raise ValueError(f"each step must name one of the priors, or -1, and each prior needs {width} numbers")
+        priors, prior_rows = np.require(priors, np.float64, ["C", "W"]), np.require(prior_rows, np.int64, ["C", "W"])
+        return priors, prior_rows, new_scratch(self._columns)
 
     def is_warming_up(self, state: Floats) -> bool:
         return bool(state[ledger.PAIRS] < ledger.warm_up_pairs(self._columns))
@@ -129,6 +143,16 @@ def open_step(
 
 
 @inlined
+def flag_fleet(row: Floats, watch: Floats, flags: int, unchecked: float) -> int:
+    """The flags of a step in which the fleet has a say. Without it, there may have been no estimate to verify."""
+    if is_unverified(row, unchecked):
+        flags |= ledger.UNVERIFIED
+        if not flags & ledger.SUSPECT_TIME:
+            watch[CONDITIONS] = flags & (ledger.STUCK | ledger.UNVERIFIED)
+    return flags | ledger.FLEET_PRIOR
+
+
+@inlined
 def close_step(
     row: Floats, watch: Floats, y: float, time: float, mean: float, reach: float, flags: int, held: bool
 ) -> None:
@@ -150,26 +174,3 @@ def is_usable(x: Floats, y: float) -> bool:
     for j in range(len(x)):
         usable &= abs(x[j]) <= LARGEST_VALUE
     return usable
-
-
-@helper
-def write_estimate(numbers: Floats, step: int, mean: float, epistemic: float, aleatoric: float, reach: float) -> None:
-    numbers[0, step] = mean
-    numbers[1, step] = epistemic
-    numbers[2, step] = aleatoric
-    numbers[3, step] = math.sqrt(epistemic + aleatoric)
-    numbers[4, step] = mean - reach
-    numbers[5, step] = mean + reach
-
-
-@helper
-def write_context(numbers: Floats, counts: Integers, step: int, row: Floats, age: float, flags: int) -> None:
-    numbers[6, step] = age + row[ledger.HELD_SECONDS] if row[ledger.ACCEPTED] > 0 else math.nan
-    counts[0, step] = int(row[ledger.PAIRS])
-    counts[1, step] = flags
-
-
-@helper
-def write_refusal(numbers: Floats, counts: Integers, step: int, row: Floats, age: float) -> None:
-    write_estimate(numbers, step, math.nan, math.nan, math.nan, math.nan)
-    write_context(numbers, counts, step, row, age, ledger.REFUSED)

@@ -5,6 +5,7 @@
 - What its readings show is in its watch, a few more numbers that start at zero and that any step may
   change. Copying the row and the watch copies the sensor.
 - Results do not depend on how steps are cut into calls, or on other rows.
+- A fleet prior changes only the estimates that it flags, and whether the watch says `unverified`.
 """
 
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ class Flag(IntFlag):
     UNVERIFIED = 64
     DISPUTED = 128
     STUCK = 256
+    FLEET_PRIOR = 512
 
 
 class Estimates(NamedTuple):
@@ -50,6 +52,15 @@ class Estimates(NamedTuple):
     reference_age: Floats
     pairs: Integers
     flags: Integers
+    # How errors persist in time, for the mean of a period. They are 0 where the model knows nothing of it.
+    fading_variance: Floats  # the part of the epistemic variance that passes; the rest lasts
+    fading_seconds: Floats  # its time constant
+    noise_seconds: Floats  # the time for which the noise is one and the same
+
+
+def blank_estimates(steps: int) -> Estimates:
+    """Zeros, to be filled in."""
+    return Estimates._make(np.zeros(steps, int if name in ("pairs", "flags") else float) for name in Estimates._fields)
 
 
 class Vitals(NamedTuple):
@@ -105,12 +116,18 @@ class Model(Protocol):
         y_variance: Floats,
         time: Floats,
         is_mean: Bools | None = None,
+        priors: Floats | None = None,
+        prior_rows: Integers | None = None,
     ) -> Estimates:
         """For each i in order, predict at design[i] from states[rows[i]], then learn y[i] unless it is NaN.
 
         y_variance is the reference's own variance, or 0. Time is in seconds. `watches` has a row for each of
         `states`. `is_mean` marks the steps that are the mean of a period, and so no reading of their own.
+        Step i may draw on the packed fleet prior priors[prior_rows[i]], unless that index is -1.
         """
+
+    def moments(self, states: Floats) -> tuple[Floats, Floats]:
+        """For each row, the count of pairs that were not held back, and their mean of wwᵀ with w = (design, y)."""
 
     def is_warming_up(self, state: Floats) -> bool:
         """Whether so little is learned that another set of features may restart the sensor."""

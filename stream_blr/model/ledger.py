@@ -36,6 +36,7 @@ REFUSED = int(Flag.REFUSED)
 UNVERIFIED = int(Flag.UNVERIFIED)
 IN_DISPUTE = int(Flag.DISPUTED)
 STUCK = int(Flag.STUCK)
+FLEET_PRIOR = int(Flag.FLEET_PRIOR)
 
 
 @helper

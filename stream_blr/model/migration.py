@@ -1,4 +1,4 @@
-"""State rows of format 1, which had no checks in the ledger, and no history or trial in the adaptive part."""
+"""State rows of format 1, which had no checks in the ledger, and no static fit or trial in the adaptive part."""
 
 import numpy as np
 
@@ -13,16 +13,16 @@ from stream_blr.model.exact.kernel import FIELDS as EXACT_FIELDS
 from stream_blr.model.exact.kernel import fields_of, posterior_of
 from stream_blr.model.factors import packed_size, symmetric
 
-# The lengths of format 1's clock, ledger and adaptive fields, and the place of the field that is gone.
-_CLOCK, _LEDGER, _FIELDS, _RECENT_SHIFTS = 6, 8, 19, 17
+# The lengths of format 1's clock, ledger and each kind's fields, and the place of the field that is gone.
+_CLOCK, _LEDGER, _EXACT_FIELDS, _FIELDS, _RECENT_SHIFTS = 6, 8, 3, 19, 17
 
 
 def migrate_row(kind: str, columns: int, row: Floats) -> Floats:
     """The present row for one of format 1. Raises ValueError for a wrong length; `is_valid` judges the rest."""
     head = _CLOCK + _LEDGER + 2 * columns
     if kind == "exact":
-        own = EXACT_FIELDS + 2 * columns + packed_size(columns)
-        width = ledger.ledger_size(columns) + own
+        own = _EXACT_FIELDS + 2 * columns + packed_size(columns)
+        width = ledger.ledger_size(columns) + own + EXACT_FIELDS - _EXACT_FIELDS
     else:
         buffer = 2 * columns + ledger.warm_up_pairs(columns) * (columns + 2)
         own, width = _FIELDS + 3 * columns + max(buffer, _bank_size(columns)), at.row_width(columns)
@@ -36,7 +36,8 @@ def migrate_row(kind: str, columns: int, row: Floats) -> Floats:
         # The first pair's time was not kept. This leaves out pauses, so it errs towards `unverified`.
         state[clock.FIRST_TIME] = state[clock.LAST_TIME] - state[clock.CADENCE] * max(state[ledger.PAIRS] - 1, 0)
         if kind == "exact":
-            state[-own:] = row[head:]
+            added = np.zeros(EXACT_FIELDS - _EXACT_FIELDS)
+            state[ledger.ledger_size(columns) :] = np.insert(row[head:], _EXACT_FIELDS, added)
         else:
             _migrate_adaptive(state, columns, row[head:])
     return state
@@ -73,10 +74,10 @@ def _migrate_adaptive(state: Floats, columns: int, old: Floats) -> None:
     numbers = np.concatenate([fields, inputs, *rest])
     state[at.fields_start(columns) :][: len(numbers)] = numbers
     if not is_buffering:
-        _start_history(state, columns)
+        _start_static_fit(state, columns)
 
 
-def _start_history(state: Floats, columns: int) -> None:
+def _start_static_fit(state: Floats, columns: int) -> None:
     """The static member is the nearest thing to a fit to all pairs. Factor its covariance as UDUᵀ, in raw units."""
     static, matrix = at.member_of(state, columns, 0), to_raw(at.inputs_of(state, columns)[0])
     rest, unit, diagonal = symmetric(static.covariance, columns), np.eye(columns), np.zeros(columns)
@@ -88,5 +89,8 @@ def _start_history(state: Floats, columns: int) -> None:
     np.fill_diagonal(unit, diagonal)
     numbers = matrix @ static.frozen, matrix @ static.mean, unit.T[np.tril_indices(columns)]
     if all(np.isfinite(values).all() for values in numbers):
-        for place, values in zip(at.history_of(state, columns), numbers, strict=True):
+        for place, values in zip(at.static_fit_of(state, columns), numbers, strict=True):
             place[:] = values
+        record = at.record_of(state, columns)
+        record.fitted = at.fields_of(state, columns).learned
+        record.squares = max(record.fitted - columns, 0.0) * at.head_of(state, columns, 0).scale

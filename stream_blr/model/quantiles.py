@@ -33,3 +33,7 @@ def half_width(curve: Floats, degrees: float) -> float:
         total = total * position + coefficient
     # std = scale·√(ν/(ν − 2))
     return math.exp(total) * math.sqrt(1 - 2 / degrees)
+
+
+def normal_half_width(coverage: float) -> float:
+    return half_width(quantile_curve(coverage), math.inf)

@@ -51,6 +51,13 @@ def seconds_seen(watch: Floats, time: float) -> float:
 
 
 @inlined
+def _is_at_rest(watch: Floats) -> bool:
+    """Where a sensor is known to rest, as at zero or a set point, it may stay for any time."""
+    rests = _rests_at(watch, RESTS)
+    return _is_same(watch[VALUE], rests.longest_value) and STILL_FACTOR * rests.longest >= STILL_READINGS
+
+
+@inlined
 def watch_reading(watch: Floats, x: Floats, intercept: bool, time: float) -> None:
     if watch[MOVES] < 2 and seconds_seen(watch, time) == 0:
         watch[FIRST_SEEN] = time
@@ -58,7 +65,8 @@ def watch_reading(watch: Floats, x: Floats, intercept: bool, time: float) -> Non
     if value == watch[VALUE] and watch[MOVES] > 0:
         watch[RUN] += 1
     else:
-        if not int(watch[CONDITIONS]) & ledger.STUCK:
+        # A stay where the sensor is known to rest says nothing of how long it may stand elsewhere.
+        if not (int(watch[CONDITIONS]) & ledger.STUCK or _is_at_rest(watch)):
             watch[LONGEST_ENDED] = max(watch[LONGEST_ENDED], watch[RUN])
         watch[VALUE], watch[RUN], watch[MOVES] = value, 0.0, min(watch[MOVES] + 1, ledger.WARM_UP_PAIRS)
 
@@ -71,12 +79,17 @@ def is_x_stuck(watch: Floats) -> bool:
     # With so few pairs, the readings themselves must have shown that the sensor moves.
     if rests.leader == 0 and watch[MOVES] < ledger.WARM_UP_PAIRS:
         return False
-    # Where a sensor is known to rest, as at zero or a set point, it may stay for any time.
-    if _is_same(watch[VALUE], rests.longest_value) and STILL_FACTOR * rests.longest >= STILL_READINGS:
+    if _is_at_rest(watch):
         return False
     if _is_same(watch[VALUE], rests.last_value) and rests.vouched >= STILL_READINGS - 1:
         return False
     return bool(watch[RUN] > STILL_FACTOR * max(rests.longest, watch[LONGEST_ENDED]))
+
+
+@inlined
+def lacks_leader(row: Floats, watch: Floats) -> bool:
+    """A watch may be blank beside a row that has learned, and no further pair need ever come."""
+    return bool(_rests_at(watch, RESTS).leader == 0 and row[ledger.PAIRS] > ledger.WARM_UP_PAIRS)
 
 
 @helper
@@ -121,5 +134,4 @@ def watch_pair(
     else:
         run, watch[LONGEST_ENDED] = watch[RUN], 0.0
     rests.vouched = run if rests.misfit < limit else 0.0
-    is_due = rests.leader == 0 or int(row[ledger.PAIRS]) % ledger.WARM_UP_PAIRS == 0
-    return bool(has_moved and is_due and row[ledger.PAIRS] >= ledger.WARM_UP_PAIRS)
+    return bool(has_moved and row[ledger.PAIRS] > 0 and int(row[ledger.PAIRS]) % ledger.WARM_UP_PAIRS == 0)

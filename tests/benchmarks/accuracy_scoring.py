@@ -1,6 +1,7 @@
 """Predict, then learn, and score the 95% intervals against those of a static regression."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +9,16 @@ import numpy as np
 from stream_blr.model.adaptive import AdaptiveModel
 from stream_blr.model.contract import WATCH_WIDTH, Estimates, Model
 from stream_blr.model.exact import ExactModel
+from stream_blr.model.period_means import PeriodMeans
 from tests.benchmarks.accuracy_series import Series
 
 COVERAGE = 0.95
 UNSCORED_PAIRS = 24
+_COMMON = {"intercept": True, "coverage": COVERAGE}
+MODELS: dict[str, Callable[..., Model]] = {  # from the number of columns
+    "adaptive": partial(AdaptiveModel, **_COMMON),
+    "exact": partial(ExactModel, **_COMMON, prior_variance=None, noise_variance=None, forgetting=1.0),
+}
 
 Run = tuple[Series, np.ndarray, np.ndarray]  # a series, the rows whose y is shown, and the rows scored
 Schedule = Callable[[Series], Iterable[Run]]
@@ -60,6 +67,13 @@ def first_fortnight(series: Series) -> Iterator[Run]:
         yield series.rows(weeks >= start), shown, ~shown
 
 
+def both_fortnights(series: Series) -> Iterator[Run]:
+    """The first and the last fourteen days are shown. Four runs start 0, 1, 2 and 3 weeks in."""
+    for run, shown, _ in first_fortnight(series):
+        either = shown | (run.time[-1] - run.time < 2 * series.window)
+        yield run, either, ~either
+
+
 def short_histories(series: Series) -> Iterator[Run]:
     """A new model every two weeks. It is shown three days, and scored on the other eleven."""
     for piece in series.pieces(2 * series.window):
@@ -80,13 +94,12 @@ def _predict(model: Model, series: Series, shown_y: np.ndarray) -> tuple[np.ndar
 
 
 def adaptive(series: Series, shown_y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return _predict(AdaptiveModel(series.x.shape[1] + 1, intercept=True, coverage=COVERAGE), series, shown_y)
+    return _predict(MODELS["adaptive"](series.x.shape[1] + 1), series, shown_y)
 
 
 def exact(forgetting: float) -> Predictor:
-    automatic = {"prior_variance": None, "noise_variance": None, "intercept": True, "coverage": COVERAGE}
     return lambda series, shown_y: _predict(
-        ExactModel(series.x.shape[1] + 1, forgetting=forgetting, **automatic), series, shown_y
+        MODELS["exact"](series.x.shape[1] + 1, forgetting=forgetting), series, shown_y
     )
 
 
@@ -101,7 +114,15 @@ def score(predictor: Predictor, series: Series, schedule: Schedule, top: float =
         results = np.array([run.y, *predictor(run, np.where(shown, run.y, np.nan))])
         pooled.append(results[:, scored & (learned_before >= UNSCORED_PAIRS)])
     table = np.hstack(pooled)
-    y, mean, lower, upper = table[:, table[1] >= np.quantile(table[1], 1 - top)]
+    return score_table(table[:, table[1] >= np.quantile(table[1], 1 - top)])
+
+
+def table_of(y: np.ndarray, estimates: Estimates | PeriodMeans) -> np.ndarray:
+    return np.array([y, estimates.mean, estimates.lower, estimates.upper])
+
+
+def score_table(table: np.ndarray) -> Score:
+    y, mean, lower, upper = table
     miss = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
     interval_score = np.mean(upper - lower + 2 / (1 - COVERAGE) * miss)
     return Score(interval_score, np.sqrt(np.mean((y - mean) ** 2)), np.mean(miss == 0))
@@ -113,3 +134,11 @@ def compare(predictor: Predictor, group: list[Series], schedule: Schedule, top: 
     interval_score, rmse = np.exp(np.log(scores[:, :2] / baselines[:, :2]).mean(axis=0))
     coverages = {series.name: float(covered) for series, covered in zip(group, scores[:, 2], strict=True)}
     return Comparison(float(interval_score), float(rmse), coverages)
+
+
+def print_heading(title: str, *columns: str) -> None:
+    print(f"\n## {title}\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
+
+
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)

@@ -68,21 +68,17 @@ def ratios_between_windows(group: list[Series]) -> np.ndarray:
     return np.divide(*rmse)
 
 
-def _heading(title: str, *columns: str) -> None:
-    print(f"\n## {title}\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
-
-
 def print_simulations() -> None:
-    _heading("The bench", "Sessions", *CHANGES)
+    scoring.print_heading("The bench", "Sessions", *CHANGES)
     for name, variant in VARIANTS.items():
         results = [bench_results(Bench(**variant, **change), range(100, 200)) for change in CHANGES.values()]
         print(f"| {name} | {' | '.join(f'{100 * near:.0f} ({100 * held:.0f})' for near, held in results)} |")
 
-    _heading("Drift after the reference has left", "`model.drift`", "Coverage, %")
+    scoring.print_heading("Drift after the reference has left", "`model.drift`", "Coverage, %")
     for label, drift in (("Unset", None), ("As drawn from", DATA_SHEET)):
         print(f"| {label} | {100 * coverage_under_drift(partial(_adaptive, drift=drift), 1000):.1f} |")
 
-    _heading("Slow and saturating sensors", "Sensor", "RMSE", "Worst", "Series above 1.15")
+    scoring.print_heading("Slow and saturating sensors", "Sensor", "RMSE", "Worst", "Series above 1.15")
     makers = {fault.capitalize(): partial(data.plumes, fault) for fault in ("lags", "saturates", "lags and saturates")}
     for name, make in (makers | {"Lags, between plateaus": data.plateaus}).items():
         ratios = ratios_between_windows([make(seed) for seed in range(100, 120)])
@@ -90,6 +86,8 @@ def print_simulations() -> None:
 
 
 def print_public_data() -> None:
-    _heading("Fourteen days", "Series", "Without `unverified`, %", "With it, %", "Its worst run, %", "`stuck`, %")
+    scoring.print_heading(
+        "Fourteen days", "Series", "Without `unverified`, %", "With it, %", "Its worst run, %", "`stuck`, %"
+    )
     for series in data.main_series():
         print(f"| {series.name} | {' | '.join(f'{100 * share:.1f}' for share in fortnight_results(series))} |")

@@ -45,13 +45,13 @@ def test_a_row_in_any_phase_gives_the_same_coefficients_and_next_estimate(name):
         assert [estimates.mean[0], estimates.std[0]] == pytest.approx(phase["estimate"], rel=1e-9)
 
 
-def test_the_history_starts_from_the_static_member_and_learns_as_it_does():
+def test_the_static_fit_starts_from_the_static_member_and_learns_as_it_does():
     sensor = migrated("adaptive", 2, PHASES["adaptive, settled"]["row"])
     row = sensor.states[0]
-    x, before = np.array([1.0, 14.0]), at.history_of(row, 2).mean.copy()
+    x, before = np.array([1.0, 14.0]), at.static_fit_of(row, 2).mean.copy()
     sensor.step(x, x @ before + 0.2, PHASES["adaptive, settled"]["time"])
     static = at.member_of(row, 2, 0).mean @ (x - at.inputs_of(row, 2)[0])
-    assert x @ (at.history_of(row, 2).mean - before) == pytest.approx(static - x @ before, rel=0.5)
+    assert x @ (at.static_fit_of(row, 2).mean - before) == pytest.approx(static - x @ before, rel=0.5)
 
 
 @pytest.mark.parametrize("kind", NEW)

@@ -17,7 +17,7 @@ def test_the_views_of_a_bank_cover_its_row_exactly_once(columns):
     row = np.zeros(at.row_width(columns))
     records = [at.fields_of(row, columns), *(at.head_of(row, columns, member) for member in range(at.MEMBERS))]
     records += [at.record_of(row, columns), at.trial_of(row, columns)]
-    arrays = [*at.history_of(row, columns), *ledger.ranges_of(row, columns), *at.inputs_of(row, columns)]
+    arrays = [*at.static_fit_of(row, columns), *ledger.ranges_of(row, columns), *at.inputs_of(row, columns)]
     arrays += [values for member in range(at.MEMBERS) for values in at.member_of(row, columns, member)]
     arrays += [at.trial_pair(row, columns, index) for index in range(at.TRIAL_PAIRS)]
     for record in records:

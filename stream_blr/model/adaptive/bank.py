@@ -11,7 +11,7 @@ from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive import workspace as ws
 from stream_blr.model.adaptive.first_fit import FINEST_NOISE
 from stream_blr.model.adaptive.inputs import standardise
-from stream_blr.model.adaptive.members import WALK, WHITE_SHARE, forecast, update, walked
+from stream_blr.model.adaptive.members import REVERSION_STEPS, WALK, WHITE_SHARE, forecast, update, walked
 from stream_blr.model.clock import MEMORY
 from stream_blr.model.contract import Floats
 from stream_blr.model.factors import SMALLEST_NOISE, dot
@@ -150,11 +150,25 @@ def predict(row: Floats, x: Floats, intercept: bool, steps: float, work: Floats)
 
 
 @helper
+def fading(row: Floats, columns: int, steps: float, exposure: float, work: Floats) -> tuple[float, float]:
+    """Of the state variance that `predict` has just found: the share that is φ's, and its time constant in steps."""
+    late, total, passing, rate = handover(steps), SMALLEST_NOISE, 0.0, 0.0
+    for member in range(at.MEMBERS):
+        weight = (1 - late) * work[ws.SHORT_WEIGHTS, member] + late * work[ws.LONG_WEIGHTS, member]
+        weight *= at.head_of(row, columns, member).scale
+        renewed = weight * (1 - work[ws.DECAYS, member] ** 2) * (1 - WHITE_SHARE[member]) * exposure
+        total += weight * work[ws.STATE_VARIANCES, member]
+        passing += renewed
+        rate += renewed / REVERSION_STEPS[member]
+    return (passing / total, passing / rate) if rate > 0 and total < math.inf else (0.0, 0.0)
+
+
+@helper
 def freeze(row: Floats, columns: int) -> None:
     fields = at.fields_of(row, columns)
     fields.frozen_age = fields.frozen_use = 0.0
     for member in range(at.MEMBERS + 1):
-        frozen, mean, _ = at.member_of(row, columns, member) if member < at.MEMBERS else at.history_of(row, columns)
+        frozen, mean, _ = at.member_of(row, columns, member) if member < at.MEMBERS else at.static_fit_of(row, columns)
         for j in range(columns):
             frozen[j] = mean[j]
 

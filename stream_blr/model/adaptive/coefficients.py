@@ -8,8 +8,8 @@ from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive import workspace as ws
 from stream_blr.model.adaptive.bank import present_scale, weigh
 from stream_blr.model.adaptive.first_fit import interim_fit
-from stream_blr.model.adaptive.history import history_share
 from stream_blr.model.adaptive.members import WHITE_SHARE
+from stream_blr.model.adaptive.static_fit import static_share
 from stream_blr.model.contract import Coefficients, Floats
 from stream_blr.model.factors import packed_size, square_root, symmetric
 
@@ -22,8 +22,8 @@ def read_coefficients(state: Floats, columns: int, options: at.Options) -> Coeff
         present, lasting, variances, noise = (
             _from_buffer(state, columns, options) if is_buffering else _from_bank(state, columns)
         )
-        if (share := history_share(state, columns)) > 0:
-            pull = share * (at.history_of(state, columns).mean - lasting)
+        if (share := static_share(state, columns)) > 0:
+            pull = share * (at.static_fit_of(state, columns).mean - lasting)
             lasting, variances = lasting + pull, variances + pull**2
         stds, correction = np.sqrt(variances), present - lasting
     if not np.isfinite([*lasting, *correction, noise]).all():

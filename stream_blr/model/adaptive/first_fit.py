@@ -172,7 +172,7 @@ def _fit(row: Floats, x: Floats, intercept: bool, prior_noise: float, flat: floa
 
 
 @helper
-def _screen_alone(row: Floats, x: Floats, options: at.Options, work: Floats) -> None:
+def screen_alone(row: Floats, x: Floats, options: at.Options, work: Floats) -> None:
     """Screen without a prior. Where most pairs look gross, none can be told to be."""
     if _screen(row, len(x), False, options.trust, work) < 0.5:
         _screen(row, len(x), False, True, work)
@@ -185,7 +185,7 @@ def _is_prior_refuted(row: Floats, x: Floats, options: at.Options, work: Floats)
     if fields.buffered < first_estimate_pairs(columns):
         return False
     if fields.restarted:
-        _screen_alone(row, x, options, work)
+        screen_alone(row, x, options, work)
     elif _screen(row, columns, True, options.trust, work) <= 0.5:
         return True
     own, degrees = _fit(row, x, options.intercept, 0.0, FLAT_PRIOR, work)
@@ -214,7 +214,7 @@ def interim_fit(row: Floats, x: Floats, options: at.Options, work: Floats) -> tu
     elif fields.buffered < first_estimate_pairs(columns):
         return math.nan, math.nan, math.nan, math.nan
     else:
-        _screen_alone(row, x, options, work)
+        screen_alone(row, x, options, work)
         squares, degrees = _fit(row, x, options.intercept, 0.0, FLAT_PRIOR, work)
         y_variance = moments(row, columns, columns, True, work)[1]
         if y_variance == 0 and fields.prior_noise == 0:  # One value of y shows neither a slope nor the noise.
@@ -248,7 +248,7 @@ def final_fit(row: Floats, x: Floats, options: at.Options, work: Floats) -> tupl
         at.prior_of(row, columns)[1][0] = 0.0
     if prior_noise == 0 or _is_prior_refuted(row, x, options, work):
         prior_noise = 0.0
-        _screen_alone(row, x, options, work)
+        screen_alone(row, x, options, work)
     given_degrees = WARM_START_DEGREES if prior_noise > 0 and not fields.restarted else 0.0
     given = max(given_degrees - 2, 0.0) * prior_noise
 

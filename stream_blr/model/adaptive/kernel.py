@@ -6,20 +6,23 @@ from stream_blr.model import ledger
 from stream_blr.model.adaptive import bank, warm_up
 from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive import workspace as ws
-from stream_blr.model.adaptive.history import lean_on_history, learn_history, score_history
+from stream_blr.model.adaptive.first_fit import screen_alone
 from stream_blr.model.adaptive.inputs import track_x, track_y
 from stream_blr.model.adaptive.lifecycle import start_bank
 from stream_blr.model.adaptive.members import allow_drift
+from stream_blr.model.adaptive.static_fit import lean_on_static_fit, learn_static_fit, score_static_fit
 from stream_blr.model.adaptive.surprises import Pair, screen_x
 from stream_blr.model.adaptive.verdict import disputed_variance, judge
-from stream_blr.model.batch import close_step, is_usable, open_step, write_context, write_estimate, write_refusal
-from stream_blr.model.clock import in_steps, read_clock
+from stream_blr.model.batch import close_step, flag_fleet, is_usable, open_step
+from stream_blr.model.clock import CADENCE, in_steps, read_clock
 from stream_blr.model.contract import Bools, Floats, Integers
 from stream_blr.model.factors import OVERFLOW
-from stream_blr.model.jit import entry_point, inlined
+from stream_blr.model.fleet_prior.estimate import consult_fleet, evidence_row, is_consulted, write_fit_as_evidence
+from stream_blr.model.jit import entry_point, helper, inlined
+from stream_blr.model.outputs import FLAGS, write_context, write_estimate, write_persistence, write_refusal
 from stream_blr.model.quantiles import half_width
 from stream_blr.model.verification import drift_variances, unchecked_seconds
-from stream_blr.model.watch import choose_leader, watch_pair
+from stream_blr.model.watch import choose_leader, lacks_leader, watch_pair
 
 MOST_STEPS = 1e12
 
@@ -54,12 +57,32 @@ def _take_pair(
         allow_drift(row, columns, intercept, pair.drift, mixture.mean, work)
         mixture = bank.predict(row, x, intercept, pair.steps, work)
     static_variance = at.head_of(row, columns, 0).scale * (work[ws.STATE_VARIANCES, 0] + max(mixture.loudness, 1.0))
-    score_history(row, x, pair.y, bank.frozen_mean(row, columns, work))
-    learn_history(row, x, pair.y, work[ws.PROJECTION])
+    score_static_fit(row, x, pair.y, bank.frozen_mean(row, columns, work))
+    learn_static_fit(row, x, pair.y, work[ws.PROJECTION])
     bank.learn(row, columns, intercept, mixture, pair.steps, pair.y, pair.y_variance, work)
     track_x(row, x, intercept)
     track_y(fields, pair.y)
     return 0, (pair.y - work[ws.MEANS, 0]) ** 2 / (static_variance + pair.y_variance)
+
+
+@helper
+def _write_evidence(
+    row: Floats, x: Floats, options: at.Options, work: Floats, scratch: Floats
+) -> tuple[int, float, float]:
+    """The sensor's own pairs, for the fleet prior: those in the buffer, and afterwards the static fit."""
+    columns, fields, count = len(x), at.fields_of(row, len(x)), 0
+    if fields.learned > 0:
+        record, (_, mean, factors) = at.record_of(row, columns), at.static_fit_of(row, columns)
+        return write_fit_as_evidence(mean, factors, 1.0, scratch), record.fitted, record.squares
+    screen_alone(row, x, options, work)
+    for i in range(int(fields.buffered)):
+        if work[ws.KEPT, i] > 0:
+            pair, kept = at.buffered_pair(row, columns, i), evidence_row(scratch, columns, count)
+            for j in range(columns + 1):
+                kept[j] = pair[j]
+            kept[columns + 1] = 1.0
+            count += 1
+    return count, float(count), 0.0
 
 
 @entry_point
@@ -76,6 +99,9 @@ def step_adaptive(
     ys: Floats,
     y_variances: Floats,
     times: Floats,
+    priors: Floats,
+    prior_rows: Integers,
+    scratch: Floats,
     numbers: Floats,
     counts: Integers,
 ) -> None:
@@ -90,14 +116,17 @@ def step_adaptive(
         ahead = min(max(steps, in_steps(row, unchecked, True)), MOST_STEPS) if suspect else steps
 
         is_buffering = fields.learned == 0
+        fading_share = fading_steps = 0.0
         if is_buffering:
             mixture, degrees = warm_up.predict(row, x, options, ahead, work)
         else:
             mixture, degrees = bank.predict(row, x, intercept, ahead, work), bank.tail_degrees(fields)
+            fading_share, fading_steps = bank.fading(row, columns, ahead, mixture.exposure, work)
         mean, aleatoric, width = mixture.mean, mixture.aleatoric, half_width(curve, degrees)
         epistemic = mixture.epistemic
         if ahead > 1:
-            mean, epistemic = lean_on_history(row, x, mean, epistemic, aleatoric, ahead)
+            mean, epistemic = lean_on_static_fit(row, x, mean, epistemic, aleatoric, ahead)
+        fading = fading_share * epistemic if fading_share > 0 else 0.0
         drift = drift_variances(rates, unchecked)
         epistemic += drift[0] + drift[1] * mean * mean
         variance = epistemic + aleatoric
@@ -108,11 +137,18 @@ def step_adaptive(
             write_refusal(numbers, counts, step, row, age)
             continue
 
+        if not is_buffering and lacks_leader(row, watch):
+            choose_leader(row, watch, at.member_of(row, columns, 0).mean)
         flags = open_step(row, watch, x, intercept, time, is_mean[step], suspect, unchecked, has_estimate)
         if is_buffering:
             flags |= ledger.WARMING_UP
         reach = width * math.sqrt(epistemic + aleatoric)
         write_estimate(numbers, step, mean, epistemic, aleatoric, reach)
+        write_persistence(numbers, step, fading, fading_steps * row[CADENCE], row[CADENCE])
+        if is_consulted(row, prior_rows[step]):
+            evidence = _write_evidence(row, x, options, work, scratch)
+            if consult_fleet(priors[prior_rows[step]], row, x, evidence, drift, curve, scratch, numbers, step):
+                flags = flag_fleet(row, watch, flags, unchecked)
         write_context(numbers, counts, step, row, age, flags)
         if math.isnan(y):
             continue
@@ -125,7 +161,7 @@ def step_adaptive(
             surprise = (y - mean) ** 2 / (variance + pair.y_variance) if has_estimate else 0.0
         else:
             verdict, surprise = _take_pair(row, x, options, mixture, ahead == steps and not is_buffering, pair, work)
-        counts[1, step] |= verdict
+        counts[FLAGS, step] |= verdict
         if watch_pair(row, watch, x, intercept, is_mean[step], surprise, age) and fields.learned > 0:
             choose_leader(row, watch, at.member_of(row, columns, 0).mean)
         close_step(row, watch, y, time, mean, reach, flags | verdict, verdict == ledger.OUTLIER)

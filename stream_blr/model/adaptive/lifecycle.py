@@ -6,8 +6,8 @@ from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive import workspace as ws
 from stream_blr.model.adaptive.bank import ABSOLUTE_PER_TAIL, NORMAL_ABSOLUTE, TAIL_DEGREES, freeze, noise_floor
 from stream_blr.model.adaptive.first_fit import FINEST_NOISE, final_fit, moments
-from stream_blr.model.adaptive.history import history_share, learn_history
 from stream_blr.model.adaptive.members import WHITE_SHARE, drift_share
+from stream_blr.model.adaptive.static_fit import learn_static_fit, static_share
 from stream_blr.model.contract import Floats
 from stream_blr.model.factors import SMALLEST_NOISE, diagonal_at, packed_size
 from stream_blr.model.jit import helper
@@ -72,7 +72,7 @@ def start_bank(row: Floats, x: Floats, options: at.Options, work: Floats) -> Non
         if work[ws.KEPT, i] > 0:
             pair = at.buffered_pair(row, columns, i)
             widen_ranges(row, pair[:columns], kept == 0)
-            learn_history(row, pair[:columns], pair[columns], work[ws.PROJECTION])
+            learn_static_fit(row, pair[:columns], pair[columns], work[ws.PROJECTION])
             kept += 1
             repeats |= pair[columns] == last_y
             last_y = pair[columns]
@@ -115,9 +115,9 @@ def restart(row: Floats, columns: int, intercept: bool, error: float, work: Floa
             # w₀ = θ₀ − Σⱼ θⱼ·originⱼ
             means[0] -= means[j] * origin[j]
             variances[0] = min(variances[0] + variances[j] * centre[j] * centre[j], 1e250)
-    share = history_share(row, columns)
+    share = static_share(row, columns)
     for j in range(columns):
-        means[j] += share * (at.history_of(row, columns).mean[j] - means[j])
+        means[j] += share * (at.static_fit_of(row, columns).mean[j] - means[j])
     # If y moves rarely, the next warm-up may miss it again. Then this jump stands in, as its resolution.
     rounding_variance = noise / 12 if y_never_varied(row, columns) else 0.0
     at.clear_model(row, columns)

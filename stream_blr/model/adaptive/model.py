@@ -12,6 +12,7 @@ from stream_blr.model.adaptive.kernel import step_adaptive
 from stream_blr.model.batch import CompiledModel
 from stream_blr.model.contract import Coefficients, Drift, Floats
 from stream_blr.model.factors import diagonal_indices
+from stream_blr.model.fleet_prior.moments import moments_of_fits
 from stream_blr.model.ledger import DISPUTED, warm_up_pairs
 from stream_blr.model.quantiles import quantile_curve
 
@@ -38,7 +39,8 @@ class AdaptiveModel(CompiledModel):
         self._least[at.fields_start(columns) :][: at.FIELDS - 2] = 0.0
         record = at.record_of(self._least, columns)
         record.changes = record.separation = record.error = record.departure = record.pairs = 0.0
-        at.history_of(self._least, columns).covariance[diagonal_indices(columns)] = 0.0
+        record.fitted = record.squares = 0.0
+        at.static_fit_of(self._least, columns).covariance[diagonal_indices(columns)] = 0.0
         self._least_in_bank = least = self._least.copy()
         fields = at.fields_of(least, columns)
         fields.learned = fields.noise_pairs = fields.level_information = 1.0
@@ -86,6 +88,14 @@ class AdaptiveModel(CompiledModel):
         if on_trial not in range(disputed > 0, at.TRIAL_PAIRS + 1) or (on_trial and min(trial_noise, hazard) <= 0):
             return False
         return bool(level_share < 1 and (state >= self._least_in_bank).all())
+
+    def moments(self, states: Floats) -> tuple[Floats, Floats]:
+        places = np.arange(float(self.width))
+        record, (_, mean, factors) = at.record_of(places, self._columns), at.static_fit_of(places, self._columns)
+        counts = states[:, int(record.fitted)].copy()
+        fits = states[:, mean.astype(int)], states[:, factors.astype(int)]
+        losses = states[:, int(record.squares)] / np.maximum(counts, 1.0)
+        return counts, moments_of_fits(*fits, losses, counts, self._intercept)
 
     def coefficients(self, state: Floats) -> Coefficients | None:
         return read_coefficients(state, self._columns, self._options)

@@ -1,6 +1,6 @@
 """The parts of a sensor's state row. Each view ends where its part does.
 
-A row is the ledger, the history, the fields, the inputs, and then the body. The body holds a prior and the
+A row is the ledger, the static fit, the fields, the inputs, and then the body. The body holds a prior and the
 first pairs during warm-up, and afterwards the trial and the bank of members.
 """
 
@@ -21,14 +21,16 @@ class Options(NamedTuple):
 
 
 class Record:
-    """Running means over pairs, with b the estimate of the bank's frozen copies and h that of the history's."""
+    """Running means over pairs, with b the estimate of the bank's frozen copies and h that of the static fit's."""
 
     changes: float  # how many recent ones the calibration rests on; slow drift counts as part of one
     separation: float  # (h − b)²
-    error: float  # the square of the history's own error
+    error: float  # the square of the static fit's own error
     departure: float  # the most by which the bank's square has lately been smaller
     pairs: float
     agreement: float  # (h − b)(y − b)
+    fitted: float  # Unlike the rest, these two are totals: the pairs in the static fit,
+    squares: float  # and the sum of their squared residuals.
 
 
 class Fields:
@@ -116,7 +118,7 @@ def record_of(row: Floats, columns: int) -> Record:
 
 
 @inlined
-def history_of(row: Floats, columns: int) -> Member:
+def static_fit_of(row: Floats, columns: int) -> Member:
     """The fit to all pairs. Its coefficients are raw, and its covariance is held as factors."""
     mean = ledger_size(columns) + _RECORD + columns
     factors = part(row, mean + columns, packed_size(columns))
@@ -178,5 +180,5 @@ def clear(values: Floats) -> None:
 
 @helper
 def clear_model(row: Floats, columns: int) -> None:
-    """Forget everything but the ledger and the history."""
+    """Forget everything but the ledger and the static fit."""
     clear(part(row, fields_start(columns), len(row) - fields_start(columns)))

@@ -10,9 +10,9 @@ from stream_blr.model import ledger
 from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive.bank import Mixture, frozen_mean
 from stream_blr.model.adaptive.first_fit import SMALLEST_VARIANCE
-from stream_blr.model.adaptive.history import score_history
 from stream_blr.model.adaptive.inputs import track_x
 from stream_blr.model.adaptive.lifecycle import restart, y_never_varied
+from stream_blr.model.adaptive.static_fit import score_static_fit
 from stream_blr.model.adaptive.trial import FAULT_SHARE
 from stream_blr.model.clock import MEMORY
 from stream_blr.model.contract import Floats
@@ -128,7 +128,7 @@ def _is_in_session(row: Floats, columns: int, pair: Pair) -> bool:
 def start_again(row: Floats, x: Floats, intercept: bool, y: float, error: float, work: Floats) -> int:
     row[ledger.SHIFTS] += 1
     at.record_of(row, len(x)).changes += 1
-    score_history(row, x, y, y)
+    score_static_fit(row, x, y, y)
     restart(row, len(x), intercept, error, work)
     return ledger.SHIFTED
 

@@ -11,9 +11,9 @@ import numpy as np
 from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive import workspace as ws
 from stream_blr.model.adaptive.bank import FREEZE_STEPS, HANDOVER_STEPS, TAIL_DEGREES, Mixture, freeze, frozen_mean
-from stream_blr.model.adaptive.history import learn_history, score_history
 from stream_blr.model.adaptive.inputs import standardise, track_x, track_y
 from stream_blr.model.adaptive.members import WHITE_SHARE, forecast, loosen, update
+from stream_blr.model.adaptive.static_fit import learn_static_fit, score_static_fit
 from stream_blr.model.contract import Floats
 from stream_blr.model.factors import SMALLEST_NOISE, condition, diagonal_at, dot, project
 from stream_blr.model.jit import helper, part
@@ -173,9 +173,9 @@ def adopt_change(row: Floats, columns: int, intercept: bool, mixture: Mixture, s
         pair = at.trial_pair(row, columns, i)
         x, y = part(pair, 0, columns), pair[columns]
         exposure = standardise(row, x, intercept, work[ws.OFFSETS])[0]
-        score_history(row, x, y, frozen_mean(row, columns, work))
-        score_history(row, x, y, y)
-        learn_history(row, x, y, work[ws.PROJECTION])
+        score_static_fit(row, x, y, frozen_mean(row, columns, work))
+        score_static_fit(row, x, y, y)
+        learn_static_fit(row, x, y, work[ws.PROJECTION])
         for member in range(at.MEMBERS):
             forecast(row, columns, member, 1.0 if i else steps, exposure, work)
             noise = WHITE_SHARE[member] * mixture.loudness + pair[columns + 1] / at.head_of(row, columns, member).scale

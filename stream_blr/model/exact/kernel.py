@@ -6,8 +6,8 @@ With learned noise the posterior is normal-inverse-gamma, and Σ is held in unit
 import math
 
 from stream_blr.model import ledger
-from stream_blr.model.batch import close_step, is_usable, open_step, write_context, write_estimate, write_refusal
-from stream_blr.model.clock import read_clock
+from stream_blr.model.batch import close_step, flag_fleet, is_usable, open_step
+from stream_blr.model.clock import CADENCE, MEMORY, read_clock
 from stream_blr.model.contract import Bools, Floats, Integers
 from stream_blr.model.factors import (
     OVERFLOW,
@@ -19,10 +19,12 @@ from stream_blr.model.factors import (
     packed_size,
     project,
 )
+from stream_blr.model.fleet_prior.estimate import consult_fleet, is_consulted, write_fit_as_evidence
 from stream_blr.model.jit import entry_point, helper, inlined, part, record_view
+from stream_blr.model.outputs import write_context, write_estimate, write_persistence, write_refusal
 from stream_blr.model.quantiles import FEWEST_DEGREES, half_width
 from stream_blr.model.verification import drift_variances, unchecked_seconds
-from stream_blr.model.watch import choose_leader, watch_pair
+from stream_blr.model.watch import choose_leader, lacks_leader, watch_pair
 
 FLAT_PRIOR = 1e20  # the automatic prior variance of a term wⱼxⱼ, in units of σ²
 UNINFORMED = 1e10  # A pair with xᵀΣx above this many σ² fixes a coefficient and says nothing of the noise.
@@ -37,6 +39,8 @@ class Fields:
     pairs_needed: float  # before the first estimate; 0 with a given prior
     degrees: float
     squared_innovations: float
+    neighbour_products: float  # Σ eₜeₜ₋₁ over standardised innovations. This and the next may be negative.
+    last_innovation: float
 
 
 FIELDS, _fields_at = record_view(Fields)
@@ -61,6 +65,16 @@ def learned_noise(fields: Fields) -> tuple[float, float]:
     degrees = max(fields.degrees, FEWEST_DEGREES)
     squared_scale = fields.squared_innovations / max(fields.degrees, 1.0)
     return max(squared_scale * degrees / (degrees - 2), SMALLEST_NOISE), degrees
+
+
+@inlined
+def _noise_pairs(fields: Fields) -> float:
+    """How many pairs share one error: (1 + ρ)/(1 − ρ), for the correlation ρ between neighbours.
+
+    The posterior takes errors as independent. The mean of a period cannot afford to, if they are not.
+    """
+    correlation = fields.neighbour_products / (fields.squared_innovations + SMALLEST_NOISE)
+    return float(min((1 + correlation) / (1 - correlation), MEMORY)) if 0 < correlation < 1 else 1.0
 
 
 @helper
@@ -103,6 +117,9 @@ def step_exact(
     y: Floats,
     y_variance: Floats,
     time: Floats,
+    priors: Floats,
+    prior_rows: Integers,
+    scratch: Floats,
     numbers: Floats,
     counts: Integers,
 ) -> None:
@@ -127,8 +144,8 @@ def step_exact(
                 spread += term_prior * min(x[j] * x[j] / SMALLEST_SQUARE, 1.0)
         age, suspect = read_clock(row, time[step])
         unchecked, has_estimate = unchecked_seconds(row, watch, time[step]), row[ledger.PAIRS] >= fields.pairs_needed
-        offset_drift, gain_drift = drift_variances(rates, unchecked if has_estimate else 0.0)
-        drifted = offset_drift + gain_drift * mean * mean
+        drift = drift_variances(rates, unchecked)
+        drifted = drift[0] + drift[1] * mean * mean if has_estimate else 0.0
         epistemic = spread * unit + drifted
 
         is_pair = not math.isnan(y[step])
@@ -141,6 +158,8 @@ def step_exact(
             write_refusal(numbers, counts, step, row, age)
             continue
 
+        if has_estimate and lacks_leader(row, watch):
+            choose_leader(row, watch, weights)
         flags = open_step(row, watch, x, intercept, time[step], is_mean[step], suspect, unchecked, has_estimate)
         surprise = error * error / ((spread + noise) * unit + drifted) if has_estimate else 0.0
         if not has_estimate:
@@ -149,12 +168,18 @@ def step_exact(
             flags |= ledger.OUTLIER
         reach = half_width(curve, degrees) * math.sqrt(epistemic + aleatoric)
         write_estimate(numbers, step, mean, epistemic, aleatoric, reach)
+        write_persistence(numbers, step, 0.0, 0.0, row[CADENCE] * _noise_pairs(fields))
+        if is_consulted(row, prior_rows[step]):
+            count = write_fit_as_evidence(weights, factors, own_noise, scratch) if row[ledger.PAIRS] > 0 else 0
+            evidence = count, row[ledger.PAIRS], fields.squared_innovations * own_noise
+            if consult_fleet(priors[prior_rows[step]], row, x, evidence, drift, curve, scratch, numbers, step):
+                flags = flag_fleet(row, watch, flags, unchecked)
         write_context(numbers, counts, step, row, age, flags)
         if not is_pair:
             continue
 
         if 0 < drifted < UNINFORMED * noise * unit and not suspect:
-            _allow_drift(row, x, intercept, offset_drift / unit, gain_drift / unit, projection)
+            _allow_drift(row, x, intercept, drift[0] / unit, drift[1] / unit, projection)
             project(factors, x, projection)
         if forgetting < 1:
             _forget(ceilings, factors, projection, noise, forgetting)
@@ -167,6 +192,9 @@ def step_exact(
             fields.degrees = forgetting * fields.degrees + 1
             fields.squared_innovations *= forgetting
             fields.squared_innovations += error * error / innovation_variance
+            innovation = error / math.sqrt(innovation_variance)
+            fields.neighbour_products = forgetting * fields.neighbour_products + innovation * fields.last_innovation
+            fields.last_innovation = innovation
         ledger.widen_ranges(row, x, row[ledger.PAIRS] == 0)
         if watch_pair(row, watch, x, intercept, is_mean[step], surprise, age) and has_estimate:
             choose_leader(row, watch, weights)

@@ -9,6 +9,7 @@ from stream_blr.model.batch import CompiledModel
 from stream_blr.model.contract import Coefficients, Drift, Floats
 from stream_blr.model.exact.kernel import FIELDS, fields_of, learned_noise, posterior_of, step_exact
 from stream_blr.model.factors import diagonal_indices, packed_size, square_root
+from stream_blr.model.fleet_prior.moments import moments_of_fits
 from stream_blr.model.ledger import PAIRS, WARM_START_DEGREES, first_estimate_pairs, ledger_size
 from stream_blr.model.quantiles import quantile_curve
 
@@ -32,11 +33,11 @@ class ExactModel(CompiledModel):
         super().__init__(columns, intercept, ledger_size(columns) + FIELDS + 2 * columns + packed_size(columns), drift)
         if prior_variance is not None and noise_variance is None:
             raise ValueError("a number for prior_variance needs a number for noise_variance")
-        self._prior_variance = prior_variance
+        self._prior_variance, self._forgetting = prior_variance, forgetting
         self._noise_variance = noise_variance
         self._diagonal = np.array(diagonal_indices(columns))
         self._settings = (float(noise_variance or 0), float(forgetting), quantile_curve(coverage))
-        self._least[ledger_size(columns) :][:FIELDS] = 0.0
+        self._least[ledger_size(columns) :][: FIELDS - 2] = 0.0
         _, ceilings, factors = posterior_of(self._least, columns)
         ceilings[:] = factors[self._diagonal] = 0.0
 
@@ -65,6 +66,19 @@ class ExactModel(CompiledModel):
 
     def _run_kernel(self, *arrays: Any) -> None:
         step_exact(self._intercept, self._rates, *self._settings, np.empty(self._columns), *arrays)
+
+    def moments(self, states: Floats) -> tuple[Floats, Floats]:
+        """A prior or a warm start is part of the posterior, and so counts as pairs would."""
+        places = np.arange(float(self.width))
+        fields, (mean, _, factors) = fields_of(places, self._columns), posterior_of(places, self._columns)
+        counts, unit = states[:, PAIRS].copy(), self._noise_variance or 1.0
+        weights = counts if self._forgetting == 1 else (1 - self._forgetting**counts) / (1 - self._forgetting)
+        scaled = states[:, factors.astype(int)]
+        with np.errstate(all="ignore"):
+            scaled[:, self._diagonal] /= unit
+            noises = unit * states[:, int(fields.squared_innovations)] / np.maximum(states[:, int(fields.degrees)], 1)
+            losses = noises * np.maximum(1 - self._columns / counts, 0.0)
+        return counts, moments_of_fits(states[:, mean.astype(int)], scaled, losses, weights, self._intercept)
 
     def coefficients(self, state: Floats) -> Coefficients | None:
         """A column that has only ever been 0 has no scale yet, so its uncertainty is NaN."""

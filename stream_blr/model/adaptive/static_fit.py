@@ -18,10 +18,10 @@ SLOW_CHANGES = 0.25  # the changes that slow drift counts as
 
 
 @inlined
-def history_share(row: Floats, columns: int) -> float:
-    """The share of the long range that the history gets.
+def static_share(row: Floats, columns: int) -> float:
+    """The share of the long range that the static fit gets.
 
-    λ minimises Σ(y − b − λ(h − b))², for the bank's b and the history's h. It is how much of a change is undone,
+    λ minimises Σ(y − b − λ(h − b))², for the bank's b and the static fit's h. It is how much of a change is undone,
     and the present calibration rests on every recent one.
     """
     record = at.record_of(row, columns)
@@ -33,15 +33,15 @@ def history_share(row: Floats, columns: int) -> float:
 
 
 @helper
-def lean_on_history(
+def lean_on_static_fit(
     row: Floats, x: Floats, mean: float, epistemic: float, noise: float, steps: float
 ) -> tuple[float, float]:
-    """Move an estimate and its epistemic variance towards the history's, as the last pair ages."""
+    """Move an estimate and its epistemic variance towards the static fit's, as the last pair ages."""
     record = at.record_of(row, len(x))
-    apart = dot(at.history_of(row, len(x)).mean, x, len(x)) - mean
+    apart = dot(at.static_fit_of(row, len(x)).mean, x, len(x)) - mean
     if record.pairs == 0 or not apart * apart < OVERFLOW:
         return mean, epistemic
-    share = handover(steps) * history_share(row, len(x))
+    share = handover(steps) * static_share(row, len(x))
     epistemic += share * (1 - share) * min(apart * apart, record.error)
     if row[SHIFTS] > 0 and 2 * record.changes > SLOW_CHANGES:
         # Slopes from a few similar pairs can be far off elsewhere. Trust up to twice the lead that pairs have shown.
@@ -52,10 +52,10 @@ def lean_on_history(
 
 
 @helper
-def score_history(row: Floats, x: Floats, y: float, bank_mean: float) -> None:
+def score_static_fit(row: Floats, x: Floats, y: float, bank_mean: float) -> None:
     """Compare the two on a pair that neither has learned. A `bank_mean` of y counts it in favour of a change."""
-    record, history = at.record_of(row, len(x)), at.history_of(row, len(x))
-    apart, error = dot(history.frozen, x, len(x)) - bank_mean, y - dot(history.mean, x, len(x))
+    record, static = at.record_of(row, len(x)), at.static_fit_of(row, len(x))
+    apart, error = dot(static.frozen, x, len(x)) - bank_mean, y - dot(static.mean, x, len(x))
     if apart * apart + error * error + (y - bank_mean) ** 2 < OVERFLOW:
         record.pairs = min(record.pairs + 1, RECORD_MEMORY)
         memory = FREEZE_STEPS if record.changes < SLOW_CHANGES else RECORD_MEMORY
@@ -68,14 +68,17 @@ def score_history(row: Floats, x: Floats, y: float, bank_mean: float) -> None:
 
 
 @helper
-def learn_history(row: Floats, x: Floats, y: float, projection: Floats) -> None:
-    _, mean, factors = at.history_of(row, len(x))
+def learn_static_fit(row: Floats, x: Floats, y: float, projection: Floats) -> None:
+    record, (_, mean, factors) = at.record_of(row, len(x)), at.static_fit_of(row, len(x))
     for j in range(len(x)):
         if factors[diagonal_at(j)] == 0 and x[j] != 0:
             factors[diagonal_at(j)] = FLAT_PRIOR / max(x[j] * x[j], SMALLEST_VARIANCE)
     project(factors, x, projection)
-    condition(mean, factors, projection, y - dot(mean, x, len(x)), 1.0)
-    if not dot(mean, mean, len(mean)) < OVERFLOW or not _total(factors) < OVERFLOW:
+    error = y - dot(mean, x, len(x))
+    record.fitted += 1
+    record.squares += error * error / condition(mean, factors, projection, error, 1.0)
+    if not dot(mean, mean, len(mean)) + _total(factors) + record.squares < OVERFLOW:
+        record.fitted = record.squares = 0.0
         at.clear(mean)
         at.clear(factors)
 

@@ -10,11 +10,11 @@ from tests.benchmarks.rare_references import ratios_between_windows
 from tests.model.support import NOISE, WEIGHTS, adaptive, flagged, pairs, rmse
 
 
-def test_the_history_is_least_squares():
+def test_the_static_fit_is_least_squares():
     design, y = pairs(300)
     sensor = adaptive()
     sensor.step(design, y)
-    np.testing.assert_allclose(at.history_of(sensor.states[0], 3).mean, np.linalg.lstsq(design, y)[0], rtol=1e-6)
+    np.testing.assert_allclose(at.static_fit_of(sensor.states[0], 3).mean, np.linalg.lstsq(design, y)[0], rtol=1e-6)
 
 
 @pytest.mark.parametrize("fault", ["lags", "saturates", "lags and saturates"])

@@ -1,0 +1,6 @@
+"""What the other sensors of a family say of one that has few pairs or none. See docs/model.md."""
+
+from stream_blr.model.fleet_prior.derive import QUALIFYING_PAIRS as QUALIFYING_PAIRS
+from stream_blr.model.fleet_prior.derive import FleetPrior as FleetPrior
+from stream_blr.model.fleet_prior.derive import derive_prior as derive_prior
+from stream_blr.model.fleet_prior.packing import packed_width as packed_width

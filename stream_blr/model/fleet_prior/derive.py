@@ -1,0 +1,142 @@
+"""The prior of a family, from each unit's moments M. A unit's loss under any coefficients b is vᵀMv, with v = (−b, 1).
+
+Sites are what vary, so every median and mean is taken over sites, and a site's units share its weight.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_blr.model.contract import Bools, Floats, Integers
+from stream_blr.model.factors import SMALLEST_NOISE
+from stream_blr.model.fleet_prior.packing import packed_width, unpack
+from stream_blr.model.ledger import LARGEST_SURPRISE, WARM_UP_PAIRS, first_estimate_pairs
+
+QUALIFYING_PAIRS = 2 * WARM_UP_PAIRS
+HALF_WEIGHT_PAIRS = 200.0  # A site with so many pairs counts half as much as one with a long record.
+BROKEN_LOSS = 9.0  # A unit within this many times the median loss is never too far from the others.
+BROKEN_CHANCE = 1e-3  # nor one that is as far as this share of sound units would be
+CANDIDATES = 64  # the most units that are tried as the consensus, which keeps the cost linear
+ROUNDING = 1e-14  # A share of a mean square below this is lost in the moments.
+
+
+class FleetPrior(NamedTuple):
+    coefficients: Floats
+    spread: Floats  # the standard deviation of each coefficient between the units kept
+    noise_std: float
+    is_kept: Bools  # for each unit
+    sites: int  # of the units kept
+    packed: Floats  # for `Model.step`
+
+
+def derive_prior(counts: Floats, moments: Floats, sites: Integers) -> FleetPrior | None:
+    """None unless two sound units remain. Neither the order of the units nor the numbering of the sites matters."""
+    if len(counts) < 2:
+        return None
+    columns, flat = moments.shape[1] - 1, moments.reshape(len(counts), -1)
+    order = np.lexsort((counts, moments[:, 0, -1], moments[:, -2, -2], moments[:, -1, -1]))
+    is_usable = np.isfinite(flat).all(axis=1) & flat.any(axis=1) & (counts >= first_estimate_pairs(columns))
+    units = order[is_usable[order]]
+    if len(units) < 2:
+        return None
+    with np.errstate(all="ignore"):
+        fits = _least_squares(moments[units])
+        # A fit to n pairs understates the noise by d/n.
+        own = _loss(moments[units], fits) / (1 - columns / counts[units])
+        is_sound = _is_sound(moments[units], fits, own, _renumbered(sites[units]))
+        kept = units[is_sound]
+        if len(kept) < 2:
+            return None
+        groups = _renumbered(sites[kept])
+        packed, spread = _pool(counts[kept], moments[kept], fits[is_sound], own[is_sound], groups)
+    if not np.isfinite([*packed, *spread]).all():
+        return None
+    head, mean, _ = unpack(packed, columns)
+    is_kept = np.isin(np.arange(len(counts)), kept)
+    return FleetPrior(mean.copy(), spread, float(np.sqrt(head.noise)), is_kept, int(groups.max()) + 1, packed)
+
+
+def _renumbered(sites: Integers) -> Integers:
+    """From 0, in the order of first appearance."""
+    _, first, places = np.unique(sites, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[places]
+
+
+def _spectrum(moments: Floats) -> tuple[Floats, Floats, Floats]:
+    """The root mean square of each column of x, and the eigenvalues and vectors of their moments in those units."""
+    squares = np.einsum("...ii->...i", moments)[..., :-1]
+    scales = np.sqrt(np.where(squares > 0, squares, 1.0))
+    scaled = moments[..., :-1, :-1] / scales[..., np.newaxis] / scales[..., np.newaxis, :]
+    values, vectors = np.linalg.eigh(np.clip(np.nan_to_num(scaled), -1.0, 1.0))
+    return scales, values, vectors
+
+
+def _least_squares(moments: Floats) -> Floats:
+    """Directions in which x never varied get nothing."""
+    scales, values, vectors = _spectrum(moments)
+    along = np.einsum("...ij,...i->...j", vectors, moments[..., :-1, -1] / scales)
+    fits: Floats = np.einsum("...ij,...j->...i", vectors, np.where(values > ROUNDING, along / values, 0.0)) / scales
+    return fits
+
+
+def _loss(moments: Floats, coefficients: Floats) -> Floats:
+    v = np.concatenate([-coefficients, np.ones_like(coefficients[..., :1])], axis=-1)
+    loss = np.einsum("...i,...ij,...j->...", v, moments, v)
+    floored: Floats = np.maximum(np.where(np.isnan(loss), np.inf, loss), ROUNDING * moments[..., -1, -1])
+    return floored
+
+
+def _median(values: Floats, weights: Floats) -> float:
+    """The upper of two middle values, since half of the sites cannot outvote the other half."""
+    order = np.argsort(values, kind="stable")
+    reached = np.cumsum(weights[order])
+    return float(values[order[np.searchsorted(reached, reached[-1] / 2 * (1 + 1e-9))]])
+
+
+def _is_sound(moments: Floats, fits: Floats, own: Floats, sites: Integers) -> Bools:
+    """A unit is broken if it is far noisier than most, or far from the fit that suits most sites best."""
+    from scipy.special import ndtri, stdtrit
+
+    weights, units = 1 / np.bincount(sites)[sites], len(sites)
+    middles = np.linspace(0, 1, 2 * CANDIDATES + 1)[1::2] * weights.sum()
+    candidates = np.unique(np.searchsorted(np.cumsum(weights), middles)) if units > CANDIDATES else np.arange(units)
+    medians = [_median(_loss(moments, fits[unit]), weights) for unit in candidates]
+    loss = _loss(moments, fits[candidates[np.argmin(medians)]])
+    # The median distance among few sites says little of how far a sound one may lie.
+    degrees = int(sites.max()) or units - 1
+    reach = (stdtrit(degrees, 1 - BROKEN_CHANCE / 2) / ndtri(0.75)) ** 2
+    limit = max(BROKEN_LOSS * _median(loss, weights), reach * _median(loss - own, weights))
+    return (loss <= limit) & (own <= LARGEST_SURPRISE * _median(own, weights)) & np.isfinite(loss)
+
+
+def _pool(counts: Floats, moments: Floats, fits: Floats, own: Floats, sites: Integers) -> tuple[Floats, Floats]:
+    """The packed prior, and the spread. τ² is what the other sites' fit loses at a site, beyond its units' own."""
+    columns, is_one_site = fits.shape[1], not sites.any()
+    groups = np.arange(len(sites)) if is_one_site else sites
+    sizes = np.bincount(groups)
+    pairs = np.bincount(groups, counts) / sizes
+    weights = pairs / (pairs + HALF_WEIGHT_PAIRS)
+    weights /= weights.sum()
+    shares = (weights / sizes)[groups]
+    weighted = np.zeros((len(sizes), *moments.shape[1:]))
+    np.add.at(weighted, groups, shares[:, np.newaxis, np.newaxis] * moments)
+    pooled = weighted.sum(axis=0)
+
+    packed = np.empty(packed_width(columns))
+    head, mean, factors = unpack(packed, columns)
+    head.noise, head.degrees = max(float(shares @ own), SMALLEST_NOISE), len(sizes) - 1
+    head.between = max(_loss(weighted, _least_squares(pooled - weighted)).sum() - head.noise, 0.0)
+    if is_one_site:  # How sites differ is unseen. It is taken to be no less than one site's passing disturbance.
+        head.between = max(head.between, head.noise / 2 / (1 + 2 / head.degrees) ** 2)
+    mean[:], factors[:] = _least_squares(pooled), _inverse_factors(pooled)
+    return packed, np.sqrt(shares @ (fits - shares @ fits) ** 2 / (1 - shares @ shares))
+
+
+def _inverse_factors(moments: Floats) -> Floats:
+    """H = M⁻¹/d over the columns of x, as UDUᵀ. With M = RᵀR and R upper triangular, U√D is R⁻¹/√d."""
+    scales, values, vectors = _spectrum(moments)
+    root = np.linalg.inv(np.linalg.qr((vectors * np.sqrt(np.maximum(values, ROUNDING))).T, "r"))
+    root /= scales[:, np.newaxis]
+    unit = root / root.diagonal()
+    np.fill_diagonal(unit, root.diagonal() ** 2 / len(root))
+    return unit.T[np.tril_indices(len(root))]

@@ -1,0 +1,95 @@
+"""Each step's estimate from the references on both sides of it.
+
+The model reads the same backwards in time, so a second run in that direction gives a second estimate. The two share
+the noise and whatever disturbance neither side's references reach. The rest of their errors is independent.
+"""
+
+import numpy as np
+
+from stream_blr.model.contract import WATCH_WIDTH, Bools, Estimates, Flag, Floats, Integers, Model
+from stream_blr.model.watch import FIRST_SEEN, MOVES
+
+BLOCK_STEPS = 1 << 16  # Temporaries are this long.
+_OF_BOTH_SIDES = int(Flag.WARMING_UP | Flag.EXTRAPOLATING | Flag.UNVERIFIED | Flag.DISPUTED)
+
+
+def hindsight(
+    model: Model,
+    initial: Floats,
+    rows: Integers,
+    design: Floats,
+    y: Floats,
+    y_variance: Floats,
+    time: Floats,
+    is_mean: Bools,
+    live: Estimates,
+    period_seconds: float = 0.0,
+) -> Estimates:
+    """The steps are the live run's, in its order, and `live` is what it estimated. No argument is changed.
+
+    initial[row] is a blank or warm-start state. A step with `is_mean` is the pair of a period of `period_seconds`,
+    stamped at its middle. No y enters its own estimate, or those of its period's readings.
+    """
+    result = Estimates._make(column.copy() for column in live)
+    states, watches = np.array(initial, float, order="C"), np.zeros((len(initial), WATCH_WIDTH))
+    # A warm start ages from the first reading in this direction too.
+    watches[:, MOVES], watches[rows[::-1], FIRST_SEEN] = 2, -time[::-1]
+    order = _backwards(time, is_mean, period_seconds)
+    for start in range(0, len(order), BLOCK_STEPS):
+        steps = order[start : start + BLOCK_STEPS]
+        given = design[steps], y[steps], y_variance[steps], -time[steps], is_mean[steps]
+        backward = model.step(states, watches, rows[steps], *given)
+        for column, values in zip(result, _combine(Estimates._make(c[steps] for c in live), backward), strict=True):
+            column[steps] = values
+    return result
+
+
+def _backwards(time: Floats, is_mean: Bools, period_seconds: float) -> Integers:
+    """The order of the second run, in which a period's pair must again come after the period's readings."""
+    if not is_mean.any():
+        return np.arange(len(time))[::-1]
+    return np.argsort(time - is_mean * (period_seconds * (0.5 + 1e-6)), kind="stable")[::-1]
+
+
+def _combine(forward: Estimates, backward: Estimates) -> Estimates:
+    has_forward = ~np.isnan(forward.mean)
+    has_backward = ~np.isnan(backward.mean + backward.reference_age) & (forward.flags & Flag.REFUSED == 0)
+    with np.errstate(all="ignore"):
+        both = _blend(forward, backward)
+    one = [np.where(has_backward, *pair) for pair in zip(backward, forward, strict=True)]
+    found = Estimates._make(np.where(has_forward & has_backward, *pair) for pair in zip(both, one, strict=True))
+    doubts = np.where(has_forward | ~has_backward, forward.flags, -1) & np.where(has_backward, backward.flags, -1)
+    return found._replace(
+        reference_age=np.fmin(forward.reference_age, backward.reference_age),
+        pairs=forward.pairs,
+        flags=forward.flags & ~_OF_BOTH_SIDES | doubts & _OF_BOTH_SIDES,
+    )
+
+
+def _blend(forward: Estimates, backward: Estimates) -> Estimates:
+    shared = np.minimum(forward.fading_variance, backward.fading_variance)
+    before, after = forward.epistemic_variance - shared, backward.epistemic_variance - shared
+    # What the two disagree by beyond their doubts is a change at an unknown time between the references.
+    change = np.maximum((forward.mean - backward.mean) ** 2 - before - after, 0.0)
+    position = np.nan_to_num(forward.reference_age / (forward.reference_age + backward.reference_age), nan=0.5)
+    before, after = before + change * position, after + change * (1 - position)
+    weight = np.nan_to_num(before / (before + after), nan=0.5)
+
+    def mixed(first: Floats, second: Floats) -> Floats:
+        return (1 - weight) * first + weight * second
+
+    mean, epistemic = mixed(forward.mean, backward.mean), shared + weight * after
+    aleatoric = mixed(forward.aleatoric_variance, backward.aleatoric_variance)
+    std = np.sqrt(epistemic + aleatoric)
+    reach = std * mixed(*((side.upper - side.mean) / side.std for side in (forward, backward)))
+    return forward._replace(
+        mean=mean,
+        epistemic_variance=epistemic,
+        aleatoric_variance=aleatoric,
+        std=std,
+        lower=mean - reach,
+        upper=mean + reach,
+        fading_variance=shared,
+        fading_seconds=mixed(forward.fading_seconds, backward.fading_seconds),
+        noise_seconds=mixed(forward.noise_seconds, backward.noise_seconds),
+    )

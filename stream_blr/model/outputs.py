@@ -1,0 +1,51 @@
+"""How a kernel writes its estimates: a row of numbers for each float field of `Estimates`, and two rows of counts."""
+
+import math
+
+import numpy as np
+
+from stream_blr.model import ledger
+from stream_blr.model.contract import Estimates, Floats, Integers
+from stream_blr.model.jit import helper, inlined
+
+MEAN, EPISTEMIC, ALEATORIC, STD, LOWER, UPPER, AGE, FADING, FADING_SECONDS, NOISE_SECONDS, _NUMBERS = range(11)
+PAIRS, FLAGS = range(2)
+
+
+def new_outputs(steps: int) -> tuple[Floats, Integers]:
+    return np.empty((_NUMBERS, steps)), np.empty((2, steps), np.int64)
+
+
+def as_estimates(numbers: Floats, counts: Integers) -> Estimates:
+    return Estimates._make([*numbers[:FADING], *counts, *numbers[FADING:]])
+
+
+@helper
+def write_estimate(numbers: Floats, step: int, mean: float, epistemic: float, aleatoric: float, reach: float) -> None:
+    numbers[MEAN, step] = mean
+    numbers[EPISTEMIC, step] = epistemic
+    numbers[ALEATORIC, step] = aleatoric
+    numbers[STD, step] = math.sqrt(epistemic + aleatoric)
+    numbers[LOWER, step] = mean - reach
+    numbers[UPPER, step] = mean + reach
+
+
+@inlined
+def write_persistence(numbers: Floats, step: int, fading: float, fading_seconds: float, noise_seconds: float) -> None:
+    numbers[FADING, step] = fading
+    numbers[FADING_SECONDS, step] = fading_seconds
+    numbers[NOISE_SECONDS, step] = noise_seconds
+
+
+@helper
+def write_context(numbers: Floats, counts: Integers, step: int, row: Floats, age: float, flags: int) -> None:
+    numbers[AGE, step] = age + row[ledger.HELD_SECONDS] if row[ledger.ACCEPTED] > 0 else math.nan
+    counts[PAIRS, step] = int(row[ledger.PAIRS])
+    counts[FLAGS, step] = flags
+
+
+@helper
+def write_refusal(numbers: Floats, counts: Integers, step: int, row: Floats, age: float) -> None:
+    write_estimate(numbers, step, math.nan, math.nan, math.nan, math.nan)
+    write_persistence(numbers, step, 0.0, 0.0, 0.0)
+    write_context(numbers, counts, step, row, age, ledger.REFUSED)
