@@ -10,8 +10,9 @@ from stream_blr.errors import UsageError
 from stream_blr.events.predictions import Predictions, flag_names
 from stream_blr.events.rejections import Rejection, brief
 from stream_blr.formats.fields import Fields, column_at
-from stream_blr.formats.header import FileSettings, fields_of, section_of, series_field
-from stream_blr.formats.timeline import Stamp, Timeline
+from stream_blr.formats.header import FileSettings, fields_of, section_of
+from stream_blr.formats.json import Envelope
+from stream_blr.formats.timeline import Timeline
 from stream_blr.formats.times import Seconds, TimeParser, to_microseconds
 
 _ESTIMATES = ("mean", "epistemic_variance", "aleatoric_variance", "std", "lower", "upper")
@@ -38,12 +39,14 @@ class FrameReader:
         self._seconds = self._read_times() if set(settings.time_fields) <= self._columns.keys() else None
 
     def fields(self, rows: slice) -> Fields:
+        return self._fields(rows, None if self._seconds is None else self._seconds[rows])
+
+    def _fields(self, rows: slice, seconds: Seconds | None) -> Fields:
         places = np.arange(len(self._frame.index[rows]))
 
         def column(name: str) -> list[Any]:
             return _values(self._columns[name].iloc[rows]) if name in self._columns else [None] * len(places)
 
-        seconds = None if self._seconds is None else self._seconds[rows]
         return Fields(column, places, 0 * places, lambda row: b"", {}, (), seconds)
 
     def _find(self, name: str) -> pd.Series | None:
@@ -77,19 +80,21 @@ class FrameReader:
             texts[0] if len(texts) == 1 else [" ".join(row) if all(row) else "" for row in zip(*texts, strict=True)]
         )
         if np.isnan(usual := parser.parse_usual(joined)).any():
-            usual, standing = self._resolve(joined)
-            self._columns |= {name: pd.Series([""] * len(joined)) for name in names}
-            self._columns[names[0]] = pd.Series(standing, dtype=object)
+            usual = self._resolve(joined)
         return np.where(np.isnan(seconds), usual, seconds)
 
-    def _resolve(self, texts: list[str]) -> tuple[Seconds, list[str | None]]:
+    def _resolve(self, texts: list[str]) -> Seconds:
         """As in a file: the order of day and month, and the hour that repeats, are told from all the rows."""
-        name, lines = series_field(self._settings), list(range(len(texts)))
-        series = _texts(self._columns[name]) if name in self._columns else [""] * len(texts)
-        stamps = [stamp for stamp in map(Stamp, lines, series, texts) if stamp.text]
-        timeline = Timeline(self._settings, self._label, is_pipe=False)
+        (first, *others), lines = self._settings.time_fields, range(len(texts))
+        self._columns |= {first: pd.Series([text or None for text in texts], dtype=object)}
+        self._columns |= dict.fromkeys(others, pd.Series([""] * len(texts)))
+        fields, timeline = self._fields(slice(None), None), Timeline(self._settings, self._label, is_pipe=False)
+        stamps = timeline.stamps(fields, lines)
         timeline.survey(lambda: iter([stamps]))
-        return timeline.resolve_column(lines, series, texts)
+        placed = timeline.place(fields, lines, Envelope(self._settings))
+        self._columns[first] = pd.Series(placed.column(first), dtype=object)
+        assert placed.seconds is not None
+        return placed.seconds
 
 
 def _values(column: pd.Series) -> list[Any]:

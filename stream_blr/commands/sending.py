@@ -8,7 +8,6 @@ from contextlib import closing
 from stream_blr.errors import Failure
 from stream_blr.events.decoder import Decoder, Origin
 from stream_blr.formats.fields import Fields
-from stream_blr.formats.json import dump
 from stream_blr.formats.times import to_iso
 from stream_blr.settings.kafka import KafkaSettings
 from stream_blr.transport.kafka.client import partition_for
@@ -27,7 +26,7 @@ def keyed_messages(decoder: Decoder, fields: Fields, origin: Origin) -> Iterator
     ):
         value = fields.original(event)
         if not (is_own[event] or math.isnan(time)):
-            value = decoder.envelope.seal(dump(decoder.envelope.open([value])[0] | {"time": to_iso(time)}))
+            value = decoder.envelope.amend(value, {"time": to_iso(time)})
         yield row, (name or "default").encode(), value
 
 

@@ -1,18 +1,14 @@
 """A table's rows as columns, keyed as the settings spell each field."""
 
-from collections.abc import Iterator, Sequence
-from itertools import dropwhile, islice
+from collections.abc import Iterable, Iterator, Sequence
 
 from stream_blr.errors import UsageError
-from stream_blr.formats.header import FileSettings, Header, section_of, series_field
-from stream_blr.formats.json import Envelope
+from stream_blr.formats.header import FileSettings, Header, section_of
 from stream_blr.formats.lines import Lines, shortened, split_lines, until_damage
 from stream_blr.formats.numbers import BLANKS, Ambiguous, NumberReader, has_marks, read_either, read_number
 from stream_blr.formats.records import Records, RecordSplitter
-from stream_blr.formats.rows import Table
+from stream_blr.formats.rows import Rows
 from stream_blr.formats.text import UNDECODED, Text
-from stream_blr.formats.timeline import Stamp, Timeline
-from stream_blr.settings.charset import encoding_of, is_mostly_utf8
 
 _DELIMITER_NAMES = {",": "comma", ";": "semicolon", "\t": "tab", " ": "space"}
 _TOTALS = {"Total", "TOTAL", "Totals", "Grand Total", "Sum", "SUM"}
@@ -23,70 +19,65 @@ class CsvRows:
         self._text, self._settings, self._header = text, settings, header
         self._section = section_of(settings)
         # A time field may be absent, or also needed as it stands, for instance as a feature.
-        self._time_fields = settings.time_fields if set(header.fields("time")) == set(settings.time_fields) else []
-        self._encoding = text.encoding and "utf-8"  # one that is known has been converted
+        self.time_fields = settings.time_fields if set(header.fields("time")) == set(settings.time_fields) else []
         self._numbers = NumberReader(settings.decimal, settings.missing, header.delimiter)
-        self._timeline = Timeline(settings, text.label, is_pipe=text.is_pipe)
         self._has_had_a_time = False
-        if not (text.is_pipe or self._encoding):
-            self._settle_encoding()
         if not (text.is_pipe or self._numbers.mark):
             self._settle_decimal_mark()
-        if not text.is_pipe and self._time_fields:
-            self._timeline.refuse_disguised_dates(next(self._scan_times(), []))
-            self._timeline.survey(self._scan_times)
 
     @property
     def notes(self) -> list[str]:
         header, mark = self._header, self._numbers.mark
         notes = [
             f"format: CSV, with the header on line {header.line}",
-            f"encoding: {self._text.encoding or self._encoding or 'utf-8'}",
+            f"encoding: {self._text.encoding or self._text.table_encoding or 'utf-8'}",
             f"delimiter: {_DELIMITER_NAMES.get(header.delimiter, header.delimiter)}",
         ]
         if mark:
             notes.append(f"decimal mark: {'comma' if mark == ',' else 'point'}")
         if self._settings.y not in header.columns:
             notes.append("no y column: every row is only predicted")
-        return notes + self._timeline.notes
+        return notes
 
-    def rows(self, blocks: Iterator[Lines]) -> Iterator[Table]:
-        return map(self._table, RecordSplitter(self._header, self._encoding).split(blocks, self._text.label))
+    def rows(self, blocks: Iterable[Lines], *, is_scan: bool = False) -> Iterator[Rows]:
+        """A scan looks only at names and times."""
+        for records in RecordSplitter(self._header, self._text).split(blocks):
+            columns: dict[str, Sequence[object]] = {} if is_scan else {**self._read_numbers(records)}
+            columns |= {
+                name: [text or None for text in self._texts(records, name)] for name in self._header.fields("name")
+            }
+            columns |= {name: self._filter_values(records, name) for name in self._header.fields("filter")}
+            columns |= {name: self._time_texts(records, name) for name in self._header.fields("time")}
+            if not is_scan:
+                self._reject_timeless(records, [columns[name] for name in self.time_fields])
+                self._reject_undecoded(records)
+            yield Rows(records.raw, records.lines, columns, records.problems)
 
-    def _table(self, records: Records) -> Table:
-        columns: dict[str, Sequence[object]] = {**self._read_numbers(records)}
-        for name in self._header.fields("name", "filter", "time"):
-            if self._header.roles[name] == "filter":
-                columns[name] = self._filter_values(records, name)
-            elif name not in self._time_fields:
-                columns[name] = [text or None for text in self._texts(records, name)]
-        times, seconds = self._time_texts(records), {}
-        if self._time_fields:
-            first, *others = self._time_fields
-            seconds[first], columns[first] = self._timeline.resolve_column(records.lines, self._series(records), times)
-            columns.update(dict.fromkeys(others, [""] * len(times)))
-        self._reject_strays(records, times)
-        for row, _ in self._undecoded(records, list(columns)):
-            records.reject(row, f"holds bytes that are not text: it is damaged, or set {self._section}.encoding")
-        return Table(columns, records.raw, records.problems, seconds, Envelope(self._settings).seal)
-
-    def _reject_strays(self, records: Records, times: list[str]) -> None:
+    def _reject_timeless(self, records: Records, parts: list[Sequence[object]]) -> None:
         """Rows without a time that the event decoder would take for readings."""
-        for row, (label, time) in enumerate(zip(records.column(0), times, strict=True)):
-            if time:
+        if parts and all(map(all, parts)):
+            self._has_had_a_time |= bool(records.lines)
+            return
+        for row, (label, *cells) in enumerate(zip(records.column(0), *parts, strict=True)):
+            if cells and all(cells):
                 self._has_had_a_time = True
+            elif any(cells):
+                # A date alone would pass for midnight.
+                records.reject(row, f"has nothing in the time column {self.time_fields[cells.index(None)]!r}")
             elif label in _TOTALS:
                 records.reject(row, "holds totals, not a reading")
             elif self._has_had_a_time and self._settings.time is None:
                 # Its row number would stand in, and put it in 1970.
                 records.reject(row, "has no time, though the rows before it have one")
 
-    def _undecoded(self, records: Records, names: list[str]) -> Iterator[tuple[int, str]]:
-        """The row and field of each cell that is not text."""
-        for name in () if b"".join(records.raw).isascii() else names:
-            cells = records.column(self._header.columns[name])
-            if UNDECODED.search("".join(cells)):
-                yield from ((row, name) for row, cell in enumerate(cells) if UNDECODED.search(cell))
+    def _reject_undecoded(self, records: Records) -> None:
+        for column in () if b"".join(records.raw).isascii() else self._header.columns.values():
+            cells = records.column(column)
+            for row, cell in enumerate(cells) if UNDECODED.search("".join(cells)) else ():
+                if UNDECODED.search(cell):
+                    records.reject(
+                        row, f"holds bytes that are not text: it is damaged, or set {self._section}.encoding"
+                    )
 
     def _read_numbers(self, records: Records) -> dict[str, list[float | str | None]]:
         cells, numbers, settled = self._number_cells(records), self._numbers, 0
@@ -111,10 +102,6 @@ class CsvRows:
         # Fixed-width exports pad with zero bytes.
         return [cell.strip(" \t\n\0\xa0") for cell in records.column(self._header.columns[name])]
 
-    def _series(self, records: Records) -> list[str]:
-        name = series_field(self._settings)
-        return self._texts(records, name) if name in self._header.columns else [""] * len(records.lines)
-
     def _filter_values(self, records: Records, name: str) -> list[str]:
         """The cells, with a wanted number spelt as `where` spells it."""
         texts, wanted = self._texts(records, name), self._settings.where[name]
@@ -125,54 +112,13 @@ class CsvRows:
         respelt = {text: by_number.get(read_either(text, self._numbers.mark), text) for text in others}
         return [respelt.get(text, text) for text in texts]
 
-    def _time_texts(self, records: Records) -> list[str]:
-        """Each row's time cells joined, or "" where it has none."""
+    def _time_texts(self, records: Records, name: str) -> list[str | None]:
         blanks = BLANKS.union(self._settings.missing)
-        parts = [
-            ["" if text in blanks or text.lower() in BLANKS else text for text in self._texts(records, name)]
-            for name in self._time_fields
-        ]
-        if len(parts) < 2:
-            return parts[0] if parts else [""] * len(records.lines)
-        texts = []
-        for row, cells in enumerate(zip(*parts, strict=True)):
-            texts.append(" ".join(cells) if all(cells) else "")
-            if any(cells) and not all(cells):
-                # A date alone would pass for midnight.
-                records.reject(row, f"has nothing in the time column {self._time_fields[cells.index('')]!r}")
-        return texts
-
-    def _scan(self) -> Iterator[Records]:
-        label, splitter = self._text.label, RecordSplitter(self._header, self._encoding)
-        return until_damage(splitter.split(split_lines(self._text.scan(), label), label))
-
-    def _scan_times(self) -> Iterator[list[Stamp]]:
-        for records in self._scan():
-            stamps = list(map(Stamp, records.lines, self._series(records), self._time_texts(records)))
-            # A row that `where` leaves out has no place in its series' order, and its time does not matter.
-            for name, wanted in self._settings.where.items():
-                kept = zip(stamps, self._filter_values(records, name), strict=True)
-                stamps = [stamp if value in wanted else stamp._replace(text="") for stamp, value in kept]
-            if stamps := [stamp for stamp in stamps if stamp.text]:
-                yield stamps
-
-    def _settle_encoding(self) -> None:
-        chunks: Iterator[bytes] = dropwhile(bytes.isascii, until_damage(self._text.scan()))
-        # A second chunk completes a letter that the first one cut in two.
-        sample = b"".join(islice(chunks, 2)).replace(b"\0", b"")
-        found = "utf-8" if is_mostly_utf8(sample) else encoding_of(sample)
-        self._encoding = found or "utf-8"
-        for records in () if found else self._scan():
-            for row, name in self._undecoded(records, self._header.fields("name", "filter")):
-                raw = self._texts(records, name)[row].encode(errors="surrogateescape")[:40]
-                raise UsageError(
-                    f"{self._text.label}, line {records.lines[row]}: {raw!r} in column {name!r} is neither UTF-8 nor "
-                    f"Western European text: set {self._section}.encoding, for instance to cp1251 or shift_jis"
-                )
+        return [None if text in blanks or text.lower() in BLANKS else text for text in self._texts(records, name)]
 
     def _settle_decimal_mark(self) -> None:
-        doubt = None
-        for records in self._scan():
+        doubt, blocks = None, split_lines(self._text.scan(), self._text.label)
+        for records in until_damage(RecordSplitter(self._header, self._text).split(blocks)):
             cells = {name: column for name, column in self._number_cells(records).items() if has_marks("".join(column))}
             if self._numbers.observe(cell for column in cells.values() for cell in column):
                 return

@@ -40,16 +40,6 @@ def column_at(nodes: list[Any], path: str) -> list[Any]:
     return found or [None] * len(nodes)
 
 
-def replace_at(node: Any, path: str, value: Any) -> None:
-    """Puts `value` where `column_at` finds something."""
-    (old,) = column_at([node], path)
-    for end in (-1, *(at for at, letter in enumerate(path) if letter == ".")):
-        (holder,), key = column_at([node], path[:end]) if end >= 0 else [node], path[end + 1 :]
-        if _children([holder], key)[0] is old:
-            holder[key if type(holder) is dict else int(key)] = value
-            return
-
-
 def _children(nodes: list[Any], key: str) -> list[Any]:
     try:
         return list(map(dict.get, nodes, repeat(key)))

@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Callable, Generator, Iterator
-from itertools import chain, islice
+from dataclasses import replace
+from itertools import chain, compress, islice
 
 from stream_blr.errors import UsageError
 from stream_blr.formats.csv_rows import CsvRows
 from stream_blr.formats.header import FileSettings, HeaderSearch
+from stream_blr.formats.json import Envelope
 from stream_blr.formats.json_document import is_document, split_document
-from stream_blr.formats.json_rows import JsonRows
 from stream_blr.formats.lines import MAX_LINE_BYTES, Lines, Skipped, split_lines, until_damage
-from stream_blr.formats.rows import Messages, Rows
+from stream_blr.formats.rows import Rows
 from stream_blr.formats.text import Text
+from stream_blr.formats.timeline import Stamp, Timeline
 
 # How far the start of the data is looked for.
 _HEAD_LINES, _HEAD_BYTES = 200, 4 * MAX_LINE_BYTES
@@ -31,28 +33,46 @@ class FileParser:
         self, chunks: Iterator[bytes], rescan: Callable[[], Iterator[bytes]] | None, settings: FileSettings, label: str
     ) -> None:
         self._text, self._settings = Text(label, settings.encoding, rescan), settings
-        self._format: CsvRows | JsonRows | None = None
-        self._split = split_lines
+        self._table: CsvRows | None = None
+        self._split, self._envelope = split_lines, Envelope(settings)
+        self._timeline = Timeline(settings, label, is_pipe=not rescan)
         if rescan:
             list(self._recognise(self._scan()))
+        if rescan and (not self._table or self._table.time_fields):
+            if self._table:
+                self._timeline.refuse_disguised_dates(next(self._scan_times(), []))
+            self._timeline.survey(self._scan_times)
         self.runs = self._read(chunks)
 
     @property
     def notes(self) -> list[str]:
-        return self._format.notes if self._format else []
+        notes = self._table.notes if self._table else ["format: JSON", f"encoding: {self._text.encoding or 'utf-8'}"]
+        return notes + self._timeline.notes
 
     def _read(self, chunks: Iterator[bytes]) -> Iterator[Rows]:
         blocks = self._split(self._text.as_utf8(chunks), self._text.label)
         head = (yield from self._recognise(blocks)) if self._text.is_pipe else []
-        # A file without rows is still read to its end, where damage is reported.
-        runs = self._format.rows(chain(head, blocks)) if self._format else (Messages() for _ in blocks)
         rejected = Skipped(self._text.label, _MOST_EMPTY_REJECTIONS)
-        for rows in runs:
+        for rows in self._rows(chain(head, blocks), is_scan=False):
             rejected.count(len(rows), 0, rows.raw)
             yield rows
 
+    def _rows(self, blocks: Iterator[Lines], *, is_scan: bool) -> Iterator[Rows]:
+        runs = self._table.rows(blocks, is_scan=is_scan) if self._table else map(_json_rows, blocks)
+        has_times = self._table.time_fields if self._table else self._timeline.needs_rewriting
+        return (replace(rows, timeline=self._timeline if has_times else None) for rows in runs)
+
     def _scan(self) -> Iterator[Lines]:
-        return until_damage(split_lines(self._text.scan(), self._text.label))
+        return until_damage(self._split(self._text.scan(), self._text.label))
+
+    def _scan_times(self) -> Iterator[list[Stamp]]:
+        has_text_times = self._table is not None
+        for rows in filter(None, self._rows(self._scan(), is_scan=True)):
+            fields = replace(rows, timeline=None).fields(self._envelope)
+            if not (has_text_times := has_text_times or any(self._timeline.texts(fields))):
+                return
+            if stamps := self._timeline.stamps(fields, rows.lines):
+                yield stamps
 
     def _recognise(self, blocks: Iterator[Lines]) -> Generator[Rows, None, list[Lines]]:
         """Sets the format, and returns the blocks that it took."""
@@ -64,16 +84,16 @@ class FileParser:
                 if _JSON_START.match(line) and not search.found:
                     self._choose_json(line, is_first=not size)
                     return head
-                search.offer(number, line)
+                search.offer(number, self._text.decode(line[:MAX_LINE_BYTES]))
                 size += len(line)
                 if search.is_over or search.lines_seen >= _HEAD_LINES or size > _HEAD_BYTES:
                     break
             else:
-                yield Messages()
+                yield Rows()
                 continue
             break
         if search.lines_seen:
-            self._format = CsvRows(self._text, self._settings, search.header())
+            self._table = CsvRows(self._text, self._settings, search.header())
         return head
 
     def _choose_json(self, line: bytes, *, is_first: bool) -> None:
@@ -85,7 +105,6 @@ class FileParser:
                 )
         elif is_first and is_document(self._first_lines()):
             self._split = split_document
-        self._format = JsonRows(self._text, self._settings, self._split)
 
     def _first_lines(self) -> list[bytes]:
         lines, size = [], 0
@@ -94,3 +113,8 @@ class FileParser:
             if (size := size + len(line)) > _HEAD_BYTES:
                 break
         return lines
+
+
+def _json_rows(block: Lines) -> Rows:
+    is_filled = list(map(bytes.strip, block.content))
+    return Rows(list(compress(block.content, is_filled)), list(compress(block.numbers, is_filled)))

@@ -8,9 +8,7 @@ from difflib import get_close_matches
 from typing import Literal, NamedTuple
 
 from stream_blr.errors import UsageError
-from stream_blr.formats.lines import MAX_LINE_BYTES, shortened
-from stream_blr.formats.text import UNDECODED
-from stream_blr.settings.charset import encoding_of
+from stream_blr.formats.lines import shortened
 from stream_blr.settings.fields import InputSettings, ReferenceSettings
 
 FileSettings = InputSettings | ReferenceSettings
@@ -109,8 +107,7 @@ class HeaderSearch:
         numeric = [bool(_NUMERIC.fullmatch(cell)) for cell in last.names]
         return len(above.names) == len(last.names) > 1 and (any if above.matches else all)(numeric)
 
-    def offer(self, number: int, line: bytes) -> None:
-        text = line[:MAX_LINE_BYTES].decode(encoding_of(line.replace(b"\0", b"")) or "utf-8", "surrogateescape")
+    def offer(self, number: int, text: str) -> None:
         if hint := re.fullmatch(r'"?sep=([^"])"?', text, re.IGNORECASE):
             self._delimiters = hint[1] + self._delimiters
         elif text.strip(f' "{_DELIMITERS}'):
@@ -166,12 +163,12 @@ class HeaderSearch:
         advice += ", ".join(map(shortened, names[:_MOST_COLUMNS_LISTED]))
         if len(names) > _MOST_COLUMNS_LISTED:
             advice += f" and {len(names) - _MOST_COLUMNS_LISTED} more"
-        if UNDECODED.search("".join(names)):
-            return f"{advice}. That line is not UTF-8: set {self._section}.encoding"
         if all(_NUMERIC.fullmatch(name) for name in names):
             return f"{advice}. The file needs a header line that names its columns"
         if nearest := get_close_matches(field.name, names[:1000], n=1):
             return f"{advice}. Did you mean {shortened(nearest[0])}?"
+        if not "".join(names).isascii():
+            return f"{advice}. If they look garbled, set {self._section}.encoding"
         if len(names) == 1:
             return f"{advice}. If that is several columns, set {self._section}.delimiter"
         return advice

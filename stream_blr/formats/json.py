@@ -132,6 +132,11 @@ class Envelope:
         """The message in which `open` finds this JSON."""
         return dump({self._base64_field: b64encode(value).decode()}) if self._base64_field else value
 
+    def amend(self, message: bytes, changes: Document) -> bytes:
+        """A single event with other values. A dotted name needs no nesting, since a literal name wins."""
+        (event,) = self.open([message])
+        return self.seal(dump(event | changes)) if type(event) is dict else message
+
     def _from_base64(self, text: object) -> bytes | Unusable:
         if isinstance(text, Unusable):
             return text

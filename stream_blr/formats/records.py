@@ -2,7 +2,6 @@
 
 import csv
 import re
-from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import repeat
@@ -10,7 +9,7 @@ from itertools import repeat
 from stream_blr.errors import DamagedFile
 from stream_blr.formats.header import Header
 from stream_blr.formats.lines import MAX_LINE_BYTES, Lines, Skipped
-from stream_blr.settings.charset import encoding_of
+from stream_blr.formats.text import Text
 
 _MOST_LINES_IN_A_ROW = 100
 _UNCLOSED = "opens a quote and never closes it"
@@ -41,15 +40,14 @@ class Records:
 
 
 class RecordSplitter:
-    def __init__(self, header: Header, encoding: str | None) -> None:
-        """Lines that are not UTF-8 are read in `encoding`. Without one, the first that is not ASCII decides."""
-        self._header, self._encoding = header, encoding
+    def __init__(self, header: Header, text: Text) -> None:
+        self._header, self._text = header, text
         self._delimiter, self._width = header.delimiter, len(header.names)
         self._padding = f' \t"\0\x1a\xa0{header.delimiter}'
         self._space_after_quote = re.compile(rf'" +(?={re.escape(header.delimiter)}|$)')
 
-    def split(self, blocks: Iterable[Lines], label: str) -> Iterator[Records]:
-        number, skipped = self._header.line + 1, Skipped(label)
+    def split(self, blocks: Iterable[Lines]) -> Iterator[Records]:
+        number, skipped = self._header.line + 1, Skipped(self._text.label)
         waiting: list[bytes] = []  # the lines from `number` on, which stay while a quoted cell is open
         try:
             for numbers, lines in blocks:
@@ -67,7 +65,7 @@ class RecordSplitter:
         """The usual block, in which every line is a plain row."""
         delimiter = self._delimiter.encode()
         joined = delimiter.join(lines)
-        is_text = joined.isascii() or (self._encoding == "utf-8" and BOM_UTF8 not in joined)
+        is_text = joined.isascii() or (self._text.table_encoding == "utf-8" and "\ufeff".encode() not in joined)
         if delimiter == b" " or b'"' in joined or not is_text or len(joined) > MAX_LINE_BYTES:
             return None
         if not all(lines) or set(map(bytes.count, lines, repeat(delimiter))) != {self._width - 1}:
@@ -80,7 +78,7 @@ class RecordSplitter:
     def _split_by_row(self, number: int, lines: list[bytes], is_last: bool = False) -> tuple[Records, int]:
         """The rows, and how many of the lines they take."""
         records, names, end = Records(self._width), self._header.names, 0
-        texts = [raw.decode() if raw.isascii() else self._decode(raw) for raw in lines]
+        texts = list(map(self._text.decode, lines))
         for at, text in enumerate(texts):
             if at < end or not text.strip(self._padding):
                 continue
@@ -131,11 +129,3 @@ class RecordSplitter:
         if self._delimiter == " ":
             return text.strip() + "\n"
         return (self._space_after_quote.sub('"', text) if '" ' in text else text) + "\n"
-
-    def _decode(self, raw: bytes) -> str:
-        self._encoding = self._encoding or encoding_of(raw.replace(b"\0", b""))
-        try:
-            # Files that were joined keep their own encodings and byte-order marks.
-            return raw.decode().removeprefix("\ufeff")
-        except UnicodeDecodeError:
-            return raw.decode(self._encoding or "utf-8", "surrogateescape")

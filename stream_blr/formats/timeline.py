@@ -1,20 +1,22 @@
 """A file's times: what a scan must settle first, and then each row's moment."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timezone
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_blr.errors import UsageError
 from stream_blr.formats.dates import DateOrder, read_date
-from stream_blr.formats.header import FileSettings, section_of
+from stream_blr.formats.fields import Fields
+from stream_blr.formats.header import FileSettings, section_of, series_field
+from stream_blr.formats.json import Envelope
 from stream_blr.formats.lines import shortened
+from stream_blr.formats.numbers import read_number
 from stream_blr.formats.repeated_hour import RepeatedHours, is_repeated
-from stream_blr.formats.times import EARLIEST, ISO_START, LATEST, TimeError, TimeParser, to_datetime
+from stream_blr.formats.times import EARLIEST, ISO_START, LATEST, TimeError, TimeParser, to_datetime, to_iso
 from stream_blr.settings.fields import parse_timezone
 
 _COUNT = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?", re.ASCII)
@@ -44,6 +46,28 @@ class Timeline:
         self._repeated = RepeatedHours(self._zone)
         self.needs_rewriting = False  # whether the event decoder could not read these times by itself
         self.notes: list[str] = []
+
+    def stamps(self, fields: Fields, lines: Sequence[int]) -> list[Stamp]:
+        """Of the rows whose time is text. One that `where` leaves out has no place in its series' order."""
+        texts = self.texts(fields)
+        for name, wanted in self._settings.where.items():
+            values, numbers = list(map(str, fields.column(name))), {read_number(text, ".") for text in wanted} - {None}
+            kept = {
+                each for each in set(values) if {each, each.lower()} & {*wanted} or read_number(each, ".") in numbers
+            }
+            texts = [text if value in kept else "" for text, value in zip(texts, values, strict=True)]
+        rows = map(Stamp, map(lines.__getitem__, fields.message.tolist()), self._series(fields), texts)
+        return [stamp for stamp in rows if stamp.text]
+
+    def texts(self, fields: Fields) -> list[str]:
+        """Each row's time fields joined, or "" unless they are all text."""
+        parts = list(map(fields.column, self._settings.time_fields))
+        if len(parts) == 1:
+            return [text.strip() if type(text) is str else "" for text in parts[0]]
+        return [" ".join(row).strip() if set(map(type, row)) == {str} else "" for row in zip(*parts, strict=True)]
+
+    def _series(self, fields: Fields) -> list[str]:
+        return list(map(str, fields.column(series_field(self._settings))))
 
     def survey(self, scan: Scan) -> None:
         """Settle what single rows leave open, or raise."""
@@ -75,22 +99,38 @@ class Timeline:
                 f"or set {setting} to epoch_s if it counts seconds",
             )
 
-    def resolve_column(
-        self, lines: list[int], series: list[str], texts: list[str]
-    ) -> tuple[NDArray[np.float64], list[str | None]]:
-        """Seconds since the epoch, and the texts that stand where those are NaN."""
-        seconds, standing = self._parser.parse_usual(texts), [text or None for text in texts]
-        for row in np.flatnonzero(np.isnan(seconds)).tolist():
-            moment = texts[row] and self.resolve(lines[row], series[row], texts[row])
+    def place(self, fields: Fields, lines: Sequence[int], envelope: Envelope) -> Fields:
+        """With the times as seconds. Where one cannot be read, a text stands that the event decoder rejects."""
+        texts, (first, *others) = self.texts(fields), self._settings.time_fields
+        seconds, standing = self._parser.parse_usual(texts), {}
+        unread = [row for row in np.flatnonzero(np.isnan(seconds)).tolist() if texts[row]]
+        series = self._series(fields) if unread else []
+        for row in unread:
+            moment = self._resolve(lines[fields.message[row]], series[row], texts[row])
             if isinstance(moment, str):
-                standing[row] = moment or None
+                standing[row] = moment
             elif EARLIEST <= (since_epoch := moment.timestamp()) <= LATEST:
                 seconds[row] = since_epoch
             else:
                 standing[row] = moment.isoformat().replace("+00:00", "Z")
-        return seconds, standing
 
-    def resolve(self, line: int, series: str, text: str) -> datetime | str:
+        def column(name: str) -> list[Any]:
+            values = fields.column(name)
+            if standing and name in (first, *others):
+                return [
+                    (standing[row] if name == first else "") if row in standing else v for row, v in enumerate(values)
+                ]
+            return values
+
+        def original(row: int) -> bytes:
+            if row in fields.problems or not texts[row]:
+                return fields.original(row)
+            time = standing.get(row) or to_iso(seconds.item(row))
+            return envelope.amend(fields.original(row), {first: time} | dict.fromkeys(others, ""))
+
+        return fields._replace(column=column, original=original, seconds=seconds)
+
+    def _resolve(self, line: int, series: str, text: str) -> datetime | str:
         """The moment in UTC, or text for the event decoder to reject with its reason."""
         moment = self._moment(text)
         if moment is None:

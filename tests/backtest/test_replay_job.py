@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 from stream_blr.backtest.replay import Listeners, ReplayJob
 from stream_blr.daemon.loop import Stop, run_loop
-from stream_blr.formats.rows import Messages
+from stream_blr.formats.rows import Rows
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.local.row_file import RowFile
 from stream_blr.transport.local.store import open_store
@@ -24,7 +24,7 @@ def test_a_stop_while_references_load_expires_no_period(tmp_path):
 
     def read_one_and_stop(timeout):
         stop.requested = True
-        return Messages([as_bytes(references[0])], [as_bytes(references[0])])
+        return Rows([as_bytes(references[0])], [1])
 
     assert replay(Stop(), None) == replay(stop, SimpleNamespace(name="r", read=read_one_and_stop)) == 0
     with RowFile(str(write_events(tmp_path / "r.jsonl", references)), settings.reference) as whole:

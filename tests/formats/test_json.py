@@ -13,7 +13,7 @@ EVENTS = [{"sensor": "é]", "x": [index, 0.5]} for index in range(6000)]
 
 
 def test_lines_pass_untouched_even_if_broken(read):
-    lines = [b"2}", b'{"x": 1.50, "time": "2024-01-31 10:00"}', b'{"x":', b'{"sensor": "\xff"}', b"[{}]"]
+    lines = [b"2}", b'{"x": 1.50, "time": "2024-01-31 10:00"}', b'{"x":', b'{"sensor": "\xff"}', b"[1]"]
     assert read.raw(b"\xef\xbb\xbf" + b"\r\n \n".join(lines)) == lines
 
 
@@ -26,15 +26,11 @@ def test_utf16_becomes_utf8_and_its_damage_stays_damage(read):
     assert read.raw(content) == ['{"a": "é"}'.encode(), b'{"a": "\xffb"}']
 
 
-def test_only_the_time_is_rewritten(read):
-    content = '{"at": {"day": "13/01/2024", "clock": "5:00"}, "x": 1}\n'
-    expected = {"at": {"day": "2024-01-13T05:00:00Z", "clock": ""}, "x": 1}
-    assert read(content, time=["at.day", "at.clock"]) == [expected]
-
-
-def test_a_time_is_rewritten_wherever_the_decoder_would_find_it(read):
-    content = '{"rx": [{"at": "13/01/2024"}], "x": 1}\n'
-    assert read(content, time="rx.0.at") == [{"rx": [{"at": "2024-01-13T00:00:00Z"}], "x": 1}]
+def test_a_time_is_resolved_wherever_the_decoder_would_find_it(read):
+    content = '{"rx": [{"day": "13/01/2024", "clock": "5:00"}], "x": 1}\n'
+    resolved = {"rx.0.day": "2024-01-13T05:00:00Z", "rx.0.clock": ""}
+    assert read(content, time=list(resolved)) == [json.loads(content) | resolved]
+    assert read.column("time", '{"all": [{"time": "13/01/2024"}]}', batch="all") == ["2024-01-13T00:00:00Z"]
 
 
 @pytest.mark.parametrize(
@@ -86,11 +82,11 @@ def test_a_truncated_gzip_fails_after_its_whole_rows(read, head, row):
 
 
 def test_rows_come_in_batches_and_the_position_follows(read):
-    with read.open('{"x": 1}\n' * 50000) as file:
-        assert len(file.read(0)) == 2000
-        assert 0 < file.position < file.size == 450000
-        assert len(drain(file)) == 48000
-        assert (file.position, file.name, file.is_pipe) == (450000, "data", False)
+    with read.open('{"x": 1}\n' * 150000) as file:
+        assert len(file.read(0)) == 10000
+        assert 0 < file.position < file.size == 1350000
+        assert len(drain(file)) == 140000
+        assert (file.position, file.name, file.is_pipe) == (1350000, "data", False)
 
 
 @pytest.mark.parametrize("content", ["", "\n \n", "x,y\n", "[]"])

@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_blr.formats.rows import Messages
+from stream_blr.formats.json import Envelope
 from stream_blr.formats.times import TimeParser
 from stream_blr.settings.fields import InputSettings
 from tests.support.reading import Reader, listed
 
+ENVELOPE = Envelope(InputSettings())
 CONTENT = "time;sensor;x;y\n60;007;1,5;\nshort\nnoon;;high;2\n0001-01-01T00:00:00;a;3;4\n"
 
 
@@ -18,9 +19,10 @@ def test_a_table_holds_columns_and_makes_messages_on_demand(read):
         table = file.read(0)
     assert table.raw == CONTENT.encode().splitlines()[1:]
     assert table.problems == {1: "line 3 has 1 cell, and the header 4"}
-    assert table[::2].columns == {"x": [1.5, "high"], "y": [None, 2], "sensor": ["007", None], "time": ["60", "noon"]}
-    np.testing.assert_array_equal(table.seconds["time"], [60, np.nan, np.nan, np.nan])
-    assert [table.message(row) for row in range(len(table))] == [
+    fields = table.fields(ENVELOPE)
+    assert [fields.column(name)[::2] for name in ("x", "y", "sensor")] == [[1.5, "high"], [None, 2], ["007", None]]
+    np.testing.assert_array_equal(fields.seconds, [60, np.nan, np.nan, np.nan])
+    assert [fields.original(row) for row in range(len(table))] == [
         b'{"x":1.5,"y":null,"sensor":"007","time":"1970-01-01T00:01:00Z"}',
         b"short",
         b'{"x":"high","y":2.0,"sensor":null,"time":"noon"}',
@@ -38,7 +40,8 @@ def test_a_slice_is_those_rows(read, content, part):
 
 def test_a_rewritten_message_keeps_its_raw_row(read):
     with read.open('{"time": "13/01/2024"}\n') as file:
-        assert file.read(0) == Messages([b'{"time":"2024-01-13T00:00:00Z"}'], [b'{"time": "13/01/2024"}'])
+        rows = file.read(0)
+    assert (listed(rows), rows.raw) == ([b'{"time":"2024-01-13T00:00:00Z"}'], [b'{"time": "13/01/2024"}'])
 
 
 MOMENTS = st.datetimes(datetime(1900, 1, 1), datetime(2100, 1, 1)).map(datetime.isoformat)
@@ -57,5 +60,5 @@ SPELLINGS = [
 def test_a_column_of_times_is_read_as_each_would_be_on_a_topic(tmp_path_factory, texts, zone):
     content = "time,x\n" + "".join(f"{text},1\n" for text in texts)
     with Reader(tmp_path_factory.getbasetemp()).open(content, timezone=zone) as file:
-        seconds = file.read(0).seconds["time"]
+        seconds = file.read(0).fields(ENVELOPE).seconds
     assert seconds.tolist() == list(map(TimeParser(InputSettings(timezone=zone), "input").parse, texts))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pytest
 
 from stream_blr.errors import UsageError
-from stream_blr.formats.rows import Table
+from stream_blr.formats.json import Envelope
 from stream_blr.settings.fields import InputSettings
 from stream_blr.transport.local.row_file import RowFile
 
@@ -16,16 +16,17 @@ class BadRow(NamedTuple):
     message: str
 
 
-def listed(rows):
-    """A run's rows as their messages, or as BadRow."""
-    problems = rows.problems if isinstance(rows, Table) else {}
-    return [BadRow(rows.raw[row], problems[row]) if row in problems else rows.message(row) for row in range(len(rows))]
+def listed(rows, settings=None):
+    """A run's events as their messages, or as BadRow."""
+    fields, problems = rows.fields(Envelope(settings or InputSettings())), rows.problems
+    events = range(len(fields.message))
+    return [BadRow(rows.raw[row], problems[row]) if row in problems else fields.original(row) for row in events]
 
 
-def drain(file):
+def drain(file, settings=None):
     rows = []
     while (batch := file.read(5)) is not None:
-        rows += listed(batch)
+        rows += listed(batch, settings)
     return rows
 
 
@@ -44,7 +45,7 @@ class Reader:
 
     def raw(self, content, **settings):
         with self.open(content, **settings) as file:
-            return drain(file)
+            return drain(file, InputSettings(**settings))
 
     def __call__(self, content, **settings):
         return parsed(self.raw(content, **settings))

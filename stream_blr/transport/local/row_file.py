@@ -6,7 +6,7 @@ from typing import Self
 
 from stream_blr.formats.file_parser import FileParser
 from stream_blr.formats.header import FileSettings
-from stream_blr.formats.rows import Messages, Rows
+from stream_blr.formats.rows import Rows
 from stream_blr.transport.local.source import Source
 
 _RUN_ROWS = 10_000
@@ -21,7 +21,7 @@ class RowFile(Source):
         """Paced runs start at one row and grow, so that state can be looked at between them."""
         super().__init__(path)
         self._paced, self._rows_given = paced, 0
-        self._waiting: Rows = Messages()
+        self._waiting = Rows()
         rescan = None if self.is_pipe else partial(self.chunks, scanning=True)
         try:
             self._parser = FileParser(self.chunks(), rescan, settings, self.label)
