@@ -10,10 +10,10 @@ from stream_blr.errors import UsageError
 from stream_blr.events.predictions import Predictions, flag_names
 from stream_blr.events.rejections import Rejection, brief
 from stream_blr.formats.fields import Fields, column_at
-from stream_blr.formats.header import FileSettings, fields_of, section_of
 from stream_blr.formats.json import Envelope
 from stream_blr.formats.timeline import Timeline
 from stream_blr.formats.times import Seconds, TimeParser, to_microseconds
+from stream_blr.formats.wanted import FileSettings, fields_of, section_of
 
 _ESTIMATES = ("mean", "epistemic_variance", "aleatoric_variance", "std", "lower", "upper")
 
@@ -75,20 +75,20 @@ class FrameReader:
             if np.isnan(seconds).sum() == (~is_known).sum():
                 del self._columns[names[0]]
                 return seconds
-        texts = [_texts(part) for part in parts]
+        texts, timeline = list(map(_texts, parts)), Timeline(self._settings, self._label, is_pipe=False)
         joined = (
             texts[0] if len(texts) == 1 else [" ".join(row) if all(row) else "" for row in zip(*texts, strict=True)]
         )
-        if np.isnan(usual := parser.parse_usual(joined)).any():
-            usual = self._resolve(joined)
+        if np.isnan(usual := parser.parse_usual(joined)).any() or timeline.named_zone:
+            usual = self._resolve(joined, timeline)
         return np.where(np.isnan(seconds), usual, seconds)
 
-    def _resolve(self, texts: list[str]) -> Seconds:
+    def _resolve(self, texts: list[str], timeline: Timeline) -> Seconds:
         """As in a file: the order of day and month, and the hour that repeats, are told from all the rows."""
         (first, *others), lines = self._settings.time_fields, range(len(texts))
         self._columns |= {first: pd.Series([text or None for text in texts], dtype=object)}
         self._columns |= dict.fromkeys(others, pd.Series([""] * len(texts)))
-        fields, timeline = self._fields(slice(None), None), Timeline(self._settings, self._label, is_pipe=False)
+        fields = self._fields(slice(None), None)
         stamps = timeline.stamps(fields, lines)
         timeline.survey(lambda: iter([stamps]))
         placed = timeline.place(fields, lines, Envelope(self._settings))

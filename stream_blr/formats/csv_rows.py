@@ -3,20 +3,22 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from stream_blr.errors import UsageError
-from stream_blr.formats.header import FileSettings, Header, section_of
+from stream_blr.formats.header import HeaderSearch
 from stream_blr.formats.lines import Lines, shortened, split_lines, until_damage
 from stream_blr.formats.numbers import BLANKS, Ambiguous, NumberReader, has_marks, read_either, read_number
 from stream_blr.formats.records import Records, RecordSplitter
 from stream_blr.formats.rows import Rows
 from stream_blr.formats.text import UNDECODED, Text
+from stream_blr.formats.wanted import FileSettings, section_of
 
 _DELIMITER_NAMES = {",": "comma", ";": "semicolon", "\t": "tab", " ": "space"}
 _TOTALS = {"Total", "TOTAL", "Totals", "Grand Total", "Sum", "SUM"}
 
 
 class CsvRows:
-    def __init__(self, text: Text, settings: FileSettings, header: Header) -> None:
-        self._text, self._settings, self._header = text, settings, header
+    def __init__(self, text: Text, settings: FileSettings, search: HeaderSearch) -> None:
+        self._text, self._settings, self._search = text, settings, search
+        self._header = header = search.header()
         self._section = section_of(settings)
         # A time field may be absent, or also needed as it stands, for instance as a feature.
         self.time_fields = settings.time_fields if set(header.fields("time")) == set(settings.time_fields) else []
@@ -41,15 +43,17 @@ class CsvRows:
 
     def rows(self, blocks: Iterable[Lines], *, is_scan: bool = False) -> Iterator[Rows]:
         """A scan looks only at names and times."""
-        for records in RecordSplitter(self._header, self._text).split(blocks):
+        for records in RecordSplitter(self._search, self._text).split(blocks):
             columns: dict[str, Sequence[object]] = {} if is_scan else {**self._read_numbers(records)}
             columns |= {
-                name: [text or None for text in self._texts(records, name)] for name in self._header.fields("name")
+                name: [text or None for text in self._texts(records, name)] for name in records.header.fields("name")
             }
-            columns |= {name: self._filter_values(records, name) for name in self._header.fields("filter")}
-            columns |= {name: self._time_texts(records, name) for name in self._header.fields("time")}
+            columns |= {name: self._filter_values(records, name) for name in records.header.fields("filter")}
+            columns |= {name: self._time_texts(records, name) for name in records.header.fields("time")}
             if not is_scan:
-                self._reject_timeless(records, [columns[name] for name in self.time_fields])
+                self._reject_timeless(
+                    records, [columns.get(name) or [None] * len(records.lines) for name in self.time_fields]
+                )
                 self._reject_undecoded(records)
             yield Rows(records.raw, records.lines, columns, records.problems)
 
@@ -58,7 +62,7 @@ class CsvRows:
         if parts and all(map(all, parts)):
             self._has_had_a_time |= bool(records.lines)
             return
-        for row, (label, *cells) in enumerate(zip(records.column(0), *parts, strict=True)):
+        for row, (label, *cells) in enumerate(zip(records.cells[:: len(records.header.names)], *parts, strict=True)):
             if cells and all(cells):
                 self._has_had_a_time = True
             elif any(cells):
@@ -71,8 +75,7 @@ class CsvRows:
                 records.reject(row, "has no time, though the rows before it have one")
 
     def _reject_undecoded(self, records: Records) -> None:
-        for column in () if b"".join(records.raw).isascii() else self._header.columns.values():
-            cells = records.column(column)
+        for cells in () if b"".join(records.raw).isascii() else map(records.column, records.header.columns):
             for row, cell in enumerate(cells) if UNDECODED.search("".join(cells)) else ():
                 if UNDECODED.search(cell):
                     records.reject(
@@ -83,8 +86,10 @@ class CsvRows:
         cells, numbers, settled = self._number_cells(records), self._numbers, 0
         if self._text.is_pipe and not numbers.mark:
             # A pipe's mark is learned row by row, so that it does not matter which rows arrive together.
-            rows = enumerate(zip(*cells.values(), strict=True))
-            settled = next((at for at, row in rows if has_marks("".join(row)) and numbers.observe(row)), 0)
+            rows = (each for each in enumerate(zip(*cells.values(), strict=True)) if has_marks("".join(each[1])))
+            settled = next(
+                (at for at, row in rows if numbers.observe(dict(zip(cells, zip(row), strict=True)), is_all=True)), 0
+            )
         values = {
             name: numbers.read_column(column[:settled], None) + numbers.read_column(column[settled:], numbers.mark)
             for name, column in cells.items()
@@ -96,11 +101,11 @@ class CsvRows:
         return values
 
     def _number_cells(self, records: Records) -> dict[str, list[str]]:
-        return {name: records.column(self._header.columns[name]) for name in self._header.fields("number")}
+        return {name: records.column(name) for name in records.header.fields("number")}
 
     def _texts(self, records: Records, name: str) -> list[str]:
         # Fixed-width exports pad with zero bytes.
-        return [cell.strip(" \t\n\0\xa0") for cell in records.column(self._header.columns[name])]
+        return [cell.strip(" \t\n\0\xa0") for cell in records.column(name)]
 
     def _filter_values(self, records: Records, name: str) -> list[str]:
         """The cells, with a wanted number spelt as `where` spells it."""
@@ -118,9 +123,9 @@ class CsvRows:
 
     def _settle_decimal_mark(self) -> None:
         doubt, blocks = None, split_lines(self._text.scan(), self._text.label)
-        for records in until_damage(RecordSplitter(self._header, self._text).split(blocks)):
+        for records in until_damage(RecordSplitter(self._search, self._text).split(blocks)):
             cells = {name: column for name, column in self._number_cells(records).items() if has_marks("".join(column))}
-            if self._numbers.observe(cell for column in cells.values() for cell in column):
+            if self._numbers.observe(cells):
                 return
             doubts = (
                 (line, name, value)
@@ -129,7 +134,7 @@ class CsvRows:
                 if isinstance(value, Ambiguous)
             )
             doubt = doubt or min(doubts, default=None)
-        if doubt:
+        if not self._numbers.observe({}, is_all=True) and doubt:
             raise UsageError(f"{self._text.label}, line {doubt[0]} {self._decimal_doubt(*doubt[1:])}")
 
     def _decimal_doubt(self, name: str, text: str) -> str:

@@ -3,17 +3,19 @@
 import re
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain, compress, islice
 
 from stream_blr.errors import UsageError
 from stream_blr.formats.csv_rows import CsvRows
-from stream_blr.formats.header import FileSettings, HeaderSearch
+from stream_blr.formats.header import HeaderSearch
 from stream_blr.formats.json import Envelope
 from stream_blr.formats.json_document import is_document, split_document
 from stream_blr.formats.lines import MAX_LINE_BYTES, Lines, Skipped, split_lines, until_damage
 from stream_blr.formats.rows import Rows
 from stream_blr.formats.text import Text
 from stream_blr.formats.timeline import Stamp, Timeline
+from stream_blr.formats.wanted import FileSettings
 
 # How far the start of the data is looked for.
 _HEAD_LINES, _HEAD_BYTES = 200, 4 * MAX_LINE_BYTES
@@ -34,7 +36,8 @@ class FileParser:
     ) -> None:
         self._text, self._settings = Text(label, settings.encoding, rescan), settings
         self._table: CsvRows | None = None
-        self._split, self._envelope = split_lines, Envelope(settings)
+        self._split: Callable[[Iterator[bytes], str], Iterator[Lines]] = split_lines
+        self._envelope = Envelope(settings)
         self._timeline = Timeline(settings, label, is_pipe=not rescan)
         if rescan:
             list(self._recognise(self._scan()))
@@ -93,7 +96,7 @@ class FileParser:
                 continue
             break
         if search.lines_seen:
-            self._table = CsvRows(self._text, self._settings, search.header())
+            self._table = CsvRows(self._text, self._settings, search)
         return head
 
     def _choose_json(self, line: bytes, *, is_first: bool) -> None:
@@ -103,8 +106,8 @@ class FileParser:
                     f"{self._text.label} holds JSON that spans lines. A pipe needs one event a line, "
                     "as `jq -c` writes them; or give it as a file"
                 )
-        elif is_first and is_document(self._first_lines()):
-            self._split = split_document
+        elif is_first and is_document(self._first_lines(), self._settings.batch):
+            self._split = partial(split_document, batch=self._settings.batch)
 
     def _first_lines(self) -> list[bytes]:
         lines, size = [], 0

@@ -3,27 +3,18 @@
 import csv
 import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from typing import Literal, NamedTuple
+from functools import lru_cache
+from typing import NamedTuple
 
 from stream_blr.errors import UsageError
 from stream_blr.formats.lines import shortened
-from stream_blr.settings.fields import InputSettings, ReferenceSettings
-
-FileSettings = InputSettings | ReferenceSettings
-Role = Literal["number", "name", "filter", "time"]
+from stream_blr.formats.wanted import Field, FileSettings, Role, fields_of, section_of
 
 _DELIMITERS = ",;\t|"
 _MOST_COLUMNS_LISTED = 100
 _NUMERIC = re.compile(r"[-+\d][-+\d.,:/ TZ]*")
-
-
-class Field(NamedTuple):
-    name: str
-    setting: str
-    role: Role
-    required: bool = True
 
 
 @dataclass(frozen=True)
@@ -33,42 +24,17 @@ class Header:
     names: list[str]  # without the unnamed columns at the end
     columns: dict[str, int]  # by field
     roles: dict[str, Role]  # likewise
+    lacks: str = ""  # a required field, which only a later header may lack
 
     def fields(self, *roles: Role) -> list[str]:
         return [name for name in self.columns if self.roles[name] in roles]
-
-
-def section_of(settings: FileSettings) -> str:
-    return "input" if isinstance(settings, InputSettings) else "reference"
-
-
-def series_field(settings: FileSettings) -> str:
-    """The field that tells one sensor or site from another."""
-    return (settings.sensor or "sensor") if isinstance(settings, InputSettings) else (settings.site or "site")
-
-
-def fields_of(settings: FileSettings) -> list[Field]:
-    """The fields that the settings use. Where one has two roles, the earlier decides how it is read."""
-    if isinstance(settings, InputSettings):
-        features = [str(settings.x)] if settings.features is None else settings.features.values()
-        fields = [Field(name, "x", "number") for name in features]
-        fields.append(Field(settings.y, "y", "number", "y" in settings.model_fields_set))
-        fields.append(Field(series_field(settings), "sensor", "name", settings.sensor is not None))
-        if settings.serial:
-            fields.append(Field(settings.serial, "serial", "name"))
-    else:
-        fields = [Field(settings.y, "y", "number")]
-        fields.append(Field(series_field(settings), "site", "name", settings.site is not None))
-        if settings.uncertainty:
-            fields.append(Field(settings.uncertainty, "uncertainty", "number"))
-    fields += [Field(name, "where", "filter") for name in settings.where]
-    return fields + [Field(name, "time", "time", settings.time is not None) for name in settings.time_fields]
 
 
 class _Candidate(NamedTuple):
     line: int
     delimiter: str
     names: list[str]
+    present: set[str]  # the names, loosely
     matches: int
     complete: bool
     is_open: bool  # it ends inside a quoted name
@@ -121,9 +87,30 @@ class HeaderSearch:
 
     def header(self) -> Header:
         if self.found:
-            best = max(self._seen, key=lambda candidate: (candidate.complete, candidate.matches))
-        else:
-            best = max(self._seen, key=_merit)
+            return self._header(max(self._seen, key=lambda candidate: (candidate.complete, candidate.matches)))
+        return self._header(max(self._seen, key=_merit))
+
+    def may_recur(self, text: str, header: Header) -> bool:
+        """A quick test of whether some lines could hold another header."""
+        text = text.lower()
+        found = (_word_in(header.names[column]).search(text) for column in header.columns.values())
+        return sum(map(bool, found)) >= min(2, len(header.columns))
+
+    def again(self, number: int, text: str, header: Header) -> Header | None:
+        """The header that a later line gives, as in files that were joined or after a logger's update."""
+        best = max((self._split(number, text, each) for each in self._delimiters), key=_merit)
+        if best.matches < min(2, len(header.columns)) or any(map(_NUMERIC.fullmatch, {*best.names} - {*header.names})):
+            return None
+        if best.complete:
+            return self._header(best)
+        if all(
+            header.names[at : at + 1] == [name] for at, name in enumerate(best.names) if _loose(name) in self._wanted
+        ):
+            return None  # a renamed column, in its old place
+        lacks = next((each.name for each in self._fields if _loose(each.name) in self._required - best.present), "")
+        return replace(header, line=number, lacks=lacks) if lacks else None
+
+    def _header(self, best: _Candidate) -> Header:
         columns = {field.name: self._column_of(field, best) for field in self._fields}
         found = {name: column for name, column in columns.items() if column is not None}
         return Header(best.line, best.delimiter, best.names, found, {f.name: f.role for f in reversed(self._fields)})
@@ -139,7 +126,7 @@ class HeaderSearch:
             names.pop()
         present = set(map(_loose, names))
         complete = self._required <= present and not is_open
-        return _Candidate(number, delimiter, names, len(self._wanted & present), complete, is_open)
+        return _Candidate(number, delimiter, names, present, len(self._wanted & present), complete, is_open)
 
     def _column_of(self, field: Field, header: _Candidate) -> int | None:
         names = header.names
@@ -148,10 +135,10 @@ class HeaderSearch:
         setting = f"{self._section}.{field.setting}"
         if len(columns) > 1:
             rivals = " and ".join(f"{shortened(names[column])} (column {column + 1})" for column in columns[:5])
-            raise UsageError(
-                f"{self._label}, line {header.line}: {setting} names {field.name!r}, "
-                f"which could be {rivals}. Spell it exactly, or rename a column"
-            )
+            is_repeated = len({names[column] for column in columns}) == 1
+            advice = "The name occurs twice: rename a column" if is_repeated else "Spell it exactly, or rename a column"
+            where = f"{self._label}, line {header.line}"
+            raise UsageError(f"{where}: {setting} names {field.name!r}, which could be {rivals}. {advice}")
         if columns or not field.required:
             return columns[0] if columns else None
         advice = self._advice(field, header)
@@ -176,6 +163,13 @@ class HeaderSearch:
 
 def _merit(candidate: _Candidate) -> tuple[bool, int, int]:
     return candidate.complete, candidate.matches, len(candidate.names)
+
+
+@lru_cache(1024)
+def _word_in(name: str) -> re.Pattern[str]:
+    """Finds the name's longest word. It starts with the literal, which makes the search quick."""
+    word = re.escape(max(re.findall(r"[^\W\d_]+", name.lower()), key=len, default=name))
+    return re.compile(rf"{word}(?![a-z])(?<![a-z]{word})")
 
 
 def _loose(name: str) -> str:

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from stream_blr.errors import Unreadable, Unusable
+from stream_blr.formats.connect import DECIMAL, with_decimals
 from stream_blr.formats.fields import Fields, column_at
 from stream_blr.settings.fields import SourceSettings
 
@@ -116,6 +117,9 @@ class Envelope:
     def open(self, messages: Sequence[bytes | None]) -> list[Any]:
         """For each, one document, a list of them for a batch, or an Unusable."""
         contents = _parse_all(messages)
+        if DECIMAL.encode() in b"".join(filter(None, messages)):
+            for whole in (each for each in contents if type(each) is dict and "payload" in each):
+                whole["payload"] = with_decimals(whole["payload"], whole.get("schema"))
         if self._base64_field:
             pairs = zip(contents, column_at(contents, self._base64_field), strict=True)
             texts = [text if type(whole) is dict else whole for whole, text in pairs]

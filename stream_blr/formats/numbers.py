@@ -2,11 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 
 BLANKS = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none"}
 # Full-width digits, the typeset minus, and no-break and thin spaces.
 _TYPOGRAPHY = str.maketrans("０１２３４５６７８９．，－−\xa0\u2009\u202f", "0123456789.,--   ")
+# One cell typed by hand must not multiply all the others by a thousand.
+_ENOUGH_PROOFS, _DOUBTS_PER_PROOF = 5, 4
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -54,16 +57,27 @@ class NumberReader:
         self._missing = set(missing)
         # Commas between the cells all but rule out points between the thousands.
         self._points_are_decimal = delimiter == ","
-        self._marks_seen: set[str] = set()
+        # By mark and then by column: cells that allow only this decimal mark, and those that it would make thousands.
+        self._proofs, self._doubts = defaultdict[str, Counter[str]](Counter), defaultdict[str, Counter[str]](Counter)
 
-    def observe(self, cells: Iterable[str]) -> bool:
-        """Settle the mark if cells such as 12,5 allow only one, and no cell so far needed the other."""
-        for cell in {cell.strip() for cell in cells if has_marks(cell)} - self._missing:
-            fitting = [mark for mark in ".," if read_number(cell, mark) is not None]
-            if len(fitting) == 1:
-                self._marks_seen.add(fitting[0])
-        if len(self._marks_seen) == 1:
-            (self.mark,) = self._marks_seen
+    def observe(self, columns: Mapping[str, Iterable[str]], *, is_all: bool = False) -> bool:
+        """Settle the mark if enough cells such as 12,5 allow only one, and no cell so far needed the other."""
+        for name, cells in columns.items():
+            for cell, count in Counter(map(str.strip, cells)).items():
+                if has_marks(cell) and cell not in self._missing:
+                    fitting = [mark for mark in ".," if read_number(cell, mark) is not None]
+                    if len(fitting) == 1:
+                        self._proofs[fitting[0]][name] += count
+                    elif fitting:
+                        self._doubts["." if "," in cell else ","][name] += count
+        if len(self._proofs) == 1:
+            ((mark, proofs),) = self._proofs.items()
+            doubts = self._doubts[mark]
+            is_plain = is_all and doubts.total() <= _DOUBTS_PER_PROOF * proofs.total()
+            if is_plain or any(
+                count >= max(_ENOUGH_PROOFS, doubts[name] / _DOUBTS_PER_PROOF) for name, count in proofs.items()
+            ):
+                self.mark = mark
         return self.mark is not None
 
     def read_column(self, cells: list[str], mark: str | None) -> list[float | str | None]:

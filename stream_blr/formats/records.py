@@ -4,10 +4,10 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import chain, repeat
 
 from stream_blr.errors import DamagedFile
-from stream_blr.formats.header import Header
+from stream_blr.formats.header import Header, HeaderSearch
 from stream_blr.formats.lines import MAX_LINE_BYTES, Lines, Skipped
 from stream_blr.formats.text import Text
 
@@ -17,22 +17,24 @@ _UNCLOSED = "opens a quote and never closes it"
 
 @dataclass
 class Records:
-    """The rows of some lines."""
+    """Some rows under one header."""
 
-    width: int
+    header: Header
     lines: list[int] = field(default_factory=list)
     raw: list[bytes] = field(default_factory=list)
     cells: list[str] = field(default_factory=list)  # row after row
     problems: dict[int, str] = field(default_factory=dict)  # by row
 
-    def column(self, index: int) -> list[str]:
-        return self.cells[index :: self.width]
+    def column(self, name: str) -> list[str]:
+        return self.cells[self.header.columns[name] :: len(self.header.names)]
 
     def add(self, line: int, raw: bytes, cells: list[str], problem: str = "") -> None:
+        width, lacks = len(self.header.names), self.header.lacks
         self.lines.append(line)
         self.raw.append(raw)
-        self.cells += [""] * self.width if problem else cells[: self.width]
-        if problem:
+        self.cells += [""] * width if problem or lacks else cells[:width]
+        if problem or lacks:
+            problem = f"follows the header on line {self.header.line}, which lacks {lacks!r}" if lacks else problem
             self.reject(len(self.lines) - 1, problem)
 
     def reject(self, row: int, reason: str) -> None:
@@ -40,9 +42,12 @@ class Records:
 
 
 class RecordSplitter:
-    def __init__(self, header: Header, text: Text) -> None:
-        self._header, self._text = header, text
-        self._delimiter, self._width = header.delimiter, len(header.names)
+    def __init__(self, search: HeaderSearch, text: Text) -> None:
+        self._search, self._text = search, text
+        self._follow(search.header())
+
+    def _follow(self, header: Header) -> None:
+        self._header, self._delimiter, self._width = header, header.delimiter, len(header.names)
         self._padding = f' \t"\0\x1a\xa0{header.delimiter}'
         self._space_after_quote = re.compile(rf'" +(?={re.escape(header.delimiter)}|$)')
 
@@ -52,52 +57,60 @@ class RecordSplitter:
         try:
             for numbers, lines in blocks:
                 waiting += lines[max(0, number - numbers[0]) :] if lines else []
-                records, used = self._split_at_once(number, waiting) or self._split_by_row(number, waiting)
-                skipped.count(used, 0, records.raw)
+                runs, used = self._split_at_once(number, waiting) or self._split_by_row(number, waiting)
+                skipped.count(used, 0, list(chain.from_iterable(records.raw for records in runs)))
                 number, waiting = number + used, waiting[used:]
-                yield records
+                yield from runs
         except DamagedFile:
-            yield self._split_by_row(number, waiting, is_last=True)[0]
+            yield from self._split_by_row(number, waiting, is_last=True)[0]
             raise
-        yield self._split_by_row(number, waiting, is_last=True)[0]
+        yield from self._split_by_row(number, waiting, is_last=True)[0]
 
-    def _split_at_once(self, number: int, lines: list[bytes]) -> tuple[Records, int] | None:
+    def _split_at_once(self, number: int, lines: list[bytes]) -> tuple[list[Records], int] | None:
         """The usual block, in which every line is a plain row."""
-        delimiter = self._delimiter.encode()
+        header, delimiter = self._header, self._delimiter.encode()
         joined = delimiter.join(lines)
         is_text = joined.isascii() or (self._text.table_encoding == "utf-8" and "\ufeff".encode() not in joined)
-        if delimiter == b" " or b'"' in joined or not is_text or len(joined) > MAX_LINE_BYTES:
+        if delimiter == b" " or b'"' in joined or not is_text or header.lacks:
             return None
         if not all(lines) or set(map(bytes.count, lines, repeat(delimiter))) != {self._width - 1}:
             return None
-        cells = joined.decode(errors="surrogateescape").split(self._delimiter)
-        records = Records(self._width, list(range(number, number + len(lines))), lines, cells)
-        starts = set(map(str.strip, records.column(0), repeat(self._padding)))
-        return (records, len(lines)) if starts.isdisjoint(("", self._header.names[0])) else None
+        text = joined.decode(errors="surrogateescape")
+        if max(map(len, lines)) > MAX_LINE_BYTES or self._search.may_recur(text, header):
+            return None
+        records = Records(header, list(range(number, number + len(lines))), lines, text.split(self._delimiter))
+        starts = map(str.strip, records.cells[:: self._width], repeat(self._padding))
+        return ([records], len(lines)) if all(starts) else None
 
-    def _split_by_row(self, number: int, lines: list[bytes], is_last: bool = False) -> tuple[Records, int]:
+    def _split_by_row(self, number: int, lines: list[bytes], is_last: bool = False) -> tuple[list[Records], int]:
         """The rows, and how many of the lines they take."""
-        records, names, end = Records(self._width), self._header.names, 0
-        texts = list(map(self._text.decode, lines))
+        runs, end, texts = [Records(self._header)], 0, list(map(self._text.decode, lines))
+        may_recur = self._search.may_recur("\n".join(texts), self._header)
+        verdicts: dict[str, Header | None] = {}
         for at, text in enumerate(texts):
             if at < end or not text.strip(self._padding):
+                continue
+            if may_recur and text not in verdicts and self._search.may_recur(text, self._header):
+                verdicts[text] = self._search.again(number + at, text, self._header)
+            if header := verdicts.get(text):
+                if header is not self._header:
+                    self._follow(header)
+                    runs[len(runs) - (not runs[-1].lines) :] = [Records(header)]
                 continue
             raw, cells, problem = lines[at], text.split(self._delimiter), ""
             if len(raw) > MAX_LINE_BYTES:
                 problem = "is longer than 1 MiB"
             elif '"' in text or self._delimiter == " ":
                 if not (row := self._quoted_row(texts[at : at + _MOST_LINES_IN_A_ROW], is_last)):
-                    return records, at
+                    return runs, at
                 cells, taken, problem = row
                 end = at + taken
                 raw = b"\n".join(lines[at:end])
                 problem = "is longer than 1 MiB" if len(raw) > MAX_LINE_BYTES else problem
             if not problem and len(cells) != self._width and not self._fits(cells):
                 problem = f"has {len(cells)} cell{'s' * (len(cells) > 1)}, and the header {self._width}"
-            # Files that were joined have the header again.
-            if problem or names[-1] not in cells[self._width - 1] or names != [c.strip() for c in cells[: self._width]]:
-                records.add(number + at, raw[: MAX_LINE_BYTES + 1], cells, problem)
-        return records, len(lines)
+            runs[-1].add(number + at, raw[: MAX_LINE_BYTES + 1], cells, problem)
+        return runs, len(lines)
 
     def _quoted_row(self, texts: list[str], is_last: bool) -> tuple[list[str], int, str] | None:
         """The first row's cells, how many lines it takes, and its problem. None if only later lines can tell."""

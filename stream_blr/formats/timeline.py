@@ -11,17 +11,22 @@ import numpy as np
 from stream_blr.errors import UsageError
 from stream_blr.formats.dates import DateOrder, read_date
 from stream_blr.formats.fields import Fields
-from stream_blr.formats.header import FileSettings, section_of, series_field
 from stream_blr.formats.json import Envelope
 from stream_blr.formats.lines import shortened
 from stream_blr.formats.numbers import read_number
 from stream_blr.formats.repeated_hour import RepeatedHours, is_repeated
 from stream_blr.formats.times import EARLIEST, ISO_START, LATEST, TimeError, TimeParser, to_datetime, to_iso
+from stream_blr.formats.wanted import FileSettings, section_of, series_field
 from stream_blr.settings.fields import parse_timezone
 
 _COUNT = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?", re.ASCII)
 _SHORT_YEAR = re.compile(r"(\d\d)[-/.](\d\d)[-/.](\d\d)(?!\d)")
 _PACKED_DATE = re.compile(r"(199|20[0-4])\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([012]\d([0-5]\d){0,2})?")
+_NAMED_ZONE = re.compile(
+    r"(?i:GMT|UTC) ?[-+−]0?[1-9][\d:]*"
+    r"|(?<![A-Za-z])([ECMP][SD]T|[CEW]ES?T|A[CEW][SD]T|NZ[SD]T|AK[SD]T|[BHIJK]ST)(?![A-Za-z])"
+    r"|(Africa|America|Asia|Australia|Europe|Pacific)/\w+"
+)
 _SPREADSHEET_DAYS = (36526, 54789)  # the years 2000 to 2049
 
 
@@ -42,7 +47,9 @@ class Timeline:
         self._zone_is_fixed = isinstance(self._zone, timezone)
         self._pattern = settings.time_format if "%" in settings.time_format else None
         self._reads_spellings = settings.time_format == "auto" and (not is_pipe or bool(settings.date_order))
-        self._order = settings.date_order
+        self._order, self._is_pipe = settings.date_order, is_pipe
+        named = "timezone" not in settings.model_fields_set and _NAMED_ZONE.search(" ".join(settings.time_fields))
+        self.named_zone = named[0] if named else ""
         self._repeated = RepeatedHours(self._zone)
         self.needs_rewriting = False  # whether the event decoder could not read these times by itself
         self.notes: list[str] = []
@@ -77,9 +84,17 @@ class Timeline:
             self._order = self._order or self._find_order(scan)
             if self._order:
                 self.notes.append(f"dates: {self._order.replace('_', ' ')}")
+        self._refuse_unset_zone(first)
         moments = (self._moment(stamp.text) for stamp in first)
         if not self._zone_is_fixed and any(moment and moment.tzinfo is None for moment in moments):
             self._settle_repeated_hours(scan)
+
+    def _refuse_unset_zone(self, stamps: list[Stamp]) -> None:
+        """The name is not obeyed, since `timezone` also places the periods, and EST is written all summer."""
+        for stamp in stamps if self.named_zone else ():
+            if (moment := self._moment(stamp.text)) and moment.tzinfo is None:
+                setting = f"{self._section}.timezone"
+                raise self._doubt(stamp, f"has no zone, but its column's name has {self.named_zone}: set {setting}")
 
     def refuse_disguised_dates(self, stamps: list[Stamp]) -> None:
         """Dates written as bare numbers would pass for epoch counts, and land in the wrong year."""
@@ -102,6 +117,8 @@ class Timeline:
     def place(self, fields: Fields, lines: Sequence[int], envelope: Envelope) -> Fields:
         """With the times as seconds. Where one cannot be read, a text stands that the event decoder rejects."""
         texts, (first, *others) = self.texts(fields), self._settings.time_fields
+        if self._is_pipe and self.named_zone:
+            self._refuse_unset_zone(self.stamps(fields, lines))
         seconds, standing = self._parser.parse_usual(texts), {}
         unread = [row for row in np.flatnonzero(np.isnan(seconds)).tolist() if texts[row]]
         series = self._series(fields) if unread else []

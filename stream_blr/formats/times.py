@@ -20,6 +20,7 @@ _FRACTION_WITHOUT_SECONDS = re.compile(r"[Tt ]\d\d(:?\d\d)?\.")
 # A seconds count this large lies after the year 5000, so it must be in a finer unit.
 _LARGEST_COUNT = 1e11
 _LONGEST_TEXT = 64
+_END_OF_DAY = re.compile(r"(?<=[Tt ])24(?=:00(:00([.,]0+)?)?(?![:.,]?\d))")
 ISO_START = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d\d:\d\d(?![.,]))", re.ASCII)
 _COUNT = re.compile(r"\d{1,19}(\.\d{0,9})?", re.ASCII)
 _ISO_PLACES = {"%Y": (0, 4), "%m": (5, 2), "%d": (8, 2), "%H": (11, 2), "%M": (14, 2), "%S": (17, 2)}
@@ -98,21 +99,27 @@ class TimeParser:
     def _from_text(self, text: str) -> float:
         if len(text) > _LONGEST_TEXT:
             raise TimeError("is too long to be a time")
-        if self._pattern:
-            try:
-                moment = datetime.strptime(text, self._pattern)
-            except ValueError:
-                # `send` writes resolved times, which must pass under the settings that read the file.
-                resolved = _from_iso(text)
-                if resolved is None or resolved.tzinfo is None:
-                    raise TimeError(f"does not match {self._section}.time_format") from None
-                moment = resolved
-            return self.resolve(moment)
-        if _NUMBER.fullmatch(text):
+        if not self._pattern and _NUMBER.fullmatch(text):
             return self._from_count(int(text) if text.isdigit() else float(text))
-        if (iso := _from_iso(text)) is None:
-            raise TimeError(f"is neither ISO 8601 nor an epoch count: set {self._section}.time_format")
-        return self.resolve(iso)
+        moment = self._moment(text)
+        if moment is None and (midnight := self._moment(_END_OF_DAY.sub("00", text))) and midnight.year < 9999:
+            moment = midnight + timedelta(days=1)
+        if moment is None:
+            setting = f"{self._section}.time_format"
+            raise TimeError(
+                f"does not match {setting}"
+                if self._pattern
+                else f"is neither ISO 8601 nor an epoch count: set {setting}"
+            )
+        return self.resolve(moment)
+
+    def _moment(self, text: str) -> datetime | None:
+        if self._pattern:
+            with suppress(ValueError):
+                return datetime.strptime(text, self._pattern)
+        # `send` writes resolved times, which must pass under the settings that read the file.
+        moment = _from_iso(text)
+        return moment if moment and (moment.tzinfo or not self._pattern) else None
 
     def _from_count(self, count: float) -> float:
         if not abs(count) < 1e30:

@@ -65,6 +65,12 @@ class SourceSettings(Section):
     decimal: Literal[".", ","] | None = None
     date_order: Literal["day_first", "month_first"] | None = None
 
+    @field_validator("missing", mode="before")
+    @classmethod
+    def _null_is_a_word(cls, markers: Any) -> Any:
+        """YAML takes each of these spellings for no value, and a list of markers can only mean the word."""
+        return [word for each in as_list(markers) for word in (("null", "Null", "NULL") if each is None else [each])]
+
     @field_validator("timezone")
     @classmethod
     def _known_zone(cls, text: str) -> str:

@@ -101,3 +101,19 @@ def test_one_bad_event_does_not_spoil_its_batch_and_is_kept_alone():
         1,
         b64encode(json.dumps({"x": "a"}, separators=(",", ":")).encode()).decode(),
     )
+
+
+def test_the_end_of_a_day_may_be_written_as_24_00():
+    for time, settings in (("2026-02-28T24:00:00.000Z", {}), ("28.02.2026 24:00", {"time_format": "%d.%m.%Y %H:%M"})):
+        assert only(decode({"time": time, "x": 1}, input=settings)).time == MOMENT - 36060
+    for time in ("2026-02-28T24:00:01Z", "2026-02-28T24:30", "9999-12-31T24:00"):
+        assert decode({"time": time, "x": 1}).rejections[0].reason == "bad_time"
+
+
+@pytest.mark.parametrize(
+    ("held", "y"), [("A3U=", 8.85), ("/Is=", -8.85), ("1234", -26588.24), (8.85, 8.85), (None, None)]
+)
+def test_a_connect_decimal_takes_its_scale_from_the_schema(held, y):
+    decimal = {"field": "y", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}}
+    message = {"schema": {"fields": [{"field": "in", "fields": [decimal]}]}, "payload": {"x": 1, "in": {"y": held}}}
+    assert only(decode(message, input={"x": "payload.x", "y": "payload.in.y"})).y == y

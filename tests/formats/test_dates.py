@@ -144,3 +144,16 @@ def test_rows_that_are_filtered_out_do_not_disturb_the_order(read):
     rows = [f"{time},{gas},1\n" for time in autumn("02:00", "02:00", "03:00") for gas in ("O3", "NO2")]
     times = read.column("time", "time,gas,x\n" + "".join(rows), where={"gas": "O3"}, **ROME)
     assert times[::2] == [f"2024-10-27T0{hour}:00:00Z" for hour in range(3)]
+
+
+@pytest.mark.parametrize("name", ["Date Time, GMT-05:00", "time_EST", "Time (America/Lima)"])
+def test_a_zone_in_the_columns_name_asks_for_the_setting(read, name):
+    content = f"{name};x\n03/13/26 07:00:00 PM;1\n"
+    assert "set input.timezone" in read.refusal(content, time=name)
+    assert read.column(name, content, time=name, timezone="-05:00") == ["2026-03-14T00:00:00Z"]
+    assert read.column(name, f"{name};x\n2026-03-14T00:00Z;1\n", time=name) == ["2026-03-14T00:00:00Z"]
+
+
+@pytest.mark.parametrize("name", ["Time GMT", "UTC+00:00", "TEST_TIME"])
+def test_other_names_mean_utc(read, name):
+    assert read.column(name, f"{name};x\n2026-03-14 00:00;1\n", time=name) == ["2026-03-14T00:00:00Z"]

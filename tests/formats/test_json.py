@@ -99,3 +99,13 @@ def test_what_is_no_text_file_is_a_usage_error(read, tmp_path):
     for path, reason in ((tmp_path / "absent", "No such file"), (tmp_path, "it is a folder")):
         with pytest.raises(UsageError, match=reason):
             RowFile(str(path), InputSettings())
+
+
+@pytest.mark.parametrize(("indent", "note"), [(None, ""), (None, "é]}" * 40), (1, "a" * 100)])
+def test_a_saved_response_of_any_size_gives_the_rows_under_batch(read, indent, note):
+    events = [{"x": x, "note": note} for x in range(10_001)]
+    response = {"meta": {"rows": [{"x": -1}]}, "data": {"n": 1, "rows": events, "next": [{"x": -2}]}, "end": {}}
+    text = json.dumps(response, indent=indent, ensure_ascii=False)
+    assert read(f"{text}\n{text}", batch="data.rows") == events * 2
+    with pytest.raises(Failure, match=r"cut short|broken"):
+        read(text[:-3], batch="data.rows")

@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.in_process import decode
+
 
 def table(*cells):
     return "x;y\n" + "".join(f"{cell};1\n" for cell in cells)
@@ -63,3 +65,18 @@ def test_a_marker_is_no_evidence_of_the_mark(read):
 
 def test_filter_cells_match_despite_a_decimal_comma(read):
     assert read.column("qc", "x;qc\n0,5;0,0\n1;1,5\n1;NA\n", where={"qc": 0}) == ["0", "1,5", "NA"]
+
+
+def test_a_few_cells_typed_by_hand_do_not_turn_the_others_into_thousands(read):
+    rows = ["1.400,8.850"] * 30 + ['1.050,"7,5"'] + ["1.400,8.850"] * 9
+    assert read.column("y", "\n".join(["x,y", *rows]))[29:32] == [8.85, 7.5, 8.85]
+    assert "set input.decimal" in read.refusal(table(*["1.400"] * 100, *["7,5"] * 6))
+    assert "set input.decimal" in read.refusal(table("7.5", *["1,400"] * 20))
+
+
+def test_a_column_of_decimal_commas_settles_a_column_of_thousands(read):
+    assert read.column("x", "x;y\n" + ("1.400;\n" * 60 + "1.400;7,5\n") * 5) == [1400] * 305
+
+
+def test_yamls_null_is_a_marker_like_any_other():
+    assert decode({"x": 1, "y": "NULL"}, input={"missing": [None, -200]}).rejections == []

@@ -96,7 +96,7 @@ def test_rows_are_wrapped_where_the_settings_expect_base64(read):
 def test_an_exact_name_wins_and_a_doubtful_one_is_refused(read):
     assert read("T,t\n1,2\n", x="t") == [{"t": 2}]
     assert "'Rh' (column 1) and 'RH' (column 2)" in read.refusal("Rh,RH\n1,2\n", x="rh")
-    assert "'x' (column 1) and 'x' (column 3)" in read.refusal("x,y,x\n1,2,3\n")
+    assert "'x' (column 1) and 'x' (column 3). The name occurs twice" in read.refusal("x,y,x\n1,2,3\n")
 
 
 def test_a_wrong_name_lists_the_columns(read):
@@ -200,3 +200,25 @@ def test_notes_say_how_the_file_was_understood(read):
             "no y column: every row is only predicted",
             "dates: day first",
         ]
+
+
+@pytest.mark.parametrize(
+    "later",
+    ["y,sensor,x\n4,b,3", "\nsensor,battery,x,y\nb,9,3,4", '"Y"; "X"; "Sensor"\n4;3;b', "\ufeff# x,sensor,y\n3,b,4"],
+)
+def test_a_later_header_governs_the_rows_below_it(read, later):
+    filler = 180_000 if later.startswith("y") else 0  # one of them lies past the first chunk
+    with read.open("sensor,x,y\n" + "a,1,2\n" * (1 + filler) + f"{later}\nsensor,x,y\nx,5,6\n") as file:
+        runs = list(iter(lambda: file.read(0), None))
+    assert sum(map(len, runs)) == 3 + filler
+    assert [parsed(listed(rows[-1:]))[0] for rows in runs[-3:]] == [
+        {"sensor": name, "x": x, "y": x + 1} for name, x in (("a", 1), ("b", 3), ("x", 5))
+    ]
+
+
+def test_rows_under_a_header_that_lost_a_column_are_rejected(read):
+    assert read("sensor,x,y\na,1,2\nsensor,y,raw\na,4,3\nsensor,x\na,5\n") == [
+        {"sensor": "a", "x": 1, "y": 2},
+        "line 4 follows the header on line 3, which lacks 'x'",
+        {"sensor": "a", "x": 5},
+    ]

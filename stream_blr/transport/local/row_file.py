@@ -5,8 +5,8 @@ from functools import partial
 from typing import Self
 
 from stream_blr.formats.file_parser import FileParser
-from stream_blr.formats.header import FileSettings
 from stream_blr.formats.rows import Rows
+from stream_blr.formats.wanted import FileSettings
 from stream_blr.transport.local.source import Source
 
 _RUN_ROWS = 10_000

@@ -1,0 +1,42 @@
+"""Which fields the settings want of a file or a frame."""
+
+from typing import Literal, NamedTuple
+
+from stream_blr.settings.fields import InputSettings, ReferenceSettings
+
+FileSettings = InputSettings | ReferenceSettings
+Role = Literal["number", "name", "filter", "time"]
+
+
+class Field(NamedTuple):
+    name: str
+    setting: str
+    role: Role
+    required: bool = True
+
+
+def section_of(settings: FileSettings) -> str:
+    return "input" if isinstance(settings, InputSettings) else "reference"
+
+
+def series_field(settings: FileSettings) -> str:
+    """The field that tells one sensor or site from another."""
+    return (settings.sensor or "sensor") if isinstance(settings, InputSettings) else (settings.site or "site")
+
+
+def fields_of(settings: FileSettings) -> list[Field]:
+    """The fields that the settings use. Where one has two roles, the earlier decides how it is read."""
+    if isinstance(settings, InputSettings):
+        features = [str(settings.x)] if settings.features is None else settings.features.values()
+        fields = [Field(name, "x", "number") for name in features]
+        fields.append(Field(settings.y, "y", "number", "y" in settings.model_fields_set))
+        fields.append(Field(series_field(settings), "sensor", "name", settings.sensor is not None))
+        if settings.serial:
+            fields.append(Field(settings.serial, "serial", "name"))
+    else:
+        fields = [Field(settings.y, "y", "number")]
+        fields.append(Field(series_field(settings), "site", "name", settings.site is not None))
+        if settings.uncertainty:
+            fields.append(Field(settings.uncertainty, "uncertainty", "number"))
+    fields += [Field(name, "where", "filter") for name in settings.where]
+    return fields + [Field(name, "time", "time", settings.time is not None) for name in settings.time_fields]
