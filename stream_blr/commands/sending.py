@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import closing
 
+from stream_blr.backtest.order import Order
 from stream_blr.errors import Failure
 from stream_blr.events.decoder import Decoder, Origin
 from stream_blr.formats.fields import Fields
@@ -35,18 +36,17 @@ def send_rows(file: RowFile, decoder: Decoder, topic_name: str, settings: KafkaS
     with closing(Cluster(settings)) as cluster:
         topic = cluster.ensure(topic_name, partitions=-1)
         publisher = Publisher(cluster, topic.name)
-    number = oversized = 0
+    sent = oversized = 0
     with closing(publisher):
-        while (rows := file.read(0.5)) is not None:
+        for fields, origin in Order(file.settings, decoder).of_file(file):
             records: list[Outgoing] = []
-            origin, number = Origin.of_rows(file.name, number, len(rows)), number + len(rows)
-            for row, key, value in keyed_messages(decoder, rows.fields(decoder.envelope), origin):
+            for row, key, value in keyed_messages(decoder, fields, origin):
                 if len(key) + len(value) > publisher.room:
                     log.warning("data row %d is too large for a message, and is left out", row)
                     oversized += 1
                 else:
                     records.append((topic.name, partition_for(key, topic.partition_count), key, value))
             publisher.publish(records)
-            yield number - oversized
+            yield (sent := sent + len(records))
     if oversized:
-        raise Failure(f"{oversized} rows were too large to send; the other {number - oversized} were sent")
+        raise Failure(f"{oversized} rows were too large to send; the other {sent} were sent")

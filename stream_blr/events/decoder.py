@@ -67,8 +67,7 @@ class Decoder(ABC):
     def decode(self, fields: Fields, origin: Origin) -> Decoded:
         """Never raises on a message's content."""
         sheet = self._sheet(fields)
-        for field, wanted in self._where.items():
-            sheet.is_open &= wanted.holds(fields.column(field))
+        sheet.is_open &= self.keeps(fields)
         names, time = self._identify(sheet, fields, origin)
         readings = Readings.of(
             len(time),
@@ -92,7 +91,7 @@ class Decoder(ABC):
             for row, problem in sheet.problems.items()
             if is_kept[row]
         }
-        filtered = int(np.count_nonzero(is_kept & ~sheet.is_open)) - len(rejections)
+        filtered = int(np.count_nonzero(is_kept & ~sheet.is_open)) - len(rejections) + fields.filtered
         for message, problem in sheet.spoiled.items():
             first = int(np.searchsorted(fields.message, message))
             rejections[first] = rejection(first, problem, None, fields.messages[message])
@@ -101,6 +100,13 @@ class Decoder(ABC):
     @abstractmethod
     def _read(self, sheet: Sheet, fields: Fields, names: list[Any], time: Floats) -> dict[str, Any]:
         """The other columns of the batch."""
+
+    def keeps(self, fields: Fields) -> Mask:
+        """The rows that match `where`."""
+        is_kept = np.ones(len(fields.message), np.bool_)
+        for field, wanted in self._where.items():
+            is_kept &= wanted.holds(fields.column(field))
+        return is_kept
 
     def identify(self, fields: Fields, origin: Origin) -> tuple[list[Any], Floats, Mask]:
         """Each row's name and time, or None and NaN, and whether the time is the row's own."""

@@ -37,7 +37,7 @@ class CsvRows:
         ]
         if mark:
             notes.append(f"decimal mark: {'comma' if mark == ',' else 'point'}")
-        if self._settings.y not in header.columns:
+        if self._settings.y not in header.columns and not self._settings.long:
             notes.append("no y column: every row is only predicted")
         return notes
 

@@ -21,6 +21,18 @@ class Fields(NamedTuple):
     problems: Mapping[int, Unusable]
     messages: Sequence[bytes | None] = ()  # of a format that has batches
     seconds: NDArray[np.float64] | None = None  # times that the format has read already, else NaN
+    filtered: int = 0  # messages or rows that were left out on the way here
+
+    @classmethod
+    def of_columns(
+        cls,
+        size: int,
+        columns: Mapping[str, Sequence[Any]],
+        original: Callable[[int], bytes],
+        problems: Mapping[int, Unusable],
+    ) -> "Fields":
+        rows = np.arange(size)
+        return cls(lambda name: list(columns.get(name) or [None] * size), rows, 0 * rows, original, problems)
 
 
 def column_at(nodes: list[Any], path: str) -> list[Any]:

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, compress, islice
 
-from stream_blr.errors import UsageError
+from stream_blr.errors import Failure, UsageError
 from stream_blr.formats.csv_rows import CsvRows
+from stream_blr.formats.fields import Fields
 from stream_blr.formats.header import HeaderSearch
 from stream_blr.formats.json import Envelope
 from stream_blr.formats.json_document import is_document, split_document
@@ -51,6 +53,13 @@ class FileParser:
     def notes(self) -> list[str]:
         notes = self._table.notes if self._table else ["format: JSON", f"encoding: {self._text.encoding or 'utf-8'}"]
         return notes + self._timeline.notes
+
+    def scan(self) -> Iterator[Fields]:
+        """A file's names and times from its start, if it has times. What would stop the reading only ends the scan."""
+        has_times = not self._table or self._table.time_fields
+        with suppress(Failure):
+            for rows in filter(None, self._rows(self._scan(), is_scan=True)) if has_times else ():
+                yield rows.fields(self._envelope)
 
     def _read(self, chunks: Iterator[bytes]) -> Iterator[Rows]:
         blocks = self._split(self._text.as_utf8(chunks), self._text.label)

@@ -87,7 +87,7 @@ def _is_too_deep(document: Any) -> bool:
 
 def dump(document: Any) -> bytes:
     """Keeps NaN as it came, where msgspec would turn it into null, which means something else."""
-    return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
+    return json.dumps(document, ensure_ascii=False, separators=(",", ":"), default=str).encode()
 
 
 class Envelope:

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-import numpy as np
-
 from stream_blr.errors import Unusable
 from stream_blr.formats.fields import Fields
 from stream_blr.formats.json import Envelope, dump
@@ -31,13 +29,12 @@ class Rows:
         return replace(self, raw=self.raw[part], lines=self.lines[part], columns=columns, problems=problems)
 
     def fields(self, envelope: Envelope) -> Fields:
-        def column(name: str) -> list[Any]:
-            return list(self.columns.get(name) or [None] * len(self))
-
         def original(row: int) -> bytes:
             event = {name: column[row] for name, column in self.columns.items()}
             return self.raw[row] if row in self.problems else envelope.seal(dump(event))
 
-        rows, problems = np.arange(len(self)), {row: Unusable("bad_row", why) for row, why in self.problems.items()}
-        fields = Fields(column, rows, 0 * rows, original, problems) if self.columns else envelope.read(self.raw)
+        problems = {row: Unusable("bad_row", why) for row, why in self.problems.items()}
+        fields = (
+            Fields.of_columns(len(self), self.columns, original, problems) if self.columns else envelope.read(self.raw)
+        )
         return self.timeline.place(fields, self.lines, envelope) if self.timeline else fields

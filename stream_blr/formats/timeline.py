@@ -74,7 +74,8 @@ class Timeline:
         return [" ".join(row).strip() if set(map(type, row)) == {str} else "" for row in zip(*parts, strict=True)]
 
     def _series(self, fields: Fields) -> list[str]:
-        return list(map(str, fields.column(series_field(self._settings))))
+        names = [series_field(self._settings), *([self._settings.long.name] if self._settings.long else [])]
+        return list(map(str, zip(*map(fields.column, names), strict=True)))
 
     def survey(self, scan: Scan) -> None:
         """Settle what single rows leave open, or raise."""

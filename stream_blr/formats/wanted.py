@@ -38,5 +38,9 @@ def fields_of(settings: FileSettings) -> list[Field]:
         fields.append(Field(series_field(settings), "site", "name", settings.site is not None))
         if settings.uncertainty:
             fields.append(Field(settings.uncertainty, "uncertainty", "number"))
+    if long := settings.long:
+        # A number may then be a row's name, and rows are brought together by their time.
+        fields = [field._replace(required=False) if field.role == "number" else field for field in fields]
+        fields += [Field(long.value, "long.value", "number"), Field(long.name, "long.name", "name")]
     fields += [Field(name, "where", "filter") for name in settings.where]
-    return fields + [Field(name, "time", "time", settings.time is not None) for name in settings.time_fields]
+    return fields + [Field(name, "time", "time", bool(settings.time or long)) for name in settings.time_fields]

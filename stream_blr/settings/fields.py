@@ -46,6 +46,19 @@ def parse_timezone(text: str) -> tzinfo:
         raise ValueError('must be a zone name such as Europe/Rome, or an offset such as "-05:00"') from None
 
 
+class LongFormat(Section):
+    """The fields that say which quantity a row holds, and its value."""
+
+    name: Name
+    value: Name
+
+    @model_validator(mode="after")
+    def _are_two_fields(self) -> Self:
+        if self.name == self.value:
+            raise ValueError("name and value must be two fields")
+        return self
+
+
 class SourceSettings(Section):
     """What readings and references have in common."""
 
@@ -59,6 +72,7 @@ class SourceSettings(Section):
     repeated_hour: Literal["first", "second"] | None = None
     batch: Name | None = None
     base64: Name | None = None
+    long: LongFormat | None = None  # files and frames only
     # Files only. Each is found from the file unless that is ambiguous.
     encoding: str | None = None
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
@@ -121,6 +135,7 @@ class InputSettings(SourceSettings):
     sensor: Name | None = None
     x: Name | Annotated[list[Name], Field(min_length=1)] | Annotated[dict[Name, Name], Field(min_length=1)] = "x"
     serial: Name | None = None
+    stamp: Literal["instant", "end"] = "instant"
     repartition: Literal["auto"] | bool = "auto"
 
     @model_validator(mode="after")

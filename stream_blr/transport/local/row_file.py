@@ -1,15 +1,17 @@
 """A file or pipe of readings, as runs of data rows."""
 
 import time
+from collections.abc import Iterator
 from functools import partial
 from typing import Self
 
+from stream_blr.formats.fields import Fields
 from stream_blr.formats.file_parser import FileParser
 from stream_blr.formats.rows import Rows
 from stream_blr.formats.wanted import FileSettings
 from stream_blr.transport.local.source import Source
 
-_RUN_ROWS = 10_000
+RUN_ROWS = 10_000
 # A paced run is this share of the rows before it, which gives a short file as many looks as a chart needs.
 _PACE = 0.005
 
@@ -20,7 +22,7 @@ class RowFile(Source):
     def __init__(self, path: str, settings: FileSettings, paced: bool = False) -> None:
         """Paced runs start at one row and grow, so that state can be looked at between them."""
         super().__init__(path)
-        self._paced, self._rows_given = paced, 0
+        self.settings, self._paced, self._rows_given = settings, paced, 0
         self._waiting = Rows()
         rescan = None if self.is_pipe else partial(self.chunks, scanning=True)
         try:
@@ -40,6 +42,13 @@ class RowFile(Source):
         """How the file was understood."""
         return ["compression: gzip"] * self.is_compressed + self._parser.notes
 
+    def scan(self) -> Iterator[Fields]:
+        """The names and times of a file, ahead of its reading. A pipe has none."""
+        return self._parser.scan()
+
+    def run_size(self, rows_given: int) -> int:
+        return min(RUN_ROWS, 1 + int(_PACE * rows_given)) if self._paced else RUN_ROWS
+
     def read(self, timeout: float) -> Rows | None:
         """The next data rows: an empty run if a pipe completed none within `timeout` seconds, and None at the end."""
         self.deadline = time.monotonic() + timeout
@@ -49,7 +58,7 @@ class RowFile(Source):
             self._waiting = rows
             if self.is_pipe and time.monotonic() >= self.deadline:
                 break
-        size = min(_RUN_ROWS, 1 + int(_PACE * self._rows_given)) if self._paced else _RUN_ROWS
+        size = self.run_size(self._rows_given)
         rows, self._waiting = self._waiting[:size], self._waiting[size:]
         self._rows_given += len(rows)
         return rows
