@@ -21,6 +21,18 @@ class Fields(NamedTuple):
     problems: Mapping[int, Unusable]
     messages: Sequence[bytes | None] = ()  # of a format that has batches
     seconds: NDArray[np.float64] | None = None  # times that the format has read already, else NaN
+    filtered: int = 0  # messages or rows that were left out on the way here
+
+    @classmethod
+    def of_columns(
+        cls,
+        size: int,
+        columns: Mapping[str, Sequence[Any]],
+        original: Callable[[int], bytes],
+        problems: Mapping[int, Unusable],
+    ) -> "Fields":
+        rows = np.arange(size)
+        return cls(lambda name: list(columns.get(name) or [None] * size), rows, 0 * rows, original, problems)
 
 
 def column_at(nodes: list[Any], path: str) -> list[Any]:
@@ -38,16 +50,6 @@ def column_at(nodes: list[Any], path: str) -> list[Any]:
             if None not in found:
                 break
     return found or [None] * len(nodes)
-
-
-def replace_at(node: Any, path: str, value: Any) -> None:
-    """Puts `value` where `column_at` finds something."""
-    (old,) = column_at([node], path)
-    for end in (-1, *(at for at, letter in enumerate(path) if letter == ".")):
-        (holder,), key = column_at([node], path[:end]) if end >= 0 else [node], path[end + 1 :]
-        if _children([holder], key)[0] is old:
-            holder[key if type(holder) is dict else int(key)] = value
-            return
 
 
 def _children(nodes: list[Any], key: str) -> list[Any]:

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from stream_blr.errors import Unreadable, Unusable
+from stream_blr.formats.connect import DECIMAL, with_decimals
 from stream_blr.formats.fields import Fields, column_at
 from stream_blr.settings.fields import SourceSettings
 
@@ -86,7 +87,7 @@ def _is_too_deep(document: Any) -> bool:
 
 def dump(document: Any) -> bytes:
     """Keeps NaN as it came, where msgspec would turn it into null, which means something else."""
-    return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
+    return json.dumps(document, ensure_ascii=False, separators=(",", ":"), default=str).encode()
 
 
 class Envelope:
@@ -116,6 +117,9 @@ class Envelope:
     def open(self, messages: Sequence[bytes | None]) -> list[Any]:
         """For each, one document, a list of them for a batch, or an Unusable."""
         contents = _parse_all(messages)
+        if DECIMAL.encode() in b"".join(filter(None, messages)):
+            for whole in (each for each in contents if type(each) is dict and "payload" in each):
+                whole["payload"] = with_decimals(whole["payload"], whole.get("schema"))
         if self._base64_field:
             pairs = zip(contents, column_at(contents, self._base64_field), strict=True)
             texts = [text if type(whole) is dict else whole for whole, text in pairs]
@@ -131,6 +135,11 @@ class Envelope:
     def seal(self, value: bytes) -> bytes:
         """The message in which `open` finds this JSON."""
         return dump({self._base64_field: b64encode(value).decode()}) if self._base64_field else value
+
+    def amend(self, message: bytes, changes: Document) -> bytes:
+        """A single event with other values. A dotted name needs no nesting, since a literal name wins."""
+        (event,) = self.open([message])
+        return self.seal(dump(event | changes)) if type(event) is dict else message
 
     def _from_base64(self, text: object) -> bytes | Unusable:
         if isinstance(text, Unusable):
