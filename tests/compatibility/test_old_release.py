@@ -20,7 +20,8 @@ def old_release(tmp_path_factory):
     archive = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True)
     if archive.returncode:
         pytest.skip(f"this checkout does not have the commit {FORMAT_1_COMMIT}")
-    tarfile.open(fileobj=BytesIO(archive.stdout)).extractall(folder, filter="data")
+    with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
     return [sys.executable, "-c", f"import sys; sys.path[0] = {str(folder)!r}; import stream_blr.__main__"]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_blr.model.contract import Bools, Floats, Integers
 from stream_blr.model.factors import SMALLEST_NOISE
-from stream_blr.model.fleet_prior.packing import packed_width, unpack
+from stream_blr.model.fleet_prior.packing import head_of, packed_width, unpack
 from stream_blr.model.ledger import LARGEST_SURPRISE, WARM_UP_PAIRS, first_estimate_pairs
 
 QUALIFYING_PAIRS = 2 * WARM_UP_PAIRS
@@ -51,7 +51,7 @@ def derive_prior(counts: Floats, moments: Floats, sites: Integers) -> FleetPrior
         packed, spread = _pool(counts[kept], moments[kept], fits[is_sound], own[is_sound], groups)
     if not np.isfinite([*packed, *spread]).all():
         return None
-    head, mean, _ = unpack(packed, columns)
+    head, mean = head_of(packed), unpack(packed, columns)[0]
     is_kept = np.isin(np.arange(len(counts)), kept)
     return FleetPrior(mean.copy(), spread, float(np.sqrt(head.noise)), is_kept, int(groups.max()) + 1, packed)
 
@@ -123,7 +123,7 @@ def _pool(counts: Floats, moments: Floats, fits: Floats, own: Floats, sites: Int
     pooled = weighted.sum(axis=0)
 
     packed = np.empty(packed_width(columns))
-    head, mean, factors = unpack(packed, columns)
+    head, (mean, factors) = head_of(packed), unpack(packed, columns)
     head.noise, head.degrees = max(float(shares @ own), SMALLEST_NOISE), len(sizes) - 1
     head.between = max(_loss(weighted, _least_squares(pooled - weighted)).sum() - head.noise, 0.0)
     if is_one_site:  # How sites differ is unseen. It is taken to be no less than one site's passing disturbance.

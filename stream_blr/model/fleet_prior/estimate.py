@@ -12,7 +12,7 @@ from stream_blr.model import ledger
 from stream_blr.model.clock import CADENCE, LONGEST_GAP_SECONDS
 from stream_blr.model.contract import Floats
 from stream_blr.model.factors import OVERFLOW, condition, diagonal_at, dot, packed_size, project
-from stream_blr.model.fleet_prior.packing import unpack
+from stream_blr.model.fleet_prior.packing import head_of, unpack
 from stream_blr.model.jit import helper, inlined, part, view
 from stream_blr.model.outputs import ALEATORIC, EPISTEMIC, FADING, MEAN, NOISE_SECONDS, STD, UPPER, write_estimate
 from stream_blr.model.quantiles import FEWEST_DEGREES, half_width
@@ -58,7 +58,8 @@ def _fleet_estimate(
 ) -> tuple[float, float, float]:
     """The mean, its variance and the noise. `squares` is the sum of squared residuals that the evidence leaves out."""
     columns = len(x)
-    head, mean, shape = unpack(prior, columns)
+    head = head_of(prior)
+    mean, shape = unpack(prior, columns)
     fit, projection = part(scratch, 0, columns), part(scratch, columns, columns)
     estimate, leverage = dot(mean, x, columns), project(shape, x, projection)
     if rows == 0:
@@ -101,7 +102,8 @@ def consult_fleet(
 
     `evidence` is the number of its rows in the scratch, the pairs behind them, and their squared residuals.
     """
-    (rows, pairs, squares), head = evidence, unpack(prior, len(x))[0]
+    rows, pairs, squares = evidence
+    head = head_of(prior)
     mean, variance, noise = _fleet_estimate(prior, x, pairs, rows, squares, scratch)
     drifted, own = drift[0] + drift[1] * mean * mean, numbers[STD, step] ** 2
     # τ² rests on few differences. That widens the interval, but is no reason to prefer the sensor's own estimate.

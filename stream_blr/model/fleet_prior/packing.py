@@ -22,5 +22,10 @@ def packed_width(columns: int) -> int:
 
 
 @inlined
-def unpack(prior: Floats, columns: int) -> tuple[Head, Floats, Floats]:
-    return _head_at(prior, 0), part(prior, _HEAD, columns), part(prior, _HEAD + columns, packed_size(columns))
+def head_of(prior: Floats) -> Head:
+    return _head_at(prior, 0)
+
+
+@inlined
+def unpack(prior: Floats, columns: int) -> tuple[Floats, Floats]:
+    return part(prior, _HEAD, columns), part(prior, _HEAD + columns, packed_size(columns))
