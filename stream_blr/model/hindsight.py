@@ -10,6 +10,7 @@ from stream_blr.model.contract import WATCH_WIDTH, Bools, Estimates, Flag, Float
 from stream_blr.model.watch import FIRST_SEEN, MOVES
 
 BLOCK_STEPS = 1 << 16  # Temporaries are this long.
+SHARED_DISTURBANCE = 0.5  # of the fading variance. The rest was left in each side's θ by its own disturbances.
 _OF_BOTH_SIDES = int(Flag.WARMING_UP | Flag.EXTRAPOLATING | Flag.UNVERIFIED | Flag.DISPUTED)
 
 
@@ -67,10 +68,12 @@ def _combine(forward: Estimates, backward: Estimates) -> Estimates:
 
 
 def _blend(forward: Estimates, backward: Estimates) -> Estimates:
-    shared = np.minimum(forward.fading_variance, backward.fading_variance)
+    shared = SHARED_DISTURBANCE * np.minimum(forward.fading_variance, backward.fading_variance)
     before, after = forward.epistemic_variance - shared, backward.epistemic_variance - shared
-    # What the two disagree by beyond their doubts is a change at an unknown time between the references.
-    change = np.maximum((forward.mean - backward.mean) ** 2 - before - after, 0.0)
+    # What the two disagree by may be a change at any time between the references, unless one is far vaguer.
+    change = (forward.mean - backward.mean) ** 2 * np.nan_to_num(
+        4 * before / (before + after) * after / (before + after)
+    )
     position = np.nan_to_num(forward.reference_age / (forward.reference_age + backward.reference_age), nan=0.5)
     before, after = before + change * position, after + change * (1 - position)
     weight = np.nan_to_num(before / (before + after), nan=0.5)
@@ -80,8 +83,8 @@ def _blend(forward: Estimates, backward: Estimates) -> Estimates:
 
     mean, epistemic = mixed(forward.mean, backward.mean), shared + weight * after
     aleatoric = mixed(forward.aleatoric_variance, backward.aleatoric_variance)
-    std = np.sqrt(epistemic + aleatoric)
-    reach = std * mixed(*((side.upper - side.mean) / side.std for side in (forward, backward)))
+    std, sides = np.sqrt(epistemic + aleatoric), (forward, backward)
+    reach = std * mixed(*((side.upper - side.mean) / side.std for side in sides))
     return forward._replace(
         mean=mean,
         epistemic_variance=epistemic,
@@ -89,7 +92,7 @@ def _blend(forward: Estimates, backward: Estimates) -> Estimates:
         std=std,
         lower=mean - reach,
         upper=mean + reach,
-        fading_variance=shared,
+        fading_variance=epistemic * mixed(*(np.nan_to_num(s.fading_variance / s.epistemic_variance) for s in sides)),
         fading_seconds=mixed(forward.fading_seconds, backward.fading_seconds),
         noise_seconds=mixed(forward.noise_seconds, backward.noise_seconds),
     )

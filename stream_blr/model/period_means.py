@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stream_blr.model.adaptive.members import OFFSET_SHARE
 from stream_blr.model.contract import Estimates, Floats, Integers
 from stream_blr.model.factors import OVERFLOW
 from stream_blr.model.jit import entry_point, helper, record_view
@@ -137,7 +138,9 @@ def summarise(sums: Floats, period_seconds: Floats, completeness: Floats, covera
         longest = np.maximum(of["longest_gap"], period_seconds - (of["last_time"] - of["first_time"])) - spacing
         stretch = np.clip(np.nan_to_num(longest / period_seconds), 0.0, 1 - seen)
         unseen = np.minimum(signal * ((1 - seen) / count + 2 * stretch**2 / (1 - stretch)), OVERFLOW)
-        epistemic = of["covariance"] / count**2 + unseen
+        # The slopes' share of the error changes with x, and so averages out as the noise does.
+        averaged = np.nan_to_num(aleatoric / noise, nan=1.0)
+        epistemic = of["covariance"] / count**2 * (OFFSET_SHARE + (1 - OFFSET_SHARE) * averaged) + unseen
 
         # A mean's tails lie between those of its readings and a normal's, so it takes the wider of the two.
         std, mean = np.sqrt(epistemic + aleatoric), np.where(count > 0, of["mean"], np.nan)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -72,6 +73,10 @@ def both_fortnights(series: Series) -> Iterator[Run]:
     for run, shown, _ in first_fortnight(series):
         either = shown | (run.time[-1] - run.time < 2 * series.window)
         yield run, either, ~either
+
+
+def first_run(schedule: Schedule) -> Schedule:
+    return lambda series: islice(schedule(series), 1)
 
 
 def short_histories(series: Series) -> Iterator[Run]:

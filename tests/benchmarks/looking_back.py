@@ -45,6 +45,8 @@ def print_public_data() -> None:
     main = data.main_series()
     _print_row("Windows", "adaptive", main, scoring.windows)
     _print_row("The first and last 14 days", "adaptive", main, scoring.both_fortnights)
+    _print_row("Windows, the first run alone", "adaptive", main, scoring.first_run(scoring.windows))
+    _print_row("14 days, the first run alone", "adaptive", main, scoring.first_run(scoring.both_fortnights))
     _print_row("Always", "adaptive", main, scoring.always)
     _print_row("Exact, windows", "exact", main, scoring.windows)
     _print_row("Held out, windows", "adaptive", data.epa_series() + data.other_series(), scoring.windows)

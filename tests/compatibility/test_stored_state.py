@@ -34,7 +34,7 @@ def assert_close(found, expected):
 
 
 def as_format_1_showed(calibrations):
-    """Its rows were laid out differently, and its coefficients held the correction."""
+    """Its rows were laid out differently, its coefficients held the correction, and warming up it showed none."""
     return [
         {name: value for name, value in each.items() if name != "state"}
         | {
@@ -42,6 +42,8 @@ def as_format_1_showed(calibrations):
                 k: c["value"] + each.get("correction", {}).get(k, 0) for k, c in each["coefficients"].items()
             }
         }
+        if each["n"] >= 12
+        else {name: each[name] for name in ("sensor", "model", "features", "serial", "n", "last_learned")}
         for each in calibrations
     ]
 

@@ -20,7 +20,7 @@ def test_an_import_needs_the_same_feature_names_but_not_the_same_fields(calibrat
     with pytest.raises(Failure, match="'raw'"):
         prepare_import(calibration, Settings())
     partition = Partition(input={"x": {"raw": "fields.value"}})
-    partition.engine.fleet.imports = {"default": prepare_import(calibration, partition.settings).record}
+    partition.engine.fleet.imports = {"default": prepare_import(calibration, partition.settings)}
     assert partition.feed({"fields": {"value": 1}})[0]["n"] == 20
 
 

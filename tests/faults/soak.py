@@ -161,6 +161,7 @@ def soak(folder, name, seed, faults, events, sensors):
         run = Soak(broker, deployment, seed, workload.other_partitions)
         done = run.run(workload, faults)
         deployment.stop()
+        deployment.wait_until_settled(deployment.output)
         crashed = [daemon.log_path for daemon in deployment.daemons if "Traceback" in daemon.log]
         assert not crashed, f"tracebacks in {crashed}"
         found = deployment.predictions(), deployment.calibrations()

@@ -95,6 +95,15 @@ class Deployment:
                 records += (r for found in consumer.poll(100, max_records=20_000).values() for r in found)
             return records
 
+    def wait_until_settled(self, topic):
+        """A killed replica's open transaction hides what follows it from readers, until the broker aborts it."""
+
+        def ends(isolation):
+            with closing(KafkaConsumer(bootstrap_servers=self.address, isolation_level=isolation)) as consumer:
+                return consumer.end_offsets([TopicPartition(topic, n) for n in consumer.partitions_for_topic(topic)])
+
+        wait_for(lambda: ends("read_committed") == ends("read_uncommitted"), f"the open transactions on {topic} to end")
+
     def predictions(self):
         return [json.loads(record.value) for record in self.records(self.output)]
 
@@ -127,6 +136,7 @@ class Deployment:
         predictions, calibrations = self.replay(events)
         self.wait_for_predictions(len(predictions))
         self.stop()
+        self.wait_until_settled(self.output)
         assert by_sensor(self.predictions()) == by_sensor(predictions)
         assert self.calibrations() == calibrations
 

@@ -150,17 +150,22 @@ def predict(row: Floats, x: Floats, intercept: bool, steps: float, work: Floats)
 
 
 @helper
-def fading(row: Floats, columns: int, steps: float, exposure: float, work: Floats) -> tuple[float, float]:
-    """Of the state variance that `predict` has just found: the share that is φ's, and its time constant in steps."""
-    late, total, passing, rate = handover(steps), SMALLEST_NOISE, 0.0, 0.0
+def fading(row: Floats, columns: int, steps: float, mixture: Mixture, work: Floats) -> tuple[float, float]:
+    """Of the epistemic variance that `predict` has just found: the share that is φ's, and its time constant in steps.
+
+    The short range knows how fast φ moves, and the mixture how far it goes. The time constant is their ratio.
+    """
+    late, total, passing, speed = handover(steps), SMALLEST_NOISE, 0.0, 0.0
     for member in range(at.MEMBERS):
-        weight = (1 - late) * work[ws.SHORT_WEIGHTS, member] + late * work[ws.LONG_WEIGHTS, member]
-        weight *= at.head_of(row, columns, member).scale
-        renewed = weight * (1 - work[ws.DECAYS, member] ** 2) * (1 - WHITE_SHARE[member]) * exposure
-        total += weight * work[ws.STATE_VARIANCES, member]
-        passing += renewed
-        rate += renewed / REVERSION_STEPS[member]
-    return (passing / total, passing / rate) if rate > 0 and total < math.inf else (0.0, 0.0)
+        scale, short = at.head_of(row, columns, member).scale, work[ws.SHORT_WEIGHTS, member]
+        weight = (1 - late) * short + late * work[ws.LONG_WEIGHTS, member]
+        renewed = scale * (1 - work[ws.DECAYS, member] ** 2) * (1 - WHITE_SHARE[member]) * mixture.exposure
+        total += weight * scale * work[ws.STATE_VARIANCES, member]
+        passing += weight * renewed
+        speed += short * renewed / REVERSION_STEPS[member]
+    if not (speed > 0 and total + mixture.epistemic < math.inf):
+        return 0.0, 0.0
+    return passing / total, min(passing / total * mixture.epistemic / speed, REVERSION_STEPS[at.MEMBERS - 1])
 
 
 @helper

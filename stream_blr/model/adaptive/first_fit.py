@@ -156,6 +156,7 @@ def _fit(row: Floats, x: Floats, intercept: bool, prior_noise: float, flat: floa
     _set_prior(row, x, intercept, prior_noise, flat, work)
     mean, factors, u = work[ws.FIT_MEAN][:columns], work[ws.FIT_FACTORS], work[ws.OFFSETS][:columns]
     squares = degrees = 0.0
+    at.clear(u)
     for i in range(int(at.fields_of(row, columns).buffered)):
         if work[ws.KEPT, i] > 0:
             pair = at.buffered_pair(row, columns, i)

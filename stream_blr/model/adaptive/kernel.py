@@ -121,7 +121,7 @@ def step_adaptive(
             mixture, degrees = warm_up.predict(row, x, options, ahead, work)
         else:
             mixture, degrees = bank.predict(row, x, intercept, ahead, work), bank.tail_degrees(fields)
-            fading_share, fading_steps = bank.fading(row, columns, ahead, mixture.exposure, work)
+            fading_share, fading_steps = bank.fading(row, columns, ahead, mixture, work)
         mean, aleatoric, width = mixture.mean, mixture.aleatoric, half_width(curve, degrees)
         epistemic = mixture.epistemic
         if ahead > 1:

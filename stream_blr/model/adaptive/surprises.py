@@ -128,6 +128,7 @@ def _is_in_session(row: Floats, columns: int, pair: Pair) -> bool:
 def start_again(row: Floats, x: Floats, intercept: bool, y: float, error: float, work: Floats) -> int:
     row[ledger.SHIFTS] += 1
     at.record_of(row, len(x)).changes += 1
+    score_static_fit(row, x, y, y - error)
     score_static_fit(row, x, y, y)
     restart(row, len(x), intercept, error, work)
     return ledger.SHIFTED

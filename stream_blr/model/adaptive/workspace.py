@@ -19,4 +19,5 @@ GAINS = 21  # one row for each member
 
 
 def new_workspace(columns: int) -> Floats:
-    return np.empty((GAINS + MEMBERS, max(packed_size(columns + 2), 2 * columns, warm_up_pairs(columns))))
+    """NaN, so that reading an entry before it is written fails every time and not by chance."""
+    return np.full((GAINS + MEMBERS, max(packed_size(columns + 2), 2 * columns, warm_up_pairs(columns))), np.nan)

@@ -25,7 +25,7 @@ LEAST_SAY = 0.01
 
 def new_scratch(columns: int) -> Floats:
     """Room for three vectors, the factors, and the evidence: rows of x, y, and the variance in units of the noise."""
-    return np.empty(3 * columns + packed_size(columns) + ledger.warm_up_pairs(columns) * (columns + 2))
+    return np.full(3 * columns + packed_size(columns) + ledger.warm_up_pairs(columns) * (columns + 2), math.nan)
 
 
 @view
