@@ -58,8 +58,8 @@ def test_the_commented_sections_of_the_shipped_file_work(load):
 def test_the_manual_lists_exactly_the_settings_that_exist():
     manual = (ROOT / "docs/settings.md").read_text()
     documented = set(re.findall(r"^\| `(\w+\.\w+)`", manual, re.MULTILINE))
-    existing = {f"{section}.{key}" for section in known_keys([]) for key in known_keys([section])}
-    shared_with_input = {f"reference.{key}" for key in known_keys(["input"])} & existing
+    existing = {f"{section}.{key}" for section in known_keys([]) for key in known_keys([section]) or ()}
+    shared_with_input = {f"reference.{key}" for key in known_keys(["input"]) if key not in ("stamp", "site")} & existing
     assert documented == existing - shared_with_input
     reference_section = manual.split("## reference")[1].split("\n## ")[0]
     assert [name for name in shared_with_input if f"`{name.split('.')[1]}`" not in reference_section] == []

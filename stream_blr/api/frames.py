@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from msgspec.structs import astuple
 
 from stream_blr.errors import UsageError
-from stream_blr.events.predictions import Predictions, flag_names
+from stream_blr.events.predictions import PeriodMean, Predictions, flag_names
 from stream_blr.events.rejections import Rejection, brief
 from stream_blr.formats.fields import Fields, column_at
 from stream_blr.formats.json import Envelope
@@ -32,11 +33,15 @@ class FrameReader:
                 self._columns[field.name] = _whole(column) if field.role == "name" else column
             elif field.required:
                 columns = ", ".join(repr(name) for name in frame.columns[:100]) or "none"
-                setting = f"{section_of(settings)}.{field.setting}"
-                raise UsageError(f"{self._label} has no column {field.name!r}, which {setting} names. It has {columns}")
+                cause = f"has no column {field.name!r}, which {field.setting} names"
+                raise UsageError(f"{self._label} {cause}. It has {columns}")
         if settings.time is None and "time" not in self._columns and isinstance(frame.index, pd.DatetimeIndex):
             self._columns["time"] = pd.Series(frame.index)
         self._seconds = self._read_times() if set(settings.time_fields) <= self._columns.keys() else None
+
+    @property
+    def may_go_back(self) -> bool:
+        return self._seconds is None or not (np.diff(self._seconds) >= 0).all()
 
     def fields(self, rows: slice) -> Fields:
         return self._fields(rows, None if self._seconds is None else self._seconds[rows])
@@ -130,7 +135,7 @@ def _whole(column: pd.Series) -> pd.Series:
     return column.convert_dtypes() if pd.api.types.is_float_dtype(column) else column
 
 
-def predictions_frame(predictions: list[Predictions], model: str, index: pd.Index) -> pd.DataFrame:
+def predictions_frame(predictions: list[Predictions], model: str, index: pd.Index, has_channels: bool) -> pd.DataFrame:
     def readings(name: str) -> Any:
         return np.concatenate([getattr(part.readings, name) for part in predictions])
 
@@ -147,10 +152,18 @@ def predictions_frame(predictions: list[Predictions], model: str, index: pd.Inde
         "reference_age_seconds": estimates("reference_age"),
         "flags": np.fromiter(map(flag_names, estimates("flags").tolist()), object),
     }
-    return pd.DataFrame(columns, index.take(readings("offset")), copy=False)
+    columns |= {"channel": readings("channel")} if has_channels else {}
+    frame = pd.DataFrame(columns, index.take(offsets := readings("offset")), copy=False)
+    return frame.iloc[np.argsort(offsets, kind="stable")] if (np.diff(offsets) < 0).any() else frame
 
 
-def rejections_frame(rejections: list[Rejection], frames: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    rows = [(each.source.topic, each.sensor, each.reason, each.message) for each in rejections]
+def means_frame(means: list[PeriodMean], has_channels: bool) -> pd.DataFrame:
+    frame = pd.DataFrame(list(map(astuple, means)), columns=PeriodMean.__struct_fields__)
+    return frame if has_channels else frame.drop(columns="channel")
+
+
+def rejections_frame(rejections: list[Rejection], frames: dict[str, pd.DataFrame], has_channels: bool) -> pd.DataFrame:
+    rows = [(each.source.topic, each.sensor, each.reason, each.message, each.channel) for each in rejections]
     labels = [frames[each.source.topic].index[each.source.offset] for each in rejections]
-    return pd.DataFrame(rows, pd.Index(labels), ["source", "sensor", "reason", "message"])
+    frame = pd.DataFrame(rows, pd.Index(labels), ["source", "sensor", "reason", "message", "channel"])
+    return frame if has_channels else frame.drop(columns="channel")

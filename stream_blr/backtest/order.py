@@ -20,6 +20,7 @@ from stream_blr.events.loose_rows import LooseRows, Row, Run
 from stream_blr.events.predictions import Record
 from stream_blr.formats.fields import Fields
 from stream_blr.formats.wanted import FileSettings
+from stream_blr.model.contract import Floats
 from stream_blr.settings.fields import InputSettings
 from stream_blr.transport.local.row_file import RUN_ROWS, RowFile
 from stream_blr.transport.local.spool import Spool
@@ -27,8 +28,11 @@ from stream_blr.transport.local.spool import Spool
 _MOST_SENSORS_FOLLOWED = 500_000
 _NO_TIMES = (-math.inf,) * 3
 
+# Gives the names and times of all rows, from the start.
+Scan = Callable[[], Iterable[Fields]]
 
-def _pause(filtered: int = 0) -> Run:
+
+def pause(filtered: int = 0) -> Run:
     """A run without rows, which lets the caller hear a stop."""
     return Fields.of_columns(0, {}, bytes, {})._replace(filtered=filtered), Origin.of_rows("", 0, 0)
 
@@ -45,35 +49,46 @@ class Order:
                 yield rows.fields(self._decoder.envelope), Origin.of_rows(file.name, offset, len(rows))
                 offset += len(rows)
 
-        return self.of(runs(), file.scan())
+        return self.of(runs(), file.scan)
 
-    def of(
-        self, runs: Iterable[Run], scan: Iterable[Fields], size: Callable[[int], int] = lambda _: RUN_ROWS
-    ) -> Iterator[Run]:
-        """`scan` gives the same rows ahead of `runs`, and `size` the length of a run after so many rows."""
+    def of(self, runs: Iterable[Run], scan: Scan, size: Callable[[int], int] = lambda _: RUN_ROWS) -> Iterator[Run]:
+        """`size` gives the length of a run after so many rows."""
         # References are matched by their periods, in any order.
         is_timed = isinstance(self._settings, InputSettings)
         self.is_sorted = bool(self._settings.long) or (is_timed and (yield from self._goes_back(scan)))
         yield from self._sorted(runs, size) if self.is_sorted else runs
 
-    def _goes_back(self, scan: Iterable[Fields]) -> Generator[Run, None, bool]:
-        """Whether a sensor has a step back that leaving out one stray row, on either side of it, would not mend."""
-        latest: dict[str, tuple[float, ...]] = {}
-        for fields in scan:
-            names, times, is_own = self._decoder.identify(
-                fields, Origin.of_rows("", 0, len(fields.messages or fields.message))
-            )
-            if len(times) and not (latest or is_own.any()):
-                break
+    def _times(self, scan: Scan) -> Iterator[tuple[list[str], Floats]]:
+        """The names and times of the rows that are used and have a time of their own."""
+        is_timed = False
+        for fields in scan():
+            origin = Origin.of_rows("", 0, len(fields.messages or fields.message))
+            names, times, is_own = self._decoder.identify(fields, origin)
+            if len(times) and not (is_timed := is_timed or bool(is_own.any())):
+                return
             is_used = is_own & ~np.isnan(times) & self._decoder.keeps(fields)
-            for name, time in compress(zip(names, times.tolist(), strict=True), is_used.tolist()):
+            yield list(compress(names, is_used.tolist())), times[is_used]
+
+    def _goes_back(self, scan: Scan) -> Generator[Run, None, bool]:
+        """Whether a sensor has a step back that leaving out one stray row, on either side of it, would not mend."""
+        last = -math.inf
+        for _, times in self._times(scan):
+            if (np.diff(times, prepend=last) < 0).any():
+                break
+            last = times.max(initial=last)
+            yield pause()
+        else:
+            return False
+        latest: dict[str, tuple[float, ...]] = {}
+        for names, times in self._times(scan):
+            for name, time in zip(names, times.tolist(), strict=True):
                 first, second, third = latest.get(name, _NO_TIMES)
                 if third < second and third < first and time < second:
                     return True
                 latest[name] = second, third, time
             if len(latest) > _MOST_SENSORS_FOLLOWED:
                 latest.clear()
-            yield _pause()
+            yield pause()
         return False
 
     def _sorted(self, runs: Iterable[Run], size: Callable[[int], int]) -> Iterator[Run]:
@@ -84,7 +99,7 @@ class Order:
                 for fields, origin in runs:
                     taken, source = list(loose.take(fields, origin)), origin.topic
                     spool.add((row[0], row[1] if is_long else 0, pickle.dumps(row)) for row in taken)
-                    yield _pause(fields.filtered + len(fields.message) - len(taken))
+                    yield pause(fields.filtered + len(fields.message) - len(taken))
             except DamagedFile as error:
                 damage = error  # it is reported after the good rows
             rows: Iterator[Row] = map(Row._make, map(pickle.loads, spool.sorted()))

@@ -2,35 +2,56 @@
 
 from collections.abc import Iterator
 
+from stream_blr.backtest.evidence import Evidence
 from stream_blr.backtest.replay import ReplayJob
-from stream_blr.backtest.scores import SCORED_AFTER_PAIRS, Scorer
+from stream_blr.backtest.scores import SCORED_AFTER_PAIRS
+from stream_blr.backtest.targets import DISCLAIMER
 from stream_blr.events.rejections import brief
+
+_LISTED_TARGETS = 40
 
 
 def describe_counts(job: ReplayJob) -> Iterator[str]:
-    events, periods = job.tally.events, job.tally.periods
+    tally = job.run.tally
+    events, periods = tally.events, tally.periods
     predictions, pairs = events["learned"] + events["predicted"], events["learned"] + periods["learned"]
     yield (
         f"{predictions:,} predictions, {pairs:,} pairs learned, {events['rejected']:,} rejected, "
-        f"{events['filtered']:,} filtered; {len(job.engine.fleet.sensors):,} sensor(s) calibrated"
+        f"{events['filtered']:,} filtered; {job.channels.sensor_count:,} sensor(s) calibrated"
     )
     if job.bookmark.skipped:
         yield f"skipped {job.bookmark.skipped:,} rows that the state has already seen"
-    for title, counts in (("rejected", job.tally.rejections), ("reference periods", periods)):
+    for title, counts in (
+        ("rejected", tally.rejections),
+        ("reference periods", periods),
+        ("period means", tally.means),
+    ):
         if +counts:
             yield f"{title}: " + ", ".join(f"{count:,} {name}" for name, count in (+counts).most_common())
-    if job.engine.join and predictions and not periods["learned"]:
-        waiting = brief(tuple(job.engine.join.tracks)) or "any sensor"
-        yield f"no period of {waiting} met a reference: check reference.sites, reference.where and both time zones"
+    for channel, engine in job.channels.engines.items():
+        tracks = engine.join.tracks if engine.join else {}
+        if engine.join and predictions and all(track.head.last_learned is None for track in tracks.values()):
+            waiting = (brief(tuple(tracks)) or "any sensor") + (f" in {channel}" if channel else "")
+            yield f"no period of {waiting} met a reference: check reference.sites, reference.where and both time zones"
 
 
-def describe_score(scorer: Scorer) -> str:
+def describe_evidence(evidence: Evidence) -> Iterator[str]:
+    scorer, label = evidence.scorer, f"{evidence.channel}: " if evidence.channel else ""
     score, kind = scorer.total, "hidden references" if scorer.only_hidden else "references"
+    yield from (f"warning: {warning}" for warning in evidence.warnings)
+    if evidence.targets and (rows := evidence.comparisons):
+        yield f"{label}targets of the {evidence.targets.title}, on {evidence.targets.period} means in {evidence.targets.unit}"
+        for row in rows[:_LISTED_TARGETS]:
+            verdicts = (f"{each.value:.3g} {'pass' if each.passes else 'fail'}" for each in (row.calibrated, row.raw))
+            yield "  {} {} ({}): calibrated {}, raw {}".format(*row[:3], *verdicts)
+        yield f"  {DISCLAIMER}"
     if not score.size:
         hint = "; without a time column, --windows counts each row as a second" if scorer.only_hidden else ""
-        return f"nothing to score: this run had no {kind} after a sensor's first {SCORED_AFTER_PAIRS} pairs{hint}"
-    return (
-        f"against {score.size:,.0f} {kind}: RMSE {score.rmse:.4g}, bias {score.bias:+.3g}, "
+        yield f"{label}nothing to score: this run had no {kind} after a sensor's first {SCORED_AFTER_PAIRS} pairs{hint}"
+        return
+    unit = f" {evidence.unit}" if evidence.unit else ""
+    yield (
+        f"{label}against {score.size:,.0f} {kind}: RMSE {score.rmse:.4g}{unit}, bias {score.bias:+.3g}{unit}, "
         f"coverage {score.coverage:.1%} (stated {100 * scorer.stated_coverage:g}%), "
         f"interval score {score.interval_score:.4g}"
     )

@@ -6,7 +6,7 @@ from stream_blr.errors import UsageError
 from stream_blr.events.readings import Mask
 from stream_blr.model.contract import Floats
 from stream_blr.records import MARKER_PREFIX, Changes, pack, unpack
-from stream_blr.settings.schema import in_seconds
+from stream_blr.settings.fields import in_seconds
 
 _KEY = MARKER_PREFIX + b"windows"
 

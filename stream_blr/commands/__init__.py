@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from stream_blr.commands import calibrations, check, demo, replay, run, send
+from stream_blr.commands import calibrations, check, demo, replay, retract, run, send
 from stream_blr.commands.common import say
 from stream_blr.errors import Failure
 
@@ -41,6 +41,7 @@ _app.command()(demo.demo)
 _app.command()(check.check)
 _app.command()(calibrations.inspect)
 _app.command()(calibrations.reset)
+_app.command()(retract.retract)
 _app.command()(calibrations.export)
 _app.command("import")(calibrations.import_)
 

@@ -9,34 +9,35 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stream_blr.commands.common import Config, say, start
+from stream_blr.commands.common import Channel, Config, State, say, start
 from stream_blr.errors import Failure, UsageError
 from stream_blr.records import FORMAT
 
 if TYPE_CHECKING:
     from stream_blr.engine.portable import Calibration, Export
     from stream_blr.records import DamagedRecord
-
-State = Annotated[Path | None, typer.Option("--state", metavar="FILE", help="A state file, in place of Kafka.")]
+    from stream_blr.settings.schema import Settings
 
 _LARGEST_ROW_NUMBER = 1e8
 
 
-def _sound(found: Iterable["Calibration | DamagedRecord"]) -> tuple[list["Calibration"], int]:
+def _sound(
+    found: Iterable["Calibration | DamagedRecord"], channel: str | None = None
+) -> tuple[list["Calibration"], int]:
     """The calibrations by name, and how many are damaged."""
     calibrations, damaged = [], 0
     for each in found:
         if isinstance(each, Exception):
             say(f"stream-blr: {each}")
             damaged += 1
-        else:
+        elif channel in (None, each.channel):
             calibrations.append(each)
-    for sensor, count in Counter(each.sensor for each in calibrations).items():
+    for (_, sensor), count in Counter((each.channel, each.sensor) for each in calibrations).items():
         if count > 1:
             say(
                 f"warning: the sensor {sensor!r} has a calibration on each of {count} partitions; see input.repartition"
             )
-    return sorted(calibrations, key=lambda each: (each.sensor, each.n)), damaged
+    return sorted(calibrations, key=lambda each: (each.sensor, each.channel or "", each.n)), damaged
 
 
 def _fail_if_damaged(count: int) -> None:
@@ -47,6 +48,8 @@ def _fail_if_damaged(count: int) -> None:
 def inspect(
     sensor: Annotated[str | None, typer.Argument(metavar="[SENSOR]", help="Only this sensor.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Write JSON in place of tables.")] = False,
+    fleet: Annotated[bool, typer.Option("--fleet", help="Only each family's fleet prior.")] = False,
+    channel: Channel = None,
     state: State = None,
     config: Config = None,
 ) -> None:
@@ -54,29 +57,51 @@ def inspect(
     import msgspec
 
     from stream_blr.commands.stored import open_calibrations
-    from stream_blr.commands.tables import show_calibrations
-    from stream_blr.engine.portable import add_ages
+    from stream_blr.commands.tables import show_calibrations, show_priors
+    from stream_blr.engine.portable import add_ages_and_units
+    from stream_blr.engine.portable_priors import describe_priors
 
-    with open_calibrations(start(config), state) as stored:
-        calibrations, damaged = _sound(stored.read(sensor))
+    settings = start(config)
+    has_priors = any(own.model.fleet_prior for own in settings.by_channel().values())
+    if fleet and (sensor or not has_priors):
+        raise UsageError("--fleet takes no sensor, and needs model.fleet_prior in the settings")
+    with open_calibrations(settings, state) as stored:
+        calibrations, damaged = ([], 0) if fleet else _sound(stored.read(sensor), channel)
+        shows_priors = fleet or (has_priors and not (as_json or sensor or damaged))
+        priors = describe_priors(stored.partitions(), channel) if shows_priors else []
     if sensor is not None and not calibrations and not damaged:
         raise Failure(f"the sensor {sensor!r} has no stored calibration")
-    add_ages(calibrations, datetime.now(UTC))
+    _check_channel(channel, calibrations, settings)
+    add_ages_and_units(calibrations, datetime.now(UTC), settings)
     if as_json:
-        sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(calibrations)) + b"\n")
-    else:
+        sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(priors if fleet else calibrations)) + b"\n")
+    elif not fleet:
         show_calibrations(calibrations)
+    if shows_priors and not as_json:
+        show_priors(priors, settings)
     _fail_if_damaged(damaged)
 
 
-def reset(sensor: Annotated[str, typer.Argument(metavar="SENSOR")], state: State = None, config: Config = None) -> None:
+def _check_channel(channel: str | None, found: list["Calibration"], settings: "Settings") -> None:
+    if channel is not None and not found and channel not in settings.channels:
+        raise UsageError(f"there is no channel {channel!r}, in the settings or in the state")
+
+
+def reset(
+    sensor: Annotated[str, typer.Argument(metavar="SENSOR")],
+    channel: Channel = None,
+    state: State = None,
+    config: Config = None,
+) -> None:
     """Forget a sensor's calibration. A running deployment starts it afresh with its next event."""
     from stream_blr.commands.stored import open_calibrations
 
-    with open_calibrations(start(config), state, write=True) as stored:
-        if not list(stored.read(sensor)):
-            raise Failure(f"the sensor {sensor!r} has no stored calibration")
-        stored.reset(sensor)
+    with open_calibrations(settings := start(config), state, write=True) as stored:
+        found = [each for each in stored.read(sensor) if isinstance(each, Exception) or channel in (None, each.channel)]
+        if not found:
+            raise Failure(f"the sensor {sensor!r} has no stored calibration" + (f" in {channel!r}" if channel else ""))
+        known = {each.channel for each in found if not isinstance(each, Exception)}
+        stored.reset(sensor, [channel] if channel else {*known, *settings.by_channel()})
     say(f"reset {sensor!r}")
 
 
@@ -84,6 +109,7 @@ def export(
     file: Annotated[
         str, typer.Argument(metavar="[FILE]", help="Where to write; the default is standard output.")
     ] = "-",
+    channel: Channel = None,
     state: State = None,
     config: Config = None,
 ) -> None:
@@ -95,11 +121,12 @@ def export(
 
     if state and state.resolve() == Path(file).resolve():
         raise UsageError("FILE is the state file itself")
-    with open_calibrations(start(config), state) as stored:
-        calibrations, damaged = _sound(stored.read(with_state=True))
+    with open_calibrations(settings := start(config), state) as stored:
+        calibrations, damaged = _sound(stored.read(with_state=True), channel)
         earlier = stored.input()
+    _check_channel(channel, calibrations, settings)
     # Of a sensor that is split over partitions, the calibration with the most pairs comes last and stays.
-    calibrations = list({each.sensor: each for each in calibrations}.values())
+    calibrations = list({(each.channel, each.sensor): each for each in calibrations}.values())
     text = msgspec.json.format(msgspec.json.encode(Export(FORMAT, calibrations, earlier))) + b"\n"
     if file == "-":
         sys.stdout.buffer.write(text)
@@ -113,6 +140,9 @@ def export(
 def import_(
     file: Annotated[str, typer.Argument(metavar="FILE", help="The output of `export`; - is standard input.")],
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite calibrations that exist.")] = False,
+    channel: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The channel for calibrations that name none.")
+    ] = None,
     state: State = None,
     config: Config = None,
 ) -> None:
@@ -122,17 +152,33 @@ def import_(
     from stream_blr.events.rejections import brief
 
     settings, exported = start(config), _read_export(file)
-    imports = {each.sensor: prepare_import(each, settings) for each in exported.calibrations}
+    own, homes = settings.by_channel(), _homes(exported.calibrations, channel, settings)
+    imports = {(homes[c.channel], c.sensor): prepare_import(c, own[homes[c.channel]]) for c in exported.calibrations}
+    if len(imports) < len(exported.calibrations):
+        raise Failure(f"{file} holds a sensor both in the channel {channel!r} and in none")
     with open_calibrations(settings, state, create=True) as stored:
         existing = () if replace else _sound(stored.read())[0]
-        if taken := tuple(each.sensor for each in existing if each.sensor in imports):
+        if taken := tuple(each.sensor for each in existing if (each.channel, each.sensor) in imports):
             raise Failure(f"nothing was imported, as these have a calibration: {brief(taken)}. --replace overwrites.")
         stored.add(imports, replace, exported.input)
-    for sensor, imported in imports.items():
+    for (_, sensor), imported in imports.items():
         until = imported.record.learned_until
         if until is not None and not _LARGEST_ROW_NUMBER < until < datetime.now(UTC).timestamp() + 86400:
             say(f"warning: {sensor!r} learns no pair up to its last_learned, which is a row number or in the future")
     say(f"imported {len(imports):,} calibration(s)")
+
+
+def _homes(calibrations: list["Calibration"], given: str | None, settings: "Settings") -> dict[str | None, str | None]:
+    """The channel that the calibrations of each go to. A deployment without channels takes any one."""
+    _check_channel(given, [], settings)
+    names = {each.channel for each in calibrations}
+    if not settings.channels and len(names) > 1:
+        raise UsageError("the calibrations are of several channels, and the settings have none: use `export --channel`")
+    homes = {name: (name or given) if settings.channels else None for name in names}
+    for name in set(homes.values()) - settings.by_channel().keys():
+        cause = f"the settings have no channel {name!r}" if name else "say with --channel where the calibrations go"
+        raise UsageError(f"{cause}; the channels are {', '.join(settings.channels)}")
+    return homes
 
 
 def _read_export(file: str) -> "Export":
@@ -152,7 +198,7 @@ def _read_export(file: str) -> "Export":
         raise UsageError(f"cannot read {file}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise Failure(f"{file} is not the output of `stream-blr export`: {error}") from None
-    for sensor, count in Counter(each.sensor for each in exported.calibrations).items():
+    for (_, sensor), count in Counter((each.channel, each.sensor) for each in exported.calibrations).items():
         if count > 1:
             raise Failure(f"{file} holds the sensor {sensor!r} more than once")
     return exported

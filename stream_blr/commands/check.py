@@ -54,22 +54,34 @@ def check(
 
 
 def _show(name: str, decoded: "Decoded", settings: "Settings") -> bool:
-    """Whether the sample is empty or of some use."""
-    from stream_blr.engine.engine import Engine
+    """Whether the sample is empty or of some use, in every channel."""
+    from stream_blr.engine.channels import Channels
+    from stream_blr.observe.suspicions import warn_of_encoded_names
 
     # A blank engine finds what the decoder cannot, such as features that change or do not fit the model.
-    results = Engine(settings).process(decoded.readings)
-    events = decoded.readings if results.references else results.predictions.readings
-    rejections, values = decoded.rejections + results.rejections, _values(events)
-    lines = [f"{name}: {len(events)} usable, {len(rejections)} rejected and {decoded.filtered} filtered in the sample"]
-    lines += [f"  {_describe(*each)}" for each in zip(events.sensor, events.time, values[:_SHOWN], strict=False)]
-    lines += [f"  {text}" for text in _ranges(values)]
-    examples = list({rejection.message: rejection for rejection in reversed(rejections)}.values())[:_SHOWN]
-    lines += [f"  offset {each.source.offset} is rejected ({each.reason}): {each.message}" for each in examples]
-    if events and not settings.reference and all(y is None for _, y in values):
-        lines.append(f"  none has a y, so nothing would be learned: is input.y ({settings.input.y!r}) right?")
+    results, lines, is_usable = Channels(settings).process(decoded.readings), [], True
+    found = decoded.readings if results.references else results.predictions.readings
+    for channel, own in settings.by_channel().items():
+        if results.references and not own.reference:
+            continue
+        events = found[found.channel == channel] if channel else found
+        rejections = [each for each in decoded.rejections + results.rejections if (each.channel or channel) == channel]
+        values, unit = _values(events), settings.unit(channel)
+        label = name + (f", channel {channel}" if channel else "") + (f" in {unit}" if unit else "")
+        lines += [
+            f"{label}: {len(events)} usable, {len(rejections)} rejected and {decoded.filtered} filtered in the sample"
+        ]
+        lines += [f"  {_describe(*each)}" for each in zip(events.sensor, events.time, values[:_SHOWN], strict=False)]
+        lines += [f"  {text}" for text in _ranges(values)]
+        examples = list({rejection.message: rejection for rejection in reversed(rejections)}.values())[:_SHOWN]
+        lines += [f"  offset {each.source.offset} is rejected ({each.reason}): {each.message}" for each in examples]
+        if events and not own.reference and all(y is None for _, y in values):
+            setting = f"channels.{channel}.y" if channel else "input.y"
+            lines.append(f"  none has a y, so nothing would be learned: is {setting} ({own.input.y!r}) right?")
+        is_usable &= bool(events) or not rejections
     print("\n".join(map(printable, lines)))
-    return bool(events) or not rejections
+    warn_of_encoded_names(found.sensor)
+    return is_usable
 
 
 def _values(events: "Readings") -> list[Values]:

@@ -24,6 +24,8 @@ ReferenceFile = Annotated[
     str | None,
     typer.Option("--reference", metavar="FILE", help="References, read by the settings' reference section."),
 ]
+State = Annotated[Path | None, typer.Option("--state", metavar="FILE", help="A state file, in place of Kafka.")]
+Channel = Annotated[str | None, typer.Option("--channel", metavar="NAME", help="Only this channel.")]
 
 _LONG_FILE_BYTES = 2**22
 

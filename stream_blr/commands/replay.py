@@ -1,21 +1,16 @@
 """`replay`."""
 
-import os
 import sys
-from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from stream_blr.commands.common import Config, ReferenceFile, progress, reference_settings, say, start
 from stream_blr.daemon.loop import Stop, calm_the_collector, run_loop
 from stream_blr.errors import Failure, UsageError
-
-if TYPE_CHECKING:
-    from stream_blr.events.predictions import Record
 
 _UNFINISHED = "stopped before the end of the input"
 
@@ -38,8 +33,24 @@ def replay(
             help="Show the reference only part of the time, such as 1w/4w, and score the rest.",
         ),
     ] = None,
+    hindsight: Annotated[
+        bool, typer.Option("--hindsight", help="Estimate each reading from the references on both sides of it.")
+    ] = False,
+    periods: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the means of output.periods here.")
+    ] = None,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Also write the backtest as one self-contained page.")
+    ] = None,
+    scores: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write each sensor's scores, as JSON.")
+    ] = None,
+    raw: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FEATURE", help="The uncalibrated value. The default is the first feature."),
+    ] = None,
+    targets: Annotated[
+        list[str] | None, typer.Option(metavar="epa-pm2.5|epa-o3", help="Compare the scores with published targets.")
     ] = None,
     output_format: Annotated[Format, typer.Option("--format", help="How predictions are written.")] = Format.jsonl,
     config: Config = None,
@@ -47,13 +58,19 @@ def replay(
     """Run the engine on a file, without Kafka. Predictions go to standard output."""
     import msgspec
 
-    from stream_blr.backtest.replay import Listeners, ReplayJob
-    from stream_blr.backtest.scores import Scorer
-    from stream_blr.backtest.summary import describe_counts, describe_score
+    from stream_blr.backtest.evidence import as_scores, gather
+    from stream_blr.backtest.order import Output
+    from stream_blr.backtest.replay import ReplayJob
+    from stream_blr.backtest.report import Recorder, render
+    from stream_blr.backtest.run import Listeners
+    from stream_blr.backtest.summary import describe_counts, describe_evidence
     from stream_blr.backtest.windows import Windows
+    from stream_blr.commands.outputs import check_paths, writer
     from stream_blr.engine.blueprint import check_model_settings
-    from stream_blr.engine.engine import Results
+    from stream_blr.engine.results import Results
+    from stream_blr.events.predictions import PeriodMean
     from stream_blr.events.rejections import Rejection
+    from stream_blr.formats.csv_writer import COLUMNS
     from stream_blr.transport.local.row_file import RowFile
     from stream_blr.transport.local.store import open_store
 
@@ -61,73 +78,61 @@ def replay(
     check_model_settings(settings)
     if file == reference == "-":
         raise UsageError("only one of FILE and --reference can be standard input")
+    if periods and not settings.output.periods:
+        raise UsageError("--periods needs output.periods in the settings, such as [1h, 1d]")
     hider = Windows(windows) if windows is not None else None
-    scorer, write = Scorer(settings.output.coverage, only_hidden=hider is not None), _writer(output_format)
-    recorder = None
-    if report:
-        from stream_blr.backtest.report import Recorder, render
+    check_paths({"report": report, "scores": scores, "period means": periods}, (file, reference, state, config))
 
-        _check_report_path(report, (file, reference, state, config))
-        recorder = Recorder(settings.metrics.pinned_sensors)
+    def columns(names: tuple[str, ...]) -> tuple[str, ...] | None:
+        return (*names, *["channel"] * bool(settings.channels)) if output_format is Format.csv else None
 
     def on_results(results: Results) -> None:
-        write(results.predictions.records(settings.kafka.group_id))
-        sys.stdout.buffer.flush()
-        scored = scorer.add(results)
-        if recorder:
-            recorder.add(results, *scored, job.engine)
+        output.add(results.predictions.records(settings.kafka.group_id), job.order.is_sorted)
+        write_means(results.means)
+        for place, each in enumerate(evidence):
+            scored = each.add(own := results.of_channel(each.channel))
+            if recorders:
+                recorders[place].add(own, scored)
         advance()
 
     def on_rejections(rejections: list[Rejection]) -> None:
         sys.stderr.write(msgspec.json.Encoder().encode_lines(rejections).decode())
 
+    def on_end() -> None:
+        output.release()
+        write_means(job.channels.incomplete_means())
+
     with ExitStack() as stack:
         references = stack.enter_context(RowFile(reference, reference_settings(settings))) if reference else None
-        rows = stack.enter_context(RowFile(file, settings.input, paced=bool(recorder)))
+        rows = stack.enter_context(RowFile(file, settings.input, paced=bool(report)))
+        if hindsight and rows.is_pipe:
+            raise UsageError("--hindsight needs the whole input, so it takes a file and not a pipe")
         store = stack.enter_context(open_store(state, create=True)) if state else None
         stop = stack.enter_context(Stop().on_signals())
         advance = stack.enter_context(progress(rows))
-        job = stack.enter_context(
-            closing(ReplayJob(settings, rows, Listeners(on_results, on_rejections), store, hider))
+        listeners = Listeners(on_results, on_rejections, on_end)
+        job = stack.enter_context(closing(ReplayJob(settings, rows, listeners, store, hider, references, hindsight)))
+        evidence = gather(
+            settings, job.channels, bool(hider), raw or (), targets or (), bool(report or scores or targets)
         )
+        recorders = [Recorder(each) for each in evidence if report]
+        for each in evidence:
+            stack.callback(each.close)
+        output = stack.enter_context(closing(Output(writer(sys.stdout.buffer, columns(COLUMNS)))))
+        means_file = stack.enter_context(periods.open("wb")) if periods else None
+        write_means = writer(means_file, columns(PeriodMean.__struct_fields__[:-1])) if means_file else len
         calm_the_collector()
-        if references:
-            job.load_references(references, lambda: stop.requested)
         run_loop(job, settings.checkpoint.interval_seconds, stop)
-    counts = list(describe_counts(job))
-    say("\n".join([*counts, describe_score(scorer)]))
-    if report and recorder:
-        if job.bookmark.skipped == job.bookmark.rows > 0 and report.exists():
-            say(f"there was nothing new, so {report} is left as it is")
-        else:
+        counts = list(describe_counts(job))
+        say("\n".join([*counts, *(line for each in evidence for line in describe_evidence(each))]))
+        is_stale = job.bookmark.skipped == job.bookmark.rows > 0
+        for kept in (path for path in (report, scores) if path and is_stale and path.exists()):
+            say(f"there was nothing new, so {kept} is left as it is")
+        if report and not (is_stale and report.exists()):
             schedule = f"; the reference is shown for {windows.replace('/', ' in every ')}" if windows else ""
             facts = [f"stream-blr, {settings.model.kind} model{schedule}", *counts, *[_UNFINISHED] * stop.requested]
-            report.write_text(render(f"Backtest of {rows.name}", facts, recorder, job.engine, scorer), encoding="utf-8")
+            report.write_text(render(f"Backtest of {rows.name}", facts, recorders, hindsight), encoding="utf-8")
+        if scores and not (is_stale and scores.exists()):
+            scores.write_bytes(msgspec.json.format(msgspec.json.encode(as_scores(evidence))) + b"\n")
     if stop.requested and not rows.is_pipe:
         raise Failure(_UNFINISHED)
-
-
-def _writer(output_format: Format) -> Callable[[list["Record"]], object]:
-    import msgspec
-
-    from stream_blr.formats.csv_writer import CsvWriter
-
-    encoder = msgspec.json.Encoder()
-    if output_format is Format.jsonl:
-        return lambda predictions: sys.stdout.buffer.write(encoder.encode_lines(predictions))
-    table = CsvWriter(sys.stdout.buffer)
-    return lambda predictions: table.write(msgspec.to_builtins(predictions))
-
-
-def _check_report_path(report: Path, inputs: Iterable[str | Path | None]) -> None:
-    """Fails before a long run rather than after it. An earlier report stays until the new one is ready."""
-    existed = os.path.lexists(report)
-    try:
-        report.open("ab").close()
-    except OSError as error:
-        raise UsageError(f"cannot write the report {report}: {error.strerror}") from None
-    is_an_input = any(Path(each).exists() and report.samefile(each) for each in inputs if each)
-    if not existed:
-        report.unlink()
-    if is_an_input:
-        raise UsageError(f"the report would overwrite {report}, which this run uses")

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from contextlib import closing
 
+from stream_blr.backtest.order import Order
 from stream_blr.daemon.buffer import decode_records
 from stream_blr.errors import Failure
-from stream_blr.events.decoder import Decoded, Decoder, Origin
+from stream_blr.events.decoder import Decoded, Decoder
 from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.events.reference_decoder import ReferenceDecoder
 from stream_blr.settings.fields import ReferenceSettings
@@ -29,17 +30,25 @@ def _decoder(settings: Settings, reference: ReferenceSettings | None) -> Decoder
 
 def _by_sensor(decoder: Decoder, decoded: Decoded) -> Decoded:
     if isinstance(decoder, ReferenceDecoder):
-        return decoded._replace(readings=decoder.sites.fan_out(decoded.readings))
+        return decoded._replace(readings=decoder.fan_out(decoded.readings))
     return decoded
 
 
 def check_file(path: str, settings: Settings, reference: ReferenceSettings | None) -> Iterator[Finding]:
-    decoder, decoded, offset = _decoder(settings, reference), Decoded.joined([]), 0
+    decoder, decoded = _decoder(settings, reference), Decoded.joined([])
     with RowFile(path, reference or settings.input) as file:
-        # `where` may leave out whole stretches of a file, so read on until something is left.
-        while not (decoded.readings or decoded.rejections) and (rows := file.read(_PIPE_PATIENCE_SECONDS)):
-            origin, offset = Origin.of_rows(file.name, offset, len(rows)), offset + len(rows)
-            decoded = decoder.decode(rows.fields(decoder.envelope), origin)
+        order = Order(file.settings, decoder)
+        for fields, origin in order.of_file(file, _PIPE_PATIENCE_SECONDS):
+            decoded = decoder.decode(fields, origin) if len(fields.message) else decoded
+            # `where` may leave out whole stretches of a file, so read on until something is left.
+            if (
+                decoded.readings
+                or decoded.rejections
+                or (file.is_pipe and not (len(fields.message) or fields.filtered))
+            ):
+                break
+        if order.is_sorted:
+            yield f"{file.name}: the rows are learned in the order of their times"
         yield from (f"{file.name}: {note}" for note in file.notes)
         yield file.name, _by_sensor(decoder, decoded)
 
@@ -52,6 +61,7 @@ def check_kafka(settings: Settings) -> Iterator[Finding]:
         if awaited := topology.awaited_topic(sources, settings):
             raise Failure(f"the reference topic {awaited} does not exist")
         names = [kafka.output_topic, kafka.own_topic("rejected"), kafka.own_topic("state"), kafka.own_topic("control")]
+        names += [kafka.own_topic("periods")] if settings.output.periods else []
         found = cluster.describe(*names, kafka.own_topic("routed"))
         for topic in (*sources.values(), *found.values()):
             yield f"the topic {topic.name} has {topic.partition_count} partition(s)"

@@ -1,30 +1,38 @@
-"""Stored calibrations, as `inspect`, `export`, `import` and `reset` reach them: in a file or in Kafka."""
+"""Stored calibrations, as the commands reach them: in a file or in Kafka."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
-from stream_blr.daemon.orders import import_order, read_import
+from stream_blr.daemon.orders import Orders, import_order, read_import
+from stream_blr.engine.channels import Channels
 from stream_blr.engine.portable import Calibration, Describer, stored_calibrations
-from stream_blr.engine.restore import restore_engine
-from stream_blr.engine.stored import Imported, Meaning, is_from_readings, key_for
+from stream_blr.engine.stored import Imported, Meaning, Span, channel_prefix, is_from_readings, key_for, split_channels
 from stream_blr.records import DamagedRecord, EarlierInput, take_markers, unpack
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.kafka.cluster import Cluster
-from stream_blr.transport.kafka.control import Command, ControlLog, Order
+from stream_blr.transport.kafka.control import ControlLog, Order
 from stream_blr.transport.kafka.log_reader import LogReader, keep_latest
 from stream_blr.transport.kafka.markers import Marker, applied_commands, marker_key
 from stream_blr.transport.kafka.topology import ensure_control_topic
 from stream_blr.transport.local.store import Store, open_store
 
+# A channel, or None, and a sensor.
+Series = tuple[str | None, str]
+
 
 class Calibrations(Protocol):
     def read(self, only: str | None = None, with_state: bool = False) -> Iterator[Calibration | DamagedRecord]: ...
 
-    def reset(self, sensor: str) -> None: ...
+    def partitions(self) -> Iterator[Channels]:
+        """Copies, under the present settings."""
 
-    def add(self, imports: dict[str, Imported], replace: bool, earlier: EarlierInput | None) -> None: ...
+    def reset(self, sensor: str, channels: Iterable[str | None]) -> None: ...
+
+    def retract(self, spans: list[tuple[Series, Span]]) -> None: ...
+
+    def add(self, imports: dict[Series, Imported], replace: bool, earlier: EarlierInput | None) -> None: ...
 
     def input(self) -> EarlierInput | None: ...
 
@@ -37,87 +45,126 @@ class _InFile:
     def read(self, only: str | None = None, with_state: bool = False) -> Iterator[Calibration | DamagedRecord]:
         return stored_calibrations(self._store.read(), only, with_state)
 
-    def reset(self, sensor: str) -> None:
-        # By key, so that it needs no settings and also mends a damaged record.
-        self._store.write(dict.fromkeys(key for key in self._store.read() if is_from_readings(key, {sensor})))
-
-    def add(self, imports: dict[str, Imported], replace: bool, earlier: EarlierInput | None) -> None:
+    def partitions(self) -> Iterator[Channels]:
         records = self._store.read()
         take_markers(records)
-        engine = restore_engine(self._settings, records)
-        for sensor, imported in imports.items():
-            engine.adopt(sensor, imported)
-        self._store.write(engine.take_changes())
+        yield Channels(self._settings, records)
+
+    def reset(self, sensor: str, channels: Iterable[str | None]) -> None:
+        # By key, so that it needs no settings and also mends a damaged record.
+        stored = split_channels(self._store.read())
+        keys = ((name, key) for name in channels for key in stored.get(name, ()) if is_from_readings(key, {sensor}))
+        self._store.write(dict.fromkeys(channel_prefix(name) + key for name, key in keys))
+
+    def retract(self, spans: list[tuple[Series, Span]]) -> None:
+        channels = next(self.partitions())
+        for engine in channels:  # what these settings have no use for is not this command's to delete
+            engine.discarded, engine.swept = [], set()
+        for (channel, sensor), span in spans:
+            channels.engines[channel].retract(sensor, span)
+        self._store.write(channels.take_changes())
+
+    def add(self, imports: dict[Series, Imported], replace: bool, earlier: EarlierInput | None) -> None:
+        channels = next(self.partitions())
+        for (channel, sensor), imported in imports.items():
+            channels.engines[channel].adopt(sensor, imported)
+        self._store.write(channels.take_changes())
 
     def input(self) -> None:
         return None
 
 
 class _InKafka:
-    """Reads outside the group, and writes only commands: the replicas alone change the state."""
+    """Reads outside the group, and writes only commands: the replicas alone change the state.
 
-    def __init__(self, cluster: Cluster, settings: Settings) -> None:
-        self._cluster = cluster
-        self._meaning = Meaning.of(settings)
-        self._settings = settings
+    What a replica has yet to carry out is shown as done.
+    """
+
+    def __init__(self, cluster: Cluster, settings: Settings, resources: ExitStack) -> None:
+        self._cluster, self._settings, self._resources = cluster, settings, resources
+        names = [cluster.settings.own_topic(role) for role in ("state", "control")]
+        self._state, control = map(cluster.describe(*names).get, names)
+        self._log = resources.enter_context(closing(ControlLog(cluster, control))) if control else None
+        self._orders = Orders(settings, is_logged=False)
+        if self._log:
+            self._log.refresh()
+            self._orders.note(self._log.commands_from(0))
+
+    def _stored(self) -> Iterator[tuple[dict[bytes, bytes], int | None]]:
+        """Each partition's records, and its first command that is not applied."""
+        with closing(LogReader(self._cluster)) as reader:
+            for partition in self._state.partitions if self._state else ():
+                records = keep_latest({}, reader.read(partition))
+                markers, marker, routed = take_markers(records), None, marker_key("routed", partition.number)
+                with suppress(DamagedRecord, KeyError):
+                    key = routed if routed in markers else marker_key("input", partition.number)
+                    marker = unpack(key, markers[key], Marker)
+                yield records, applied_commands(marker, self._log.topic.id if self._log else "")
 
     def read(self, only: str | None = None, with_state: bool = False) -> Iterator[Calibration | DamagedRecord]:
-        names = [self._cluster.settings.own_topic(role) for role in ("state", "control")]
-        state, control = map(self._cluster.describe(*names).get, names)
-        commands: list[Command] = []
-        if control:
-            with closing(ControlLog(self._cluster, control)) as log:
-                log.refresh()
-                commands = [command for command in log.commands_from(0) if only in (None, command.sensor)]
-        waiting = {command.sensor: command for command in commands}
-        with closing(LogReader(self._cluster)) as reader:
-            for partition in state.partitions if state else ():
-                records = keep_latest({}, reader.read(partition))
-                applied = _applied_commands(records, partition.number, control.id if control else "")
-                # What a replica has yet to carry out is shown as done.
-                for offset, sensor, order in commands:
-                    if offset >= applied and (order.calibration is None or order.replace):
-                        records.pop(key_for("sensor", sensor), None)
-                waiting = {sensor: each for sensor, each in waiting.items() if key_for("sensor", sensor) not in records}
-                yield from stored_calibrations(records, only, with_state)
-        describer = Describer(self._meaning.model)
-        for sensor, command in waiting.items():
-            if (imported := read_import(command)) and not imported.meaning.differences(self._meaning):
-                yield describer.describe(sensor, imported.record, imported.watch, with_state)
+        commands = [each for each in (self._log.commands_from(0) if self._log else ()) if only in (None, each.sensor)]
+        waiting = {(each.order.channel, each.sensor): each for each in commands if not each.order.retract}
+        for records, applied in self._stored():
+            pending = [each for each in commands if applied is not None and each.offset >= applied]
+            if self._log and any(each.order.retract for each in pending):
+                changes = self._orders.restore(dict(records), self._log, applied).take_changes()
+                records, pending = {key: record for key, record in (records | changes).items() if record}, []
+            for _, sensor, order in pending:
+                if order.calibration is None or order.replace:
+                    records.pop(_sensor_key(order.channel, sensor), None)
+            waiting = {series: each for series, each in waiting.items() if _sensor_key(*series) not in records}
+            yield from stored_calibrations(records, only, with_state)
+        meanings = {channel: Meaning.of(own) for channel, own in self._settings.by_channel().items()}
+        for (channel, sensor), command in waiting.items():
+            if (
+                (imported := read_import(command))
+                and channel in meanings
+                and not imported.meaning.differences(meanings[channel])
+            ):
+                calibration = Describer(imported.meaning.model).describe(sensor, imported, with_state)
+                calibration.channel = channel
+                yield calibration
 
-    def reset(self, sensor: str) -> None:
-        with self._control() as control:
-            control.issue({sensor: Order()})
+    def partitions(self) -> Iterator[Channels]:
+        """The last holds the imports that none has adopted yet."""
+        if self._log is None:
+            return
+        waiting = {(channel, sensor) for channel, imports in self._orders.imports.items() for sensor in imports}
+        for records, applied in self._stored():
+            channels = self._orders.restore(records, self._log, applied)
+            waiting = {(name, sensor) for name, sensor in waiting if sensor not in channels.engines[name].fleet.sensors}
+            yield channels
+        channels = self._orders.restore({}, self._log, None)
+        for channel, sensor in waiting:
+            channels.engines[channel].adopt(sensor, self._orders.imports[channel][sensor])
+        yield channels
 
-    def add(self, imports: dict[str, Imported], replace: bool, earlier: EarlierInput | None) -> None:
-        with self._control() as control:
-            if earlier:
-                control.remember_earlier_input(earlier)
-            control.issue({sensor: import_order(sensor, imported, replace) for sensor, imported in imports.items()})
+    def reset(self, sensor: str, channels: Iterable[str | None]) -> None:
+        self._control().issue((sensor, Order(channel=channel)) for channel in channels)
+
+    def retract(self, spans: list[tuple[Series, Span]]) -> None:
+        self._control().issue((sensor, Order(retract=span, channel=channel)) for (channel, sensor), span in spans)
+
+    def add(self, imports: dict[Series, Imported], replace: bool, earlier: EarlierInput | None) -> None:
+        if earlier:
+            self._control().remember_earlier_input(earlier)
+        orders = ((sensor, import_order(sensor, each, replace, channel)) for (channel, sensor), each in imports.items())
+        self._control().issue(orders)
 
     def input(self) -> EarlierInput | None:
-        name = self._settings.kafka.own_topic("control")
-        if (topic := self._cluster.describe(name).get(name)) is None:
-            return None
-        with closing(ControlLog(self._cluster, topic)) as control:
-            control.refresh()
-        if control.state_topic is None:  # no replica has run since the import
-            return control.earlier_input
-        partitions = None if control.routed else control.state_topic.partition_count
+        if self._log is None or self._log.state_topic is None:  # no replica has run since the import
+            return self._log.earlier_input if self._log else None
+        partitions = None if self._log.routed else self._log.state_topic.partition_count
         return EarlierInput(self._settings.kafka.input_topic, partitions)
 
-    def _control(self) -> closing[ControlLog]:
-        return closing(ControlLog(self._cluster, ensure_control_topic(self._cluster)))
+    def _control(self) -> ControlLog:
+        topic = ensure_control_topic(self._cluster)
+        self._log = self._log or self._resources.enter_context(closing(ControlLog(self._cluster, topic)))
+        return self._log
 
 
-def _applied_commands(records: dict[bytes, bytes], number: int, control_topic_id: str) -> int:
-    for key in (marker_key("routed", number), marker_key("input", number)):
-        if key in records:
-            try:
-                return applied_commands(unpack(key, records[key], Marker), control_topic_id)
-            except DamagedRecord:
-                break
-    return applied_commands(None, control_topic_id)
+def _sensor_key(channel: str | None, sensor: str) -> bytes:
+    return channel_prefix(channel) + key_for("sensor", sensor)
 
 
 @contextmanager
@@ -128,4 +175,4 @@ def open_calibrations(
         if state:
             yield _InFile(stack.enter_context(open_store(state, create=create, write=write)), settings)
         else:
-            yield _InKafka(stack.enter_context(closing(Cluster(settings.kafka))), settings)
+            yield _InKafka(stack.enter_context(closing(Cluster(settings.kafka))), settings, stack)

@@ -8,7 +8,7 @@ from operator import attrgetter
 import msgspec
 import numpy as np
 
-from stream_blr.engine.engine import Results
+from stream_blr.engine.results import Results
 from stream_blr.events.decoder import Decoded, Decoder, Origin
 from stream_blr.events.readings import Readings
 from stream_blr.events.rejections import Rejection
@@ -48,6 +48,8 @@ class Buffer:
 
     def add_results(self, results: Results, model: str) -> None:
         self._add(self._topology.output, results.predictions.readings.sensor, results.predictions.records(model))
+        if self._topology.periods:
+            self._add(self._topology.periods, [mean.sensor for mean in results.means], results.means)
         self.tally.add_results(results)
         self.add_unused(results.rejections, 0)
         self._advice.note_results(results)

@@ -10,11 +10,10 @@ import numpy as np
 
 from stream_blr.daemon.allowance import Allowance
 from stream_blr.daemon.buffer import Buffer, decode_records
-from stream_blr.daemon.orders import Imports, apply_commands
+from stream_blr.daemon.exchange import Exchange
+from stream_blr.daemon.orders import Orders
 from stream_blr.daemon.router import Router
-from stream_blr.engine.engine import Engine
-from stream_blr.engine.restore import restore_engine
-from stream_blr.engine.stored import Meaning
+from stream_blr.engine.channels import Channels
 from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.events.routed import decode_routed
 from stream_blr.observe.advice import Advice
@@ -46,10 +45,12 @@ class KafkaJob:
         self._advice = advice
         self._allowance = allowance
         self._decoder = ReadingDecoder(settings)
-        self._engines: dict[Partition, Engine] = {}
-        self._router = resources.enter_context(closing(Router(settings, session)))
+        self._engines: dict[Partition, Channels] = {}
+        self._router = resources.enter_context(closing(Router(settings, session, advice)))
         self._buffers: defaultdict[Partition, Buffer] = defaultdict(lambda: Buffer(session.topology, advice))
-        self._imports = Imports()
+        self._orders = Orders(settings)
+        self._exchange = Exchange(settings, session.control, session.topology.state.partition_count)
+        status.boards = self._exchange.boards
         self._commands_seen = 0
         self._poll_size = _SMALLEST_POLL
         self._nap = 0.0
@@ -65,6 +66,8 @@ class KafkaJob:
             self._buffers.pop(partition, None)
             if self._engines.pop(partition, None):
                 log.info("gave up %s", partition)
+        # Sharing reads on in the control topic, and a marker counts what has been read as applied.
+        self._exchange.trade({partition.number: engine for partition, engine in self._engines.items()})
         self._take_commands()
         for each in restored:
             self._start(each)
@@ -81,9 +84,9 @@ class KafkaJob:
         control = self._session.control
         if control.position > self._commands_seen:
             commands = control.commands_from(self._commands_seen)
-            self._imports.take(commands, Meaning.of(self._settings))
+            self._orders.note(commands)
             for engine in self._engines.values():
-                apply_commands(engine, commands)
+                self._orders.apply(engine, commands)
             self._commands_seen = control.position
 
     def _start(self, restored: Restored) -> None:
@@ -93,17 +96,13 @@ class KafkaJob:
             self._router.start(restored)
             log.info("routing %s", partition)
             return
-        commands = self._session.control.commands_from(applied)
-        reset = {sensor for _, sensor, order in commands if order.calibration is None}
-        engine = restore_engine(self._settings, records, reset=reset)
-        if engine.obsolete:
-            log.warning("discarded %d stored records of %s that no longer apply", engine.obsolete, partition)
-        engine.fleet.imports = self._imports
-        apply_commands(engine, commands)
-        self._engines[partition] = engine
-        self._warn_if_split(partition, list(engine.fleet.sensors))
+        engine = self._engines[partition] = self._orders.restore(records, self._session.control, applied)
+        if obsolete := sum(each.obsolete for each in engine):
+            log.warning("discarded %d stored records of %s that no longer apply", obsolete, partition)
+        self._exchange.join(partition.number, engine)
+        self._warn_if_split(partition, [name for each in engine for name in each.fleet.sensors])
         self._poll_size = _SMALLEST_POLL
-        log.info("restored %s with %d sensors", partition, len(engine.fleet.sensors))
+        log.info("restored %s with %d sensors", partition, engine.sensor_count)
 
     def _process(self, fetched: dict[Partition, list[Record]]) -> None:
         fill_before = self._fill()
@@ -120,7 +119,7 @@ class KafkaJob:
         fitting = int(count * self._allowance.share / max(self._fill() - fill_before, 1e-9))
         self._poll_size = max(_SMALLEST_POLL, min(fitting, 4 * self._poll_size, _LARGEST_POLL))
 
-    def _learn(self, partition: Partition, records: list[Record], engine: Engine, buffer: Buffer) -> None:
+    def _learn(self, partition: Partition, records: list[Record], engine: Channels, buffer: Buffer) -> None:
         topology = self._session.topology
         if topology.is_routed:
             skips = "damaged_state" in self._settings.recovery.accept
@@ -135,9 +134,8 @@ class KafkaJob:
     def _warn_if_split(self, partition: Partition, sensors: list[str]) -> None:
         for other, engine in self._engines.items() if sensors else ():
             if other != partition:
-                self._advice.note_split(
-                    filter(engine.fleet.sensors.__contains__, sensors), other.number, partition.number
-                )
+                shared = (name for each in engine for name in filter(each.fleet.sensors.__contains__, sensors))
+                self._advice.note_split(shared, other.number, partition.number)
 
     def _show_status(self) -> None:
         status, session = self._status, self._session
@@ -175,6 +173,8 @@ class KafkaJob:
             raise
         self._allowance.note_success(fill, seconds := time.monotonic() - started)
         self._buffers.clear()
+        if any(changes.values()):
+            self._exchange.note_checkpoint()
         status.last_checkpoint = now = time.time()
         state_bytes = sum(len(key) + len(value or b"") for each in changes.values() for key, value in each.items())
         status.state_bytes_written += state_bytes

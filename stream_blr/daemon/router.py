@@ -15,11 +15,11 @@ from stream_blr.daemon.buffer import decode_records
 from stream_blr.engine.feed import ReferenceFeed
 from stream_blr.events.decoder import Decoded
 from stream_blr.events.merge import Merge
-from stream_blr.events.periods import PeriodGrid
 from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.events.readings import Readings
 from stream_blr.events.reference_decoder import ReferenceDecoder
 from stream_blr.events.rejections import Rejection
+from stream_blr.observe.advice import Advice
 from stream_blr.settings.fields import ReferenceSettings
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.kafka.client import Partition, Record, Unavailable
@@ -40,9 +40,9 @@ class _Round(NamedTuple):
 class _References:
     """Those that are read and not yet routed. One that is routed twice, after a restart, is still learned once."""
 
-    def __init__(self, settings: ReferenceSettings) -> None:
-        self.decoder, self.shelf, self._grid = ReferenceDecoder(settings), Shelf(), PeriodGrid(settings)
-        self.feed = ReferenceFeed(self._grid, self.shelf.take)
+    def __init__(self, settings: Settings, section: ReferenceSettings) -> None:
+        self.decoder, self.shelf = ReferenceDecoder(section), Shelf()
+        self.feed = ReferenceFeed(settings, self.shelf.take)
         self.unshelved: deque[Readings] = deque()  # still by site
 
     def first(self, partition: int) -> Place | None:
@@ -51,19 +51,18 @@ class _References:
 
     def shelve(self, most: int) -> Readings:
         """Shelves about `most`, however many sensors a site has. Returns those whose period is over already."""
-        sites, current = self.decoder.sites, self.feed.current
-        first, count = self.unshelved.popleft(), max(1, most // sites.most_sensors)
+        first, count = self.unshelved.popleft(), max(1, most // self.decoder.most_sensors)
         if count < len(first):
             self.unshelved.appendleft(first[count:])
-        references = sites.fan_out(first[:count])
-        is_over = self._grid.nearest(references.time) < [current.get(name, -math.inf) for name in references.sensor]
+        references = self.decoder.fan_out(first[:count])
+        is_over = self.feed.is_over(references)
         self.shelf.add(self.feed.rows(references[~is_over]))
         return references[is_over]
 
     def overdue(self, readings: Readings, most: int) -> Readings:
         """Those from before a sensor's first reading here, for which periods may be waiting."""
         firsts: dict[str, int] = {}
-        for sensor, period in zip(readings.sensor, self._grid.containing(readings.time).tolist(), strict=True):
+        for sensor, period in zip(*(column.tolist() for column in self.feed.locate(readings)), strict=True):
             if sensor not in self.feed.current:
                 firsts[sensor] = min(period, firsts.get(sensor, period))
         taken: list[tuple[str, int, float, float]] = []
@@ -77,9 +76,9 @@ def _place(readings: Readings) -> Place:
 
 
 class Router:
-    def __init__(self, settings: Settings, session: Session) -> None:
+    def __init__(self, settings: Settings, session: Session, advice: Advice) -> None:
         self._settings, self._session, topology = settings, session, session.topology
-        self._decoder = ReadingDecoder(settings)
+        self._decoder, self._advice = ReadingDecoder(settings), advice
         self._inputs, self._reference_partitions = topology.partitions("input"), topology.partitions("reference")
         self._begin()
 
@@ -88,7 +87,7 @@ class Router:
         self._started: dict[Partition, Restored] = {}
         self._merge = Merge()
         self._event_bytes: dict[Partition, float] = {}
-        self._references = _References(self._settings.reference) if self._settings.reference else None
+        self._references = _References(self._settings, section) if (section := self._settings.reference) else None
         self._round: _Round | None = None
         self._shelved = 0  # when the last round started
 
@@ -115,6 +114,7 @@ class Router:
         events, (offset, event) = Decoded.joined([old, new]).readings, started.first
         events = events[(events.offset > offset) | (events.index >= event)]
         if references:
+            self._advice.note_references(events)
             references.unshelved += [events] if len(events) else []
         else:
             offsets, timestamps = np.array([(record.offset, record.timestamp) for record in records]).T

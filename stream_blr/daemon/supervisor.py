@@ -8,9 +8,8 @@ from contextlib import ExitStack
 from stream_blr.daemon.allowance import Allowance
 from stream_blr.daemon.kafka_job import KafkaJob
 from stream_blr.daemon.loop import Stop, calm_the_collector, run_loop
-from stream_blr.engine.blueprint import check_model_settings
+from stream_blr.engine.blueprint import check_model_settings, load_kernels_for
 from stream_blr.errors import Failure, UsageError
-from stream_blr.model.compiling import compile_kernels
 from stream_blr.observe.advice import Advice
 from stream_blr.observe.server import serve
 from stream_blr.observe.status import Status
@@ -45,7 +44,7 @@ def _supervise(settings: Settings, stop: Stop) -> None:
         log.info("metrics and health are on %s port %d", settings.metrics.host, port)
         if settings.recovery.accept:
             log.warning("recovery.accept is set: remove it once recovered, or the next such loss passes too")
-        compile_kernels(settings.model.kind)
+        load_kernels_for(settings)
         calm_the_collector()
         pause, warned, warned_at = _SHORTEST_PAUSE, "", 0.0
         while not stop.requested:

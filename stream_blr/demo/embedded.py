@@ -7,9 +7,10 @@ from io import FileIO
 
 import msgspec
 
-from stream_blr.backtest.replay import Listeners, ReplayJob
+from stream_blr.backtest.replay import ReplayJob
+from stream_blr.backtest.run import Listeners
 from stream_blr.demo.simulation import Sample
-from stream_blr.engine.engine import Results
+from stream_blr.engine.results import Results
 from stream_blr.errors import Failure
 from stream_blr.events.rejections import Rejection
 from stream_blr.settings.schema import Settings

@@ -14,9 +14,10 @@ from rich.live import Live
 from stream_blr.daemon.loop import Stop
 from stream_blr.demo.scoreboard import Scoreboard
 from stream_blr.demo.simulation import REFERENCE_SHARE, SENSORS, Sample, SimulatedFleet
+from stream_blr.engine.blueprint import load_kernels_for
 from stream_blr.errors import Failure
-from stream_blr.model.compiling import compile_kernels
-from stream_blr.settings.schema import FactoryCoefficient, MetricsSettings, Settings, WarmStart
+from stream_blr.settings.model import FactoryCoefficient, WarmStart
+from stream_blr.settings.schema import MetricsSettings, Settings
 
 # Ticks in each frame. The start is slow, since that is when most is learned.
 _PACE = (1,) * 40 + (4,) * 26 + (8,) * 42
@@ -60,7 +61,7 @@ def show(settings: Settings, opener: AbstractContextManager[Pipeline], route: st
     )
     with opener as pipeline:
         with console.status("Loading the model. The first start compiles it, which takes a while."):
-            compile_kernels(settings.model.kind)
+            load_kernels_for(settings)
         with Live(board.table(with_trend), console=console, auto_refresh=False, transient=True) as live:
             for frame in _play(pipeline, board, stop):
                 live.update(board.table(with_trend), refresh=True)

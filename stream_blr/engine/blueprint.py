@@ -7,11 +7,13 @@ from functools import lru_cache
 import numpy as np
 
 from stream_blr.errors import Unusable, UsageError
+from stream_blr.events.readings import PERIOD, Readings
 from stream_blr.events.rejections import brief
 from stream_blr.model.contract import Coefficients, Drift, Floats, Model
 from stream_blr.model.features import FeatureMap
 from stream_blr.model.limits import MAX_FEATURES
-from stream_blr.settings.schema import FactoryCalibration, ModelSettings, Settings
+from stream_blr.settings.model import FactoryCalibration, ModelSettings
+from stream_blr.settings.schema import Settings
 
 
 class Blueprint:
@@ -28,11 +30,17 @@ class Blueprint:
         if (count := columns - settings.intercept) > (most := MAX_FEATURES[settings.kind]):
             message = f"x expands to {count} features, and the {settings.kind} model takes {most}"
             raise Unusable("too_many_features", message)
-        self._warm_start = settings.warm_start
+        self._feature_count, self._warm_start = len(names), settings.warm_start
         known = (None if value == "auto" else value for value in (settings.prior_variance, settings.noise_variance))
         drift = Drift(**settings.drift.model_dump()) if settings.drift else None
         self.kind, trust = settings.kind, settings.trust_reference
         self.model = _model(self.kind, columns, settings.intercept, coverage, trust, drift, settings.forgetting, *known)
+
+    def design(self, steps: Readings) -> Floats:
+        design, is_period = self.features.expand(steps.x[:, : self._feature_count]), steps.kind == PERIOD
+        if is_period.any():
+            design[is_period] = steps.x[is_period, : design.shape[1]]
+        return design
 
     def has_own_start(self, sensor: str) -> bool:
         return self._warm_start is not None and sensor in self._warm_start.sensors
@@ -91,11 +99,21 @@ def _model(
 
 def check_model_settings(settings: Settings) -> None:
     """Where the settings name the features, a mismatch is a wrong setting rather than a bad event."""
-    if (features := settings.input.features) is None:
-        return
-    try:
-        blueprint = Blueprint(tuple(sorted(features)), settings.model, settings.output.coverage)
-        for sensor in (None, *(settings.model.warm_start.sensors if settings.model.warm_start else ())):
-            blueprint.initial_state(sensor)
-    except Unusable as problem:
-        raise UsageError(str(problem)) from None
+    for channel, own in settings.by_channel().items():
+        if (features := own.input.features) is None:
+            continue
+        try:
+            blueprint = Blueprint(tuple(sorted(features)), own.model, own.output.coverage)
+            for sensor in (None, *(own.model.warm_start.sensors if own.model.warm_start else ())):
+                blueprint.initial_state(sensor)
+        except Unusable as problem:
+            raise UsageError(f"channels.{channel}: {problem}" if channel else str(problem)) from None
+
+
+def load_kernels_for(settings: Settings) -> None:
+    """Only those that the settings need, since each takes a while to compile."""
+    from stream_blr.model.compiling import compile_kernels
+
+    compile_kernels(
+        *{own.model.kind for own in settings.by_channel().values()}, *["means"] * bool(settings.output.periods)
+    )

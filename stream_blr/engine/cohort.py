@@ -11,6 +11,7 @@ from stream_blr.events.readings import LATE, PERIOD, Layout, Mask, Readings
 from stream_blr.model.contract import WATCH_WIDTH, Estimates, Flag, Floats, Integers
 
 LATEST_COLUMNS = ("time", "mean", "lower", "upper", "epistemic_variance", "aleatoric_variance")
+SCORED_COLUMNS = ("scored_prediction", "scored_lower", "scored_upper", "scored_reference")
 
 
 def latest_columns(time: Floats, estimates: Estimates) -> Floats:
@@ -24,6 +25,7 @@ class Cohort:
         self.states: Floats = np.zeros((0, blueprint.model.width))
         self.watches: Floats = np.zeros((0, WATCH_WIDTH))
         self.latest: Floats = np.zeros((0, len(LATEST_COLUMNS)))  # each row's last prediction, for metrics
+        self.scored: Floats = np.zeros((0, len(SCORED_COLUMNS)))  # and its last that met a reference
         self.learned_until: Floats = np.zeros(0)  # an imported calibration already holds pairs up to here
         self.owners: list[str | None] = []  # None for a free row, and for a prior
         self.changed_rows: set[int] = set()
@@ -51,6 +53,7 @@ class Cohort:
             self.owners.append(None)
         row = self._free_rows.pop()
         self.states[row], self.latest[row], self.learned_until[row] = state, math.nan, learned_until
+        self.scored[row] = math.nan
         self.owners[row], self._is_owned[row], self.watches[row] = owner, owner is not None, 0.0
         return row
 
@@ -61,7 +64,7 @@ class Cohort:
         self._free_rows.append(row)
 
     def _grow(self) -> None:
-        for name in ("latest", "learned_until", "_is_owned", "watches", "states"):
+        for name in ("latest", "scored", "learned_until", "_is_owned", "watches", "states"):
             old = getattr(self, name)
             new = np.zeros((2 * len(old) + 2, *old.shape[1:]), old.dtype)  # pages cost memory only once they are used
             new[: len(old)] = old
@@ -71,29 +74,32 @@ class Cohort:
         """What takes back any steps on these rows."""
         read, offered = np.unique(rows), np.unique(rows[is_offered])
         states, watches, latest = self.states[offered], self.watches[read], self.latest[read]
+        scored = self.scored[offered]
 
         def restore() -> None:
             self.states[offered], self.watches[read], self.latest[read] = states, watches, latest
+            self.scored[offered] = scored
 
         return restore
 
-    def step(self, rows: Integers, steps: Readings, is_offered: Mask, is_hidden: Mask) -> Estimates:
+    def step(
+        self, rows: Integers, steps: Readings, is_offered: Mask, is_hidden: Mask, priors: tuple[Floats, Integers] | None
+    ) -> Estimates:
         """Predicts each step from its row, and then learns its y if that is offered, new and not hidden."""
-        features, is_period = self.blueprint.features, steps.kind == PERIOD
-        design = features.expand(steps.x[:, : len(self.layout.names)])
-        if is_period.any():
-            design[is_period] = steps.x[is_period, : design.shape[1]]
+        design, is_period = self.blueprint.design(steps), steps.kind == PERIOD
         is_known = is_offered & (steps.time <= self.learned_until[rows])
         is_shown = is_offered & ~is_known & ~is_hidden
         y = np.where(is_shown, steps.y, math.nan)
         # A prior's row serves many sensors, and a straggler is not the next in its sensor's run.
         is_unwatched = is_period | ~self._is_owned[rows] | (steps.kind == LATE)
         given = design, y, steps.y_variance, steps.time, is_unwatched
-        estimates = self.blueprint.model.step(self.states, self.watches, rows, *given)
+        estimates = self.blueprint.model.step(self.states, self.watches, rows, *given, *(priors or (None, None)))
         self.changed_watches.update(rows[self._is_owned[rows]].tolist())
         estimates.flags[is_known] |= int(EngineFlag.ALREADY_LEARNED)
         estimates.flags[is_offered & is_hidden] |= int(EngineFlag.HIDDEN)
         self.changed_rows.update(rows[is_period | is_shown & (estimates.flags & int(Flag.REFUSED) == 0)].tolist())
         is_trusted = ~is_period & (estimates.flags & int(Flag.SUSPECT_TIME | Flag.REFUSED) == 0)
         self.latest[rows[is_trusted]] = latest_columns(steps.time, estimates)[is_trusted]
+        is_scored = is_shown & ~np.isnan(estimates.mean)
+        self.scored[rows[is_scored]] = np.column_stack([estimates.mean, estimates.lower, estimates.upper, y])[is_scored]
         return estimates

@@ -5,21 +5,26 @@ The results are those of taking the events one at a time. A reading that is reje
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from itertools import count, filterfalse
+from dataclasses import replace
+from itertools import count, filterfalse, islice
 from typing import Protocol
 
 import numpy as np
 
 from stream_blr.engine.cohort import Cohort, latest_columns
 from stream_blr.engine.fleet import Fleet
+from stream_blr.engine.history import History
 from stream_blr.engine.join import Join
 from stream_blr.engine.journal import Journal
+from stream_blr.engine.means import Means
 from stream_blr.engine.plan import Plan
-from stream_blr.engine.stored import MEANING_KEY, Imported, Key, Kind, Meaning
+from stream_blr.engine.priors import Priors
+from stream_blr.engine.results import Results
+from stream_blr.engine.retractions import Retractions
+from stream_blr.engine.stored import MEANING_KEY, Imported, Key, Kind, Meaning, Span
 from stream_blr.errors import Unusable
-from stream_blr.events.predictions import EngineFlag, Predictions
-from stream_blr.events.readings import APART, LATE, PERIOD, REFERENCE, Mask, Readings
+from stream_blr.events.predictions import UNLEARNED, EngineFlag, Predictions
+from stream_blr.events.readings import APART, LATE, PERIOD, REFERENCE, RETRACTED, REVISION, Mask, Readings
 from stream_blr.events.rejections import Rejection
 from stream_blr.model.contract import Estimates, Flag, Floats, Integers, blank_estimates
 from stream_blr.records import Changes, pack
@@ -29,23 +34,20 @@ from stream_blr.settings.schema import Settings
 Hider = Callable[[Floats], Mask]
 
 _WATCHED_UNCALIBRATED = 1000
+_SWEPT_AT_ONCE = 10_000
 _OVERFLOW = Unusable("bad_value", "x or y is too far beyond this sensor's scale to compute with")
-_UNLEARNED = Flag.REFUSED | EngineFlag.ALREADY_LEARNED | EngineFlag.HIDDEN | EngineFlag.LATE
 
 
-class Stage(Protocol):
-    """It keeps the readings in order, passes by those marked APART, and notes its changes in the journal."""
+class Keeper(Protocol):
+    """A part that has records of its own."""
 
-    kinds: tuple[Kind, ...]  # of its records
-    state_bytes: int
+    kinds: tuple[Kind, ...]
 
-    def takes_whole(self, batch: Readings) -> bool: ...
+    def load(self, key: bytes, parsed: Key, record: bytes) -> bool:
+        """Whether it has a use for the record."""
 
-    def process(self, batch: Readings, outcomes: Counter[str]) -> Readings: ...
-
-    def reset(self, sensor: str) -> None: ...
-
-    def load(self, key: bytes, parsed: Key, record: bytes) -> None: ...
+    @property
+    def state_bytes(self) -> int: ...
 
     @property
     def changed_bytes(self) -> int: ...
@@ -53,50 +55,66 @@ class Stage(Protocol):
     def take_changes(self) -> Changes: ...
 
 
-@dataclass(frozen=True)
-class Results:
-    predictions: Predictions
-    # What was predicted for each period's mean before its reference was learned. These are not published.
-    periods: Predictions
-    rejections: list[Rejection]
-    new_sensors: list[str]
-    references: int
-    outcomes: Counter[str]  # of periods and references
+class Stage(Keeper, Protocol):
+    """It keeps the readings in order, passes by those marked APART, and notes its changes in the journal."""
 
-    @property
-    def learned(self) -> int:
-        return int(np.count_nonzero(~np.isnan(self.predictions.readings.y) & ~self.predictions.flagged(_UNLEARNED)))
+    def takes_whole(self, batch: Readings) -> bool: ...
 
-    def __add__(self, later: "Results") -> "Results":
-        return Results(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(later).values(), strict=True)))
+    def process(self, batch: Readings, outcomes: Counter[str]) -> Readings: ...
+
+    def reset(self, sensor: str) -> None: ...
 
 
 class Engine:
     def __init__(self, settings: Settings, hider: Hider | None = None) -> None:
-        self._journal, self._hider = Journal(), hider
+        self.settings, self._journal, self._hider = settings, Journal(), hider
         self.fleet = Fleet(settings, self._journal)
-        budget = settings.checkpoint.max_state_bytes
-        self.join = Join(settings.reference, budget, self.fleet, self._journal) if settings.reference else None
-        self.stages: list[Stage] = [self.join] if self.join else []
+        self.join = Join(settings, self.fleet, self._journal) if settings.reference else None
+        self.history = History(settings.history.pairs, self.fleet, self._journal)
+        self.priors = Priors(settings, self.fleet) if settings.model.fleet_prior else None
+        self.means = [Means(name, settings) for name in settings.output.periods]
+        self._retractions = Retractions(self.history, self.fleet, self._journal)
+        self._stages: list[Stage] = [self.join, self._retractions] if self.join else [self._retractions]
+        self.keepers: list[Keeper] = [*self._stages, self.history, *self.means]
         self.meaning = Meaning.of(settings)
         self.stored_meaning = b""  # its record. One of an older format is rewritten, so that older releases stop at it
         self.discarded: list[bytes] = []  # keys to delete at the next checkpoint
+        self.swept: set[bytes] = set()  # and over the next few, as there may be more than one can hold
         self.obsolete = 0  # how many records the restore had no use for
 
-    def process(self, batch: Readings) -> Results:
-        is_whole = len(batch) < 2 or all(stage.takes_whole(batch) for stage in self.stages)
+    def learn(self, batch: Readings) -> Results:
+        """Its results have yet to pass `publish`."""
+        parts, start = [], 0
+        while self.priors and start < len(batch):
+            end = start + self.priors.take(batch.time[start:])
+            parts.append(self._learn(batch[start:end]))
+            start = end
+        return Results.joined(parts) if parts else self._learn(batch)
+
+    def publish(self, results: Results) -> Results:
+        """Adds the period means, and clips."""
+        means = [mean for stage in self.means for mean in stage.process(results.predictions, results.outcomes)]
+        if self.settings.output.bounds:
+            clipped = (each.clipped(*self.settings.output.limits) for each in (results.predictions, results.periods))
+            results = replace(results, predictions=next(clipped), periods=next(clipped))
+        return replace(results, means=means)
+
+    def _learn(self, batch: Readings) -> Results:
+        is_whole = len(batch) < 2 or all(stage.takes_whole(batch) for stage in self._stages)
         if not is_whole or (results := self._settle(batch)) is None:
             self._journal.undo()
-            return self.process(batch[: len(batch) // 2]) + self.process(batch[len(batch) // 2 :])
+            return Results.joined([self._learn(batch[: len(batch) // 2]), self._learn(batch[len(batch) // 2 :])])
         self._journal.commit()
         self.fleet.drop_empty_cohorts()
+        for found in (results.predictions, results.periods):
+            self.fleet.label(found.readings, found.is_learned)
         self._watch_uncalibrated(results.predictions)
         return results
 
     def _settle(self, batch: Readings) -> Results | None:
         """Runs a batch so that the stages have only taken in readings that fit. None if it must be halved for that."""
         first, misfits = self._attempt(batch)
-        if not (self.stages and len(misfits)):
+        if not (self.join and len(misfits)):
             return first
         if len(batch) > 1 and any(each.reason == _OVERFLOW.reason for each in first.rejections):
             return None  # it may be the pair that the reading completed which made it overflow
@@ -112,16 +130,19 @@ class Engine:
     def _attempt(self, batch: Readings) -> tuple[Results, Integers]:
         """Also gives the rows of the batch that are no readings of their sensor: rejected, or another unit's."""
         steps, outcomes = batch, Counter[str]()
-        for stage in self.stages:
+        for stage in self._stages:
             steps = stage.process(steps, outcomes)
         steps = steps[steps.kind != REFERENCE]
         plan = Plan(self.fleet, self._journal, steps)
         estimates = blank_estimates(len(steps))
         for stretch in plan.stretches():
             self._run(plan, steps, np.flatnonzero(plan.rows[stretch] >= 0) + stretch.start, estimates)
+            if len(revisions := np.flatnonzero(steps.kind[stretch] == REVISION)):
+                self.history.revise(steps[revisions + stretch.start], outcomes)
         estimates.flags[plan.is_aside] |= int(EngineFlag.LATE)
-        found, is_period = Predictions(steps, estimates), steps.kind == PERIOD
-        is_rejected = ~is_period & ((plan.rows < 0) | found.flagged(Flag.REFUSED))
+        estimates.flags[steps.kind == RETRACTED] |= int(EngineFlag.RETRACTED)
+        found, is_period, is_reading = Predictions(steps, estimates), steps.kind == PERIOD, steps.kind < REFERENCE
+        is_rejected = is_reading & ((plan.rows < 0) | found.flagged(Flag.REFUSED))
         rejected = steps[is_rejected]
         problems = (plan.problems.get(at, _OVERFLOW) for at in np.flatnonzero(is_rejected).tolist())
         rejections = list(map(Rejection.of, problems, rejected.sources(), rejected.sensor, rejected.originals()))
@@ -129,26 +150,30 @@ class Engine:
         outcomes += _outcomes(periods, int(np.count_nonzero(is_period)))
         readings = np.flatnonzero(batch.kind != REFERENCE)
         is_misfit = is_rejected | plan.is_aside & (steps.kind != LATE)
-        predictions, references = found[~is_period & ~is_rejected], len(batch) - len(readings)
+        predictions, references = found[is_reading & ~is_rejected], len(batch) - len(readings)
         results = Results(predictions, periods, rejections, plan.new_sensors, references, outcomes)
-        return results, readings[is_misfit[~is_period]]
+        return results, readings[is_misfit[is_reading]]
 
     def _run(self, plan: Plan, steps: Readings, places: Integers, estimates: Estimates) -> None:
-        is_offered, is_hidden = ~np.isnan(steps.y[places]) & ~plan.is_aside[places], np.zeros(len(places), np.bool_)
+        is_offered, is_hidden = plan.has_y[places] & ~plan.is_aside[places], np.zeros(len(places), np.bool_)
         if self._hider and len(places):
             is_hidden = self._hider(steps.time[places])
 
         def step(cohort: Cohort, part: Integers) -> None:
-            at = places[part]
-            found = cohort.step(plan.rows[at], steps[at], is_offered[part], is_hidden[part])
+            at, own = places[part], steps[places[part]] if len(part) < len(steps) else steps
+            bases = self.history.bases(cohort, plan.rows[at][is_offered[part]]) if self.history.length else None
+            priors = self.priors.for_steps(cohort, own) if self.priors else None
+            found = cohort.step(plan.rows[at], own, is_offered[part], is_hidden[part], priors)
             for column, values in zip(estimates, found, strict=True):
                 column[at] = values
+            if bases is not None:
+                self.history.record(cohort, own[is_offered[part] & (found.flags & int(UNLEARNED) == 0)], bases)
 
         layouts = steps.layout[places]
         for layout in np.flatnonzero(np.bincount(layouts)):
             cohort, part = self.fleet.cohorts[steps.layouts[layout]], np.flatnonzero(layouts == layout)
             rows = plan.rows[places[part]]
-            if self.stages:
+            if self.join:
                 self._journal.note(cohort.saved(rows, is_offered[part]))
             if (is_period := steps.kind[places[part]] == PERIOD).any():
                 # Each sensor runs up to its last period first, so that its state before that can be kept.
@@ -180,26 +205,35 @@ class Engine:
 
     def reset(self, name: str) -> None:
         self.fleet.remove(name)
-        for stage in self.stages:
+        for stage in self._stages:
             stage.reset(name)
         self._journal.commit()
 
+    def retract(self, name: str, span: Span) -> int:
+        """Returns how many pairs it unlearned. Raises Failure, and changes nothing, if some are beyond reach."""
+        removed = self._retractions.retract(name, span)
+        self._journal.commit()
+        return removed
+
     @property
     def state_bytes(self) -> int:
-        return self.fleet.state_bytes + sum(stage.state_bytes for stage in self.stages)
+        return self.fleet.state_bytes + sum(keeper.state_bytes for keeper in self.keepers)
 
     @property
     def changed_bytes(self) -> int:
         """About how much `take_changes` would return."""
-        return self.fleet.changed_bytes + sum(stage.changed_bytes for stage in self.stages) + len(self.discarded)
+        deleted = len(self.discarded) + min(len(self.swept), _SWEPT_AT_ONCE)
+        return self.fleet.changed_bytes + sum(keeper.changed_bytes for keeper in self.keepers) + deleted
 
     def take_changes(self) -> Changes:
         """The records that differ from the last time this was called."""
-        changes: Changes = dict.fromkeys(self.discarded)
+        changes: Changes = dict.fromkeys([*self.discarded, *islice(self.swept, _SWEPT_AT_ONCE)])
         self.discarded = []
         changes |= self.fleet.take_changes()
-        for stage in self.stages:
-            changes |= stage.take_changes()
+        for keeper in self.keepers:
+            changes |= keeper.take_changes()
+        if self.swept:
+            self.swept.difference_update(changes)
         if changes and self.stored_meaning != (meaning := pack(MEANING_KEY, self.meaning)):
             changes[MEANING_KEY] = self.stored_meaning = meaning
         return changes
@@ -208,5 +242,5 @@ class Engine:
 def _outcomes(periods: Predictions, offered: int) -> Counter[str]:
     shown = periods[~periods.flagged(EngineFlag.HIDDEN)]
     late = int(np.count_nonzero(shown.flagged(EngineFlag.ALREADY_LEARNED)))
-    learned = int(np.count_nonzero(~shown.flagged(_UNLEARNED)))
+    learned = int(np.count_nonzero(shown.is_learned))
     return Counter(learned=learned, late=late, unusable=offered - len(periods) + len(shown) - late - learned)

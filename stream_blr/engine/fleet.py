@@ -1,7 +1,7 @@
 """Which sensors a partition has calibrated, where their states are, and what has changed."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,10 +10,11 @@ import numpy as np
 from stream_blr.engine.blueprint import Blueprint, blueprints_for
 from stream_blr.engine.cohort import Cohort
 from stream_blr.engine.journal import Journal
+from stream_blr.engine.past import Past, room_for
 from stream_blr.engine.stored import Imported, Kind, SensorRecord, Watch, key_for
 from stream_blr.errors import Unusable
-from stream_blr.events.readings import Layout
-from stream_blr.model.contract import Floats
+from stream_blr.events.readings import Layout, Mask, Objects, Readings
+from stream_blr.model.contract import Floats, Model
 from stream_blr.model.migration import migrate_row
 from stream_blr.records import Changes, DamagedRecord, pack
 from stream_blr.settings.schema import Settings
@@ -31,6 +32,17 @@ class Sensor:
     serial: str | None
     # Predicts stragglers, so that those of the last period learned do not see their own reference.
     state_before_period: Floats | None = None
+    family: str | None = None
+    site: str | None = None  # where its latest pair was learned
+    past: Past | None = None
+
+    @property
+    def model(self) -> Model:
+        return self.cohort.blueprint.model
+
+    @property
+    def pairs(self) -> int:
+        return int(self.model.pairs(self.cohort.states)[self.row])
 
 
 def read_state(key: bytes, raw: bytes, blueprint: Blueprint) -> Floats:
@@ -65,6 +77,9 @@ class Fleet:
         # The last predictions of some sensors that hold no state, for metrics.
         self.uncalibrated: dict[str, Floats] = {}
         self.state_bytes = 0
+        self.edits = 0  # how often a calibration has changed other than by a new pair
+        self.on_removal: list[Callable[[str, Sensor], None]] = []
+        self.on_adoption: list[Callable[[str, Imported], None]] = []
         self._settings = settings
         self._journal = journal
         self._removed: set[str] = set()
@@ -83,6 +98,29 @@ class Fleet:
         """A warm start ages from the sensor's first reading, whose time must then be kept."""
         model = self._settings.model
         return bool(model.drift and (start := model.warm_start) and (start.coefficients or name in start.sensors))
+
+    def learned_until(self, name: str) -> float:
+        """The time up to which an imported calibration holds the sensor's pairs."""
+        if sensor := self.sensors.get(name):
+            return float(sensor.cohort.learned_until[sensor.row])
+        until = self.imports[name].record.learned_until if name in self.imports else None
+        return -math.inf if until is None else until
+
+    def label(self, steps: Readings, is_learned: Mask) -> None:
+        """Notes each sensor's latest family, and the site of its latest pair, or else the first that it names."""
+        if self._settings.input.family:
+            self._label("family", steps.sensor, steps.family, replace=True)
+        if self._settings.input.site:
+            self._label("site", steps.sensor[::-1], steps.site[::-1], replace=False)
+            self._label("site", steps.sensor[is_learned], steps.site[is_learned], replace=True)
+
+    def _label(self, attribute: str, names: Objects, labels: Objects, replace: bool) -> None:
+        is_given = labels.astype(np.bool_)
+        for name, label in dict(zip(names[is_given].tolist(), labels[is_given].tolist(), strict=True)).items():
+            sensor = self.sensors.get(name)
+            if sensor and (old := getattr(sensor, attribute)) != label and (replace or old is None):
+                setattr(sensor, attribute, label)
+                sensor.cohort.changed_rows.add(sensor.row)
 
     def drop_empty_cohorts(self) -> None:
         """Events with ever new features must not pile up memory."""
@@ -111,6 +149,9 @@ class Fleet:
             self.load_watch(name, imported.watch)
         sensor.cohort.changed_rows.add(sensor.row)
         sensor.cohort.changed_watches.add(sensor.row)
+        for follow in self.on_adoption:
+            follow(name, imported)
+        self.edits += 1
         return sensor
 
     def _from_record(self, name: str, record: SensorRecord) -> Sensor:
@@ -123,7 +164,7 @@ class Fleet:
         before = record.state_before_period
         earlier = None if before is None else read_state(key, before, cohort.blueprint)
         until = -math.inf if record.learned_until is None else record.learned_until
-        return Sensor(cohort, cohort.allocate(name, state, until), record.serial, earlier)
+        return Sensor(cohort, cohort.allocate(name, state, until), record.serial, earlier, record.family, record.site)
 
     def _replace(self, name: str, sensor: Sensor) -> Sensor:
         self.remove(name)
@@ -135,6 +176,9 @@ class Fleet:
 
     def remove(self, name: str) -> None:
         if (sensor := self.sensors.get(name)) is not None:
+            for follow in self.on_removal:
+                follow(name, sensor)
+            self.edits += 1
             # Steps that are planned may still need its row.
             self._journal.on_commit(sensor.cohort.release, sensor.row)
             self._journal.on_commit(self._removed.add, name)
@@ -146,12 +190,16 @@ class Fleet:
         self.state_bytes += change
 
     def _cost(self, cohort: Cohort) -> int:
+        columns, width = len(cohort.blueprint.features.columns), cohort.blueprint.model.width
+        return self._record_bytes(cohort) + room_for(self._settings.history.pairs, columns, width)
+
+    def _record_bytes(self, cohort: Cohort) -> int:
         copies = 2 if self._settings.reference else 1
         return copies * 8 * cohort.blueprint.model.width + sum(map(len, cohort.layout.names)) + _SENSOR_OVERHEAD_BYTES
 
     @property
     def changed_bytes(self) -> int:
-        changed = sum(len(cohort.changed_rows) * self._cost(cohort) for cohort in self.cohorts.values())
+        changed = sum(len(cohort.changed_rows) * self._record_bytes(cohort) for cohort in self.cohorts.values())
         changed += _WATCH_BYTES * sum(len(cohort.changed_watches) for cohort in self.cohorts.values())
         return changed + _SENSOR_OVERHEAD_BYTES * len(self._removed)
 
@@ -170,6 +218,8 @@ class Fleet:
                     sensor.serial,
                     None if until == -math.inf else until,
                     None if before is None else as_bytes(before),
+                    sensor.family,
+                    sensor.site,
                 )
                 changes[key] = pack(key, record)
             for row in cohort.changed_watches:

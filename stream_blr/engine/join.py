@@ -1,13 +1,13 @@
 """Pairs the mean of a sensor's readings over a period with that period's reference.
 
 Which periods close, and with which sums, depends on the readings alone, and the first reference for a period
-stands. So where each side comes in order, the pairs are the same whichever arrives first.
+stands, or with a history the last. So where each side comes in order, the pairs are the same whichever arrives first.
 """
 
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import pairwise, repeat
 from operator import add
@@ -22,11 +22,22 @@ from stream_blr.engine.journal import Journal
 from stream_blr.engine.stored import JoinHead, Key, Kind, Period, ReferenceValue, key_for
 from stream_blr.errors import Unusable
 from stream_blr.events.periods import PeriodGrid, Sites
-from stream_blr.events.readings import LATE, PERIOD, READING, REFERENCE, Layout, Readings, factorize, padded, runs
+from stream_blr.events.readings import (
+    LATE,
+    PERIOD,
+    READING,
+    REFERENCE,
+    REVISION,
+    Layout,
+    Readings,
+    factorize,
+    padded,
+    runs,
+)
 from stream_blr.model.clock import LONGEST_GAP_SECONDS
 from stream_blr.model.limits import MAX_FEATURES
 from stream_blr.records import Changes, pack, unpack
-from stream_blr.settings.fields import ReferenceSettings
+from stream_blr.settings.schema import Settings
 
 # Enough for a steady median, and few enough to follow a change of cadence within days.
 _COUNTED_PERIODS = 101
@@ -43,6 +54,7 @@ OUTCOMES = (
     "expired_reference",
     "repeated",
     "revised",
+    "retracted",
     "late",
     "straggler",
     "unusable",
@@ -56,13 +68,16 @@ class _Run(Struct, gc=False):
     sensor: str
     number: int
     layout: Layout | None
-    serial: str | None
     design: list[list[float]]  # by column
+    serial: str | None
+    family: str | None
+    site: str | None
 
 
 class Pair(NamedTuple):
     sensor: str
     serial: str | None
+    family: str | None
     period: Period
     reference: ReferenceValue
 
@@ -89,14 +104,16 @@ class Join:
 
     kinds: tuple[Kind, ...] = ("join", "period", "reference")
 
-    def __init__(self, settings: ReferenceSettings, budget: int, fleet: Fleet, journal: Journal) -> None:
-        self.grid = PeriodGrid(settings)
+    def __init__(self, settings: Settings, fleet: Fleet, journal: Journal) -> None:
+        assert settings.reference
+        self.grid = PeriodGrid(settings.reference, settings.input.stamp)
         self.tracks: dict[str, Track] = {}
         self.state_bytes = 0
-        self.capacity = settings.max_pending_periods
-        self._min_share = settings.min_share
-        self._served = Sites(settings).placed
-        self._budget = budget
+        self.capacity = settings.reference.max_pending_periods
+        self._min_share = settings.reference.min_share
+        self._served = Sites(settings.reference).placed
+        self._budget = settings.checkpoint.max_state_bytes
+        self._revises = settings.history.pairs > 0
         self._fleet = fleet
         self._journal = journal
         self._outcomes: Counter[str] = Counter()
@@ -113,9 +130,12 @@ class Join:
         self._journal.note(setattr, self, "state_bytes", self.state_bytes)
         pairs: dict[int, Pair | None] = {}
         late: list[int] = []
+        revisions: list[int] = []
         for run in self._runs(batch):
             row = run.rows[0]
-            if run.layout is None:
+            if run.layout is None and self._revises and self._is_over(run.sensor, run.number):
+                revisions.append(row)
+            elif run.layout is None:
                 value = ReferenceValue(batch.y.item(row), batch.y_variance.item(row))
                 pairs[row] = self._add_reference(run.sensor, run.number, value)
             elif self._is_learned(run.sensor, run.number):
@@ -125,17 +145,21 @@ class Join:
                 pairs[row] = self._add_readings(run)
         found = {row: pair for row, pair in pairs.items() if pair}
         batch = batch.marked(np.array(late), LATE) if late else batch
+        if revisions:
+            time = batch.time.copy()
+            time[revisions] = self.grid.middle(self.grid.nearest(time[revisions]))
+            batch = replace(batch.marked(np.array(revisions), REVISION), time=time)
         batch = batch.with_inserted(self._as_rows(list(found.values())), list(found))
         return batch[batch.kind != REFERENCE]
 
     def _runs(self, batch: Readings) -> Iterator[_Run]:
         is_reference = batch.kind == REFERENCE
-        numbers = np.where(is_reference, self.grid.nearest(batch.time), self.grid.containing(batch.time))
+        numbers = self.grid.of_rows(batch)
         is_taken = batch.kind == READING
         if self._served:
             is_taken &= np.fromiter(map(self._served.__contains__, batch.sensor), np.bool_, len(batch))
         taken = np.flatnonzero(is_taken | is_reference)
-        keys = numbers, batch.layout, batch.serial, np.where(is_reference, np.arange(len(batch)), -1)
+        keys = numbers, batch.layout, batch.serial, batch.family, np.where(is_reference, np.arange(len(batch)), -1)
         order, starts = runs(batch.sensor[taken], *(key[taken] for key in keys))
         rows, firsts = taken[order], taken[order[starts]]
         designs: dict[Layout | None, list[list[float]]] = {None: []}
@@ -147,12 +171,15 @@ class Join:
                 designs[layout] = features.expand(batch.x[rows[is_own], : len(layout.names)]).T.tolist()
                 places[is_own] = np.arange(np.count_nonzero(is_own))
         layouts, listed = (*batch.layouts, None), rows.tolist()
-        heads = (column[firsts].tolist() for column in (batch.sensor, numbers, batch.layout, batch.serial))
+        named = batch.sensor, numbers, batch.layout, batch.serial, batch.family, batch.site
+        heads = (column[firsts].tolist() for column in named)
         spans = pairwise([*starts.tolist(), len(rows)])
-        for (start, end), at, sensor, number, place, serial in zip(spans, places[starts].tolist(), *heads, strict=True):
+        for (start, end), at, sensor, number, place, *labels in zip(
+            spans, places[starts].tolist(), *heads, strict=True
+        ):
             if (design := designs.get(layouts[place])) is not None:
                 columns = [column[at : at + end - start] for column in design]
-                yield _Run(listed[start:end], sensor, number, layouts[place], serial, columns)
+                yield _Run(listed[start:end], sensor, number, layouts[place], columns, *labels)
 
     def _as_rows(self, pairs: list[Pair]) -> Readings:
         layouts, places = factorize([pair.period.layout for pair in pairs])
@@ -163,12 +190,27 @@ class Join:
             padded([[total / pair.period.readings for total in pair.period.sums] for pair in pairs]),
             kind=PERIOD,
             layout=places,
-            time=self.grid.start(numbers) + self.grid.length / 2,
+            time=self.grid.middle(numbers),
             sensor=[pair.sensor for pair in pairs],
             serial=[pair.serial for pair in pairs],
+            family=[pair.family for pair in pairs],
+            site=[pair.period.site for pair in pairs],
             y=[pair.reference.y for pair in pairs],
             y_variance=[pair.reference.variance for pair in pairs],
         )
+
+    def _is_over(self, sensor: str, number: int) -> bool:
+        """Whether a reference for this period could only be a revision."""
+        is_imported = self.grid.middle(np.array(number)) <= self._fleet.learned_until(sensor)
+        return bool(is_imported) or self._has_passed(number, self.tracks.get(sensor, _NO_TRACK).head.last_learned)
+
+    def last_periods(self) -> dict[str, int]:
+        """For each sensor, the last period whose reference would be a revision."""
+        last = {name: track.head.last_learned for name, track in self.tracks.items()}
+        for name in self._fleet.sensors if self._revises else ():
+            if last.get(name) is None and (until := self._fleet.learned_until(name)) > -np.inf:
+                last[name] = int(self.grid.containing(np.array(until - self.grid.length / 2)))
+        return {name: number for name, number in last.items() if number is not None}
 
     def _is_learned(self, sensor: str, number: int) -> bool:
         head = self.tracks.get(sensor, _NO_TRACK).head
@@ -182,7 +224,7 @@ class Join:
             if head.serial is not None:
                 self._forget_readings(sensor)
             head.serial = serial
-        horizon = self.capacity
+        head.family, horizon = run.family, self.capacity
         if head.open is None or 0 <= number - head.open.number <= horizon:
             head.stray = None
             ended = head.open if head.open and number > head.open.number else None
@@ -206,6 +248,8 @@ class Join:
             self._outcomes["late"] += 1
         elif number in track.references:
             self._outcomes["repeated" if track.references[number] == value else "revised"] += 1
+            if self._revises:
+                self._put("reference", sensor, number, value)
         else:
             self._put("reference", sensor, number, value)
             return self._match(sensor, number)
@@ -241,7 +285,7 @@ class Join:
             head.first_learned = number
         head.last_learned = number
         self._journal.on_commit(self._changed_heads.add, sensor)
-        return Pair(sensor, head.serial, period, reference)
+        return Pair(sensor, head.serial, head.family, period, reference)
 
     def _has_passed(self, number: int, learned: int | None) -> bool:
         """A period that lies decades off was a wrong clock's, and shuts no other out."""
@@ -299,7 +343,7 @@ class Join:
             self._put(kind, sensor, number, None)
         self._outcomes[f"expired_{kind}"] += len(numbers)
 
-    def load(self, key: bytes, parsed: Key, record: bytes) -> None:
+    def load(self, key: bytes, parsed: Key, record: bytes) -> bool:
         if (track := self.tracks.get(parsed.sensor)) is None:
             track = self.tracks[parsed.sensor] = Track()
             self.state_bytes += _HEAD_BYTES
@@ -307,8 +351,9 @@ class Join:
             track.head = unpack(key, record, JoinHead)
         else:
             entry = unpack(key, record, Period) if parsed.kind == "period" else unpack(key, record, ReferenceValue)
-            track.side(parsed.kind)[parsed.period] = entry
+            track.side(parsed.kind)[parsed.number] = entry
             self.state_bytes += _cost(entry)
+        return True
 
     @property
     def changed_bytes(self) -> int:
@@ -330,8 +375,8 @@ def _extend(period: Period | None, run: _Run) -> Period:
     assert run.layout
     # A lone reading does not fix a period's features, so a wrong first one cannot spoil it.
     if period is None or period.number != run.number or (period.layout != run.layout and period.readings == 1):
-        return Period(run.number, run.layout, len(run.rows), [reduce(add, column) for column in run.design])
+        return Period(run.number, run.layout, len(run.rows), [reduce(add, column) for column in run.design], run.site)
     if period.layout != run.layout:
         return period
     sums = list(map(reduce, repeat(add), run.design, period.sums))
-    return Period(run.number, run.layout, period.readings + len(run.rows), sums)
+    return Period(run.number, run.layout, period.readings + len(run.rows), sums, period.site)

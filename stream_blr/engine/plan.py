@@ -8,7 +8,7 @@ import numpy as np
 from stream_blr.engine.fleet import Fleet, Sensor
 from stream_blr.engine.journal import Journal
 from stream_blr.errors import Unusable
-from stream_blr.events.readings import LATE, PERIOD, Layout, Mask, Readings, factorize
+from stream_blr.events.readings import LATE, PERIOD, RETRACTED, REVISION, Layout, Mask, Readings, factorize
 from stream_blr.events.rejections import brief
 from stream_blr.model.clock import LONGEST_GAP_SECONDS
 from stream_blr.model.contract import Integers
@@ -20,21 +20,27 @@ class Plan:
         self.rows: Integers = np.full(len(steps), -1)  # in the cohort of the step's layout; -1 if it has a problem
         self.problems: dict[int, Unusable] = {}
         self.is_aside: Mask = steps.kind == LATE  # predicted from another state than the sensor's, and not learned
+        self.has_y: Mask = ~np.isnan(steps.y) & (steps.kind != RETRACTED)
         self.new_sensors: list[str] = []
 
     def stretches(self) -> Iterator[slice]:
         """Plans the batch. Each stretch is to be run before the next is asked for.
 
-        There is one, unless a step's place depends on what its sensor learns earlier in the batch.
+        There is one, unless a step's place depends on what its sensor learns earlier in the batch, or it follows a
+        revision. Revisions have no row, and take effect after their stretch.
         """
         unusual, start = self._place_usual(), 0
-        steps, learning = self._steps[unusual], set[str]()
-        columns = steps.sensor, steps.kind, steps.layout, steps.serial, steps.time, ~np.isnan(steps.y)
+        steps, learning, revised = self._steps[unusual], set[str](), set[str]()
+        columns = steps.sensor, steps.kind, steps.layout, steps.serial, steps.time, self.has_y[unusual]
         for at, name, kind, place, serial, time, has_y in zip(*(c.tolist() for c in (unusual, *columns)), strict=True):
+            if kind == REVISION:
+                self._sensor(name)
+                revised.add(name)
+                continue
             layout, sensor = steps.layouts[place], self._fleet.sensors.get(name)
-            if sensor and name in learning and _needs_state(sensor, kind, layout, serial):
+            if name in revised or (sensor and name in learning and _needs_state(sensor, kind, layout, serial)):
                 yield slice(start, at)
-                start, learning = at, set()
+                start, learning, revised = at, set(), set()
             try:
                 self.rows[at] = self._place(at, name, kind, layout, serial, time, has_y)
             except Unusable as problem:
@@ -55,24 +61,28 @@ class Plan:
         if any(steps.serial):
             is_usual &= np.array([sensor and sensor.serial for sensor in known], object)[places] == steps.serial
         if None in known:
-            only_predicts = np.array(list(map(fleet.starts_from_the_prior, names)))[places] & np.isnan(steps.y)
+            only_predicts = np.array(list(map(fleet.starts_from_the_prior, names)))[places] & ~self.has_y
             for layout, rows in steps.by_layout():
                 if len(rows := rows[only_predicts[rows]]):
                     with suppress(Unusable):
                         self.rows[rows], is_usual[rows] = fleet.cohort(layout).prior_row(steps.sensor[rows[0]]), True
         is_unusual = np.zeros(len(names), np.bool_)
-        is_unusual[places[~is_usual | self.is_aside]] = True
+        is_unusual[places[~is_usual | self.is_aside | (steps.kind == REVISION)]] = True
         unusual = np.flatnonzero(is_unusual[places])
         self.rows[unusual] = -1
         return unusual
+
+    def _sensor(self, name: str) -> Sensor | None:
+        fleet = self._fleet
+        if name not in fleet.sensors and name in fleet.imports:
+            fleet.adopt(name, fleet.imports[name])
+        return fleet.sensors.get(name)
 
     def _place(
         self, at: int, name: str, kind: int, layout: Layout, serial: str | None, time: float, has_y: bool
     ) -> int:
         fleet = self._fleet
-        cohort, sensor = fleet.cohort(layout), fleet.sensors.get(name)
-        if sensor is None and name in fleet.imports:
-            sensor = fleet.adopt(name, fleet.imports[name])
+        cohort, sensor = fleet.cohort(layout), self._sensor(name)
         if sensor and kind != LATE and serial not in (None, sensor.serial):
             if sensor.serial is None:
                 self._journal.note(setattr, sensor, "serial", None)
@@ -116,9 +126,9 @@ def _needs_state(sensor: Sensor, kind: int, layout: Layout, serial: str | None) 
 
 
 def _is_warming_up(sensor: Sensor) -> bool:
-    return sensor.cohort.blueprint.model.is_warming_up(sensor.cohort.states[sensor.row])
+    return sensor.model.is_warming_up(sensor.cohort.states[sensor.row])
 
 
 def _precedes_last_pair(sensor: Sensor, time: float) -> bool:
-    vitals = sensor.cohort.blueprint.model.vitals(sensor.cohort.states[[sensor.row]])
+    vitals = sensor.model.vitals(sensor.cohort.states[[sensor.row]])
     return bool(0 < vitals.last_pair_time[0] - time <= LONGEST_GAP_SECONDS)

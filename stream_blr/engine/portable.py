@@ -2,30 +2,58 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from datetime import datetime
-from typing import Any, Literal
+from contextlib import suppress
+from datetime import UTC, datetime
+from itertools import chain
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from msgspec import Struct
 
-from stream_blr.engine.blueprint import blueprints_for
+from stream_blr.engine.blueprint import Blueprint, blueprints_for
 from stream_blr.engine.fleet import as_bytes, read_state, read_watch
-from stream_blr.engine.stored import MEANING_KEY, SENSOR_PREFIX, Imported, Meaning, SensorRecord, Watch, key_for
+from stream_blr.engine.history import leads_to, read_pairs
+from stream_blr.engine.past import TIME, Past
+from stream_blr.engine.stored import (
+    MEANING_KEY,
+    PAIR_PREFIX,
+    SENSOR_PREFIX,
+    HistoryRecord,
+    Imported,
+    Kind,
+    Meaning,
+    PairRecord,
+    Retracted,
+    SensorRecord,
+    Watch,
+    key_for,
+    parse_key,
+    split_channels,
+)
 from stream_blr.errors import Failure, Unusable
 from stream_blr.events.readings import Layout, list_names
 from stream_blr.events.rejections import brief
 from stream_blr.events.values import MAX_NAME_BYTES
 from stream_blr.formats.times import to_datetime
+from stream_blr.model.contract import Floats
 from stream_blr.model.migration import format_1_values
 from stream_blr.model.watch import RESTS
 from stream_blr.records import DamagedRecord, EarlierInput, unpack
 from stream_blr.settings.fields import InputSettings
-from stream_blr.settings.schema import ModelSettings, Settings
+from stream_blr.settings.model import ModelSettings
+from stream_blr.settings.schema import Settings
+
+Content = TypeVar("Content")
 
 
 class Coefficient(Struct):
     value: float | None
     std: float | None
+
+
+class PortableHistory(Struct):
+    base: list[float]  # the state from before the pairs
+    pairs: list[list[float]]  # time, y, its variance, whether it is a period's, and the design columns
 
 
 class Calibration(Struct, omit_defaults=True):
@@ -41,10 +69,16 @@ class Calibration(Struct, omit_defaults=True):
     recent_coverage: float | None
     recent_rmse: float | None
     correction: dict[str, float | None] | None = None  # what the latest pairs add to each, and which fades
+    channel: str | None = None
+    unit: str | None = None
+    family: str | None = None
+    site: str | None = None
+    retracted: list[tuple[datetime, datetime]] = []
     # Only `inspect` knows the present, and only `export` carries the state, from which the rest is derived.
     reference_age_seconds: float | None = None
     state: list[float] | None = None
     rests: list[float] | None = None  # where pairs have shown that x may stand still
+    history: PortableHistory | None = None
 
 
 class Export(Struct, omit_defaults=True):
@@ -64,8 +98,8 @@ class Describer:
         self._model = model
         self._blueprint = blueprints_for(ModelSettings(**model), 0.95)
 
-    def describe(self, sensor: str, record: SensorRecord, watch: Watch | None, with_state: bool) -> Calibration:
-        blueprint = self._blueprint(record.layout.names)
+    def describe(self, sensor: str, whole: Imported, with_state: bool) -> Calibration:
+        record, watch, blueprint = whole.record, whole.watch, self._blueprint(whole.record.layout.names)
         state = read_state(key_for("sensor", sensor), record.state, blueprint)
         rests = read_watch(key_for("watch", sensor), watch, blueprint)[RESTS:].tolist() if watch else []
         vitals, fit = blueprint.model.vitals(state[None]), blueprint.model.coefficients(state)
@@ -88,6 +122,10 @@ class Describer:
             recent_coverage=_known(vitals.recent_coverage[0]),
             recent_rmse=_known(vitals.recent_rmse[0]),
             correction=correction,
+            family=record.family,
+            site=record.site,
+            retracted=[(to_datetime(start), to_datetime(end)) for start, end in whole.retracted],
+            history=_portable(sensor, whole.history, blueprint, state) if with_state and whole.history else None,
             state=state.tolist() if with_state else None,
             rests=rests if with_state and any(rests) else None,
         )
@@ -100,28 +138,56 @@ class Describer:
         return None if values is None else {name: Coefficient(values[at], None) for at, name in enumerate(columns)}
 
 
+def _portable(sensor: str, history: HistoryRecord, blueprint: Blueprint, state: Floats) -> PortableHistory | None:
+    key = key_for("history", sensor)
+    past = Past.of(
+        read_state(key, history.base, blueprint), read_pairs(key, history.pairs, len(blueprint.features.columns))
+    )
+    is_whole = leads_to(blueprint.model, past, state)
+    return PortableHistory(past.base.tolist(), past.pairs()[:, TIME:].tolist()) if is_whole else None
+
+
 def stored_calibrations(
     records: Mapping[bytes, bytes], only: str | None, with_state: bool
 ) -> Iterator[Calibration | DamagedRecord]:
-    """One partition's calibrations. A damaged one does not hide the others."""
-    keys = [
-        key for key in records if key.startswith(SENSOR_PREFIX) and (only is None or key == key_for("sensor", only))
-    ]
-    if not keys:
+    """One partition's calibrations, of every channel. A damaged one does not hide the others."""
+    for channel, own in split_channels(dict(records)).items():
+        for each in _of_one_channel(own, only, with_state):
+            if isinstance(each, Calibration):
+                each.channel = channel
+            yield each
+
+
+def _of_one_channel(
+    records: Mapping[bytes, bytes], only: str | None, with_state: bool
+) -> Iterator[Calibration | DamagedRecord]:
+    def read(kind: Kind, sensor: str, content: type[Content], number: int | None = None) -> Content | None:
+        return unpack(key, records[key], content) if (key := key_for(kind, sensor, number)) in records else None
+
+    wanted = (key for key in records if only is None or key == key_for("sensor", only))
+    if not (keys := [key for key in wanted if key.startswith(SENSOR_PREFIX)]):
         return
-    describer = Describer(unpack(MEANING_KEY, records.get(MEANING_KEY, b""), Meaning).model)
+    meaning, numbers = unpack(MEANING_KEY, records.get(MEANING_KEY, b""), Meaning), dict[str, list[int]]()
+    describer = Describer(meaning.model)
+    for key in (key for key in records if with_state and key.startswith(PAIR_PREFIX)):
+        with suppress(DamagedRecord):
+            numbers.setdefault((parsed := parse_key(key)).sensor, []).append(parsed.number)
     for key in keys:
         try:
             sensor = key.removeprefix(SENSOR_PREFIX).decode(errors="replace")
-            watch_key = key_for("watch", sensor)
-            watch = unpack(watch_key, records[watch_key], Watch) if watch_key in records else None
-            yield describer.describe(sensor, unpack(key, records[key], SensorRecord), watch, with_state)
+            whole = Imported(meaning, unpack(key, records[key], SensorRecord), read("watch", sensor, Watch))
+            whole.retracted = (read("retracted", sensor, Retracted) or Retracted([])).spans
+            if with_state and (history := read("history", sensor, HistoryRecord)):
+                pairs = (read("pair", sensor, PairRecord, number) for number in sorted(numbers.get(sensor, ())))
+                whole.history = HistoryRecord(history.base, b"".join(pair.numbers for pair in pairs if pair))
+            yield describer.describe(sensor, whole, with_state)
         except DamagedRecord as damage:
             yield damage
 
 
-def add_ages(calibrations: list[Calibration], now: datetime) -> None:
+def add_ages_and_units(calibrations: list[Calibration], now: datetime, settings: Settings) -> None:
     for each in calibrations:
+        each.unit = settings.unit(each.channel)
         each.reference_age_seconds = (now - each.last_learned).total_seconds() if each.last_learned else None
 
 
@@ -142,16 +208,31 @@ def prepare_import(calibration: Calibration, settings: Settings) -> Imported:
         raise refuse("it has no state; use the output of `export`, not of `inspect`")
     record = SensorRecord(layout, as_bytes(np.array(calibration.state)), calibration.serial)
     watch = Watch(as_bytes(np.array([0.0] * RESTS + calibration.rests))) if calibration.rests else None
+    record.family, record.site = calibration.family, calibration.site
+    imported = Imported(
+        meaning, record, watch, None, [(_seconds(start), _seconds(end)) for start, end in calibration.retracted]
+    )
+    if past := calibration.history:
+        imported.history = HistoryRecord(
+            as_bytes(np.array(past.base)), as_bytes(np.fromiter(chain(*past.pairs), float))
+        )
     try:
-        derived = (describer := Describer(meaning.model)).describe(sensor, record, watch, with_state=True)
+        derived = (describer := Describer(meaning.model)).describe(sensor, imported, with_state=True)
     except (DamagedRecord, Unusable, OverflowError):
         raise refuse("its state does not fit its features and model") from None
+    if derived.history != calibration.history:
+        raise refuse("its history does not lead to its state")
     is_migrated = len(derived.state or ()) != len(calibration.state)
     expected = describer.format_1_coefficients(record) if is_migrated else derived.coefficients
     if not _are_same(calibration.coefficients or {}, expected or {}):
         raise refuse("its coefficients were edited and no longer match its state; use model.warm_start for that")
     record.learned_until = calibration.last_learned.timestamp() if calibration.last_learned else None
-    return Imported(meaning, record, watch)
+    imported.history = imported.history if settings.history.pairs else None
+    return imported
+
+
+def _seconds(time: datetime) -> float:
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
 
 
 def _layout_under(fields: InputSettings, calibration: Calibration) -> Layout | None:

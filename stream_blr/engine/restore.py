@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from stream_blr.engine.engine import Engine, Hider
 from stream_blr.engine.stored import (
     MEANING_KEY,
+    PAIR_PREFIX,
     SENSOR_PREFIX,
     Meaning,
     SensorRecord,
@@ -58,8 +59,10 @@ def restore_engine(
         with reading(key):
             if not _load(engine, key, records.pop(key)):
                 engine.discarded.append(key)
-    engine.obsolete = len(engine.discarded)
-    engine.discarded += unread
+    engine.discarded += engine.history.finish_loading()
+    engine.obsolete, discarded = len(engine.discarded), engine.discarded + unread
+    engine.discarded = [key for key in discarded if not key.startswith(PAIR_PREFIX)]
+    engine.swept = set(discarded).difference(engine.discarded)
     return engine
 
 
@@ -70,8 +73,6 @@ def _load(engine: Engine, key: bytes, record: bytes) -> bool:
         engine.fleet.load(parsed.sensor, unpack(key, record, SensorRecord))
     elif parsed.kind == "watch" and parsed.sensor in engine.fleet.sensors:
         engine.fleet.load_watch(parsed.sensor, unpack(key, record, Watch))
-    elif stage := next((stage for stage in engine.stages if parsed.kind in stage.kinds), None):
-        stage.load(key, parsed, record)
     else:
-        return False
+        return any(keeper.load(key, parsed, record) for keeper in engine.keepers if parsed.kind in keeper.kinds)
     return True

@@ -10,9 +10,11 @@ from stream_blr.events.readings import Layout
 from stream_blr.records import DamagedRecord
 from stream_blr.settings.schema import Settings
 
-MEANING_KEY, SENSOR_PREFIX = b"meaning", b"sensor:"
+MEANING_KEY, SENSOR_PREFIX, PAIR_PREFIX = b"meaning", b"sensor:", b"pair:"
+_CHANNEL_PREFIX = b"channel:"
 
-Kind = Literal["sensor", "watch", "join", "period", "reference"]
+Kind = Literal["sensor", "watch", "join", "period", "reference", "history", "pair", "retracted", "mean"]
+Span = tuple[float, float]  # from a time, and up to another
 Bounded = Annotated[float, Meta(ge=-1e200, le=1e200)]
 
 
@@ -51,6 +53,8 @@ class SensorRecord(Struct, array_like=True, gc=False):
     serial: str | None = None
     learned_until: float | None = None
     state_before_period: bytes | None = None
+    family: str | None = None
+    site: str | None = None  # where its latest pair was learned
 
 
 class Watch(Struct, array_like=True, gc=False):
@@ -59,12 +63,47 @@ class Watch(Struct, array_like=True, gc=False):
     numbers: bytes  # little-endian float64
 
 
+class HistoryRecord(Struct, array_like=True, gc=False):
+    base: bytes  # the state from before the pairs
+    pairs: bytes = b""  # only in an import: otherwise each has a record of its own
+
+
+class PairRecord(Struct, array_like=True, gc=False):
+    numbers: bytes  # time, y, its variance, whether it is a period's, and the design columns
+
+
+class Retracted(Struct, array_like=True):
+    spans: list[Span]
+
+
+class OpenMean(Struct, array_like=True):
+    start: Bounded
+    end: Bounded
+    sums: bytes  # little-endian float64
+    readings: int
+    flags: int
+
+
+class MeanRecord(Struct, array_like=True):
+    """A sensor's periods of one length. `heard` and `beat_heard` count the partition's readings."""
+
+    open: list[OpenMean]
+    published: list[Span]
+    rates: list[Bounded]  # readings per second in recent periods
+    previous: Bounded
+    heard: int
+    beat: Bounded
+    beat_heard: int
+
+
 class Imported(Struct):
     """A calibration waiting for the partition that sees its sensor."""
 
     meaning: Meaning  # of the deployment that imported it
     record: SensorRecord
     watch: Watch | None = None
+    history: HistoryRecord | None = None
+    retracted: list[Span] = []
 
 
 class Period(Struct, array_like=True, frozen=True):
@@ -74,6 +113,7 @@ class Period(Struct, array_like=True, frozen=True):
     layout: Layout
     readings: Annotated[int, Meta(ge=1)]
     sums: list[Bounded]
+    site: str | None = None
 
 
 class ReferenceValue(Struct, array_like=True):
@@ -91,24 +131,38 @@ class JoinHead(Struct, array_like=True):
     first_learned: int | None = None
     last_learned: int | None = None
     serial: str | None = None
+    family: str | None = None
 
 
 class Key(NamedTuple):
     kind: str
-    period: int
+    number: int
     sensor: str
 
 
-def key_for(kind: Kind, sensor: str, period: int | None = None) -> bytes:
-    return (f"{kind}:{sensor}" if period is None else f"{kind}:{period}:{sensor}").encode()
+def key_for(kind: Kind, sensor: str, number: int | None = None) -> bytes:
+    return (f"{kind}:{sensor}" if number is None else f"{kind}:{number}:{sensor}").encode()
+
+
+def channel_prefix(channel: str | None) -> bytes:
+    return b"%b%b:" % (_CHANNEL_PREFIX, channel.encode()) if channel else b""
+
+
+def split_channels(records: dict[bytes, bytes]) -> dict[str | None, dict[bytes, bytes]]:
+    """Each channel's records under their own keys. Those of no channel stay in `records`."""
+    channels: dict[str | None, dict[bytes, bytes]] = {None: records}
+    for key in [key for key in records if key.startswith(_CHANNEL_PREFIX)]:
+        name, _, own = key.removeprefix(_CHANNEL_PREFIX).partition(b":")
+        channels.setdefault(name.decode(errors="replace"), {})[own] = records.pop(key)
+    return channels
 
 
 def parse_key(key: bytes) -> Key:
     try:
         kind, rest = key.decode().split(":", 1)
-        if kind in ("period", "reference"):
-            period, sensor = rest.split(":", 1)
-            return Key(kind, int(period), sensor)
+        if kind in ("period", "reference", "pair", "mean"):
+            number, sensor = rest.split(":", 1)
+            return Key(kind, int(number), sensor)
         if kind in get_args(Kind):
             return Key(kind, 0, rest)
     except ValueError:
@@ -117,9 +171,9 @@ def parse_key(key: bytes) -> Key:
 
 
 def is_from_readings(key: bytes, sensors: Collection[str]) -> bool:
-    """Whether a reset of the sensors removes this record. Their sites' references still hold."""
+    """Whether a reset of the sensors removes this record. Their references still hold, and so do their means."""
     try:
         parsed = parse_key(key)
     except DamagedRecord:
         return False
-    return parsed.sensor in sensors and parsed.kind != "reference"
+    return parsed.sensor in sensors and parsed.kind not in ("reference", "mean")

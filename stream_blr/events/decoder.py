@@ -1,11 +1,15 @@
 """Fields to a batch: the steps that readings and references share, which filter, name and place in time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import reduce
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import UNSET, UnsetType
+from msgspec.structs import replace
 
 from stream_blr.errors import Unusable
 from stream_blr.events.readings import Mask, Readings, Source
@@ -58,6 +62,7 @@ class Decoder(ABC):
     def __init__(self, settings: SourceSettings, section: str, name_field: str | None, default: str) -> None:
         self.envelope = Envelope(settings)
         self._settings = settings
+        self._channels: Mapping[str, Decoder] = {}
         self._name_is_required = name_field is not None
         self._name_field = name_field or default
         self._times = TimeParser(settings, section)
@@ -65,44 +70,50 @@ class Decoder(ABC):
         self._missing = ValueSet(settings.missing)
 
     def decode(self, fields: Fields, origin: Origin) -> Decoded:
-        """Never raises on a message's content."""
+        """Never raises on a message's content. An event has a row for each channel, side by side."""
         sheet = self._sheet(fields)
-        sheet.is_open &= self.keeps(fields)
+        wanted = [decoder._matches(fields) for decoder in (self._channels or {"": self}).values()]
+        sheet.is_open &= np.any(wanted, axis=0)
         names, time = self._identify(sheet, fields, origin)
-        readings = Readings.of(
-            len(time),
-            sensor=names,
-            topic=origin.topic,
-            partition=origin.partition,
-            offset=origin.offsets[fields.message],
-            index=fields.place,
-            original=fields.original,
-            original_row=sheet.rows,
-            **self._read(sheet, fields, names, time),
-        )
-        is_kept = ~np.isin(fields.message, list(sheet.spoiled))
-
-        def rejection(row: int, problem: Unusable, name: str | None, original: bytes | None) -> Rejection:
-            source = Source(origin.topic, origin.partition, int(readings.offset[row]), int(fields.place[row]))
-            return Rejection.of(problem, source, name, original)
-
-        rejections = {
-            row: rejection(row, problem, names[row], fields.original(row))
-            for row, problem in sheet.problems.items()
-            if is_kept[row]
+        shared: dict[str, Any] = {
+            "sensor": np.array(names, object),
+            "topic": origin.topic,
+            "partition": origin.partition,
         }
-        filtered = int(np.count_nonzero(is_kept & ~sheet.is_open)) - len(rejections) + fields.filtered
-        for message, problem in sheet.spoiled.items():
-            first = int(np.searchsorted(fields.message, message))
-            rejections[first] = rejection(first, problem, None, fields.messages[message])
-        return Decoded(readings[sheet.is_open & is_kept], [rejections[row] for row in sorted(rejections)], filtered)
+        shared |= {"offset": origin.offsets[fields.message], "index": fields.place, "original_row": sheet.rows}
+
+        def read(decoder: Decoder, own: Sheet, channel: str | None) -> Readings:
+            columns = decoder._read(own, fields, names, time)
+            readings = Readings.of(len(time), original=fields.original, channel=channel, **shared, **columns)
+            return readings[own.is_open & ~np.isin(fields.message, list(own.spoiled))]
+
+        sheets: dict[str | UnsetType | None, Sheet] = {None if self._channels else UNSET: sheet}
+        parts = [] if self._channels else [read(self, sheet, None)]
+        for (channel, decoder), is_wanted in zip(self._channels.items(), wanted, strict=False):
+            sheets[channel] = sheet.branch(is_wanted, decoder._missing)
+            parts.append(read(decoder, sheets[channel], channel))
+        readings = Readings.joined(parts)
+        if len(parts) > 1:
+            readings = readings[np.argsort(readings.original_row, kind="stable")]
+        is_filtered, found = np.ones(len(time), np.bool_), list[tuple[int, Rejection]]()
+        for label, own in sheets.items():
+            is_filtered &= ~np.isin(fields.message, list(own.spoiled))
+            is_filtered[list(own.problems)] = False
+            found += ((row, replace(each, channel=label)) for row, each in _rejections(own, fields, origin, names))
+        is_filtered[readings.original_row] = False
+        rejections = [rejection for _, rejection in sorted(found, key=itemgetter(0))]
+        return Decoded(readings, rejections, int(np.count_nonzero(is_filtered)) + fields.filtered)
 
     @abstractmethod
     def _read(self, sheet: Sheet, fields: Fields, names: list[Any], time: Floats) -> dict[str, Any]:
         """The other columns of the batch."""
 
     def keeps(self, fields: Fields) -> Mask:
-        """The rows that match `where`."""
+        """The rows that match `where`, in any channel."""
+        wanted = (decoder._matches(fields) for decoder in (self._channels or {"": self}).values())
+        return reduce(np.logical_or, wanted)
+
+    def _matches(self, fields: Fields) -> Mask:
         is_kept = np.ones(len(fields.message), np.bool_)
         for field, wanted in self._where.items():
             is_kept &= wanted.holds(fields.column(field))
@@ -188,3 +199,15 @@ class Decoder(ABC):
         if bounds := ranges.get(field) or ranges.get("y"):
             sheet.check_range(sheet.rows, y, field, bounds)
         return y
+
+
+def _rejections(sheet: Sheet, fields: Fields, origin: Origin, names: list[Any]) -> Iterator[tuple[int, Rejection]]:
+    def source(row: int) -> Source:
+        return Source(origin.topic, origin.partition, int(origin.offsets[fields.message[row]]), int(fields.place[row]))
+
+    for row, problem in sheet.problems.items():
+        if fields.message[row] not in sheet.spoiled:
+            yield row, Rejection.of(problem, source(row), names[row], fields.original(row))
+    for message, problem in sheet.spoiled.items():
+        first = int(np.searchsorted(fields.message, message))
+        yield first, Rejection.of(problem, source(first), None, fields.messages[message])

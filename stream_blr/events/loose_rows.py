@@ -35,7 +35,9 @@ class LooseRows:
         self._settings, self._decoder, self._long = settings, decoder, settings.long
         wanted = fields_of(settings)
         self._fields = list(dict.fromkeys(field.name for field in wanted))
-        numbers = (field.name for field in wanted if field.role == "number" and field.setting != "long.value")
+        numbers = (
+            field.name for field in wanted if field.role == "number" and not field.setting.endswith("long.value")
+        )
         self._quantities = {name: self._fields.index(name) for name in numbers}
 
     def take(self, fields: Fields, origin: Origin) -> Iterator[tuple[Any, ...]]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from stream_blr.events.readings import Readings
 from stream_blr.model.contract import Integers
+from stream_blr.settings.channels import MOST_CHANNELS
 
 
 class _Held(NamedTuple):
@@ -57,12 +58,14 @@ class Merge:
         timestamp, time, limiting = min(lasts) if behind else max(lasts)
         parts = []
         for partition, (readings, keys) in sorted(self._held.items()):
-            count = min(
-                most, int(keys.searchsorted(timestamp + 1j * time, "right" if partition <= limiting else "left"))
-            )
+            count = int(keys.searchsorted(timestamp + 1j * time, "right" if partition <= limiting else "left"))
+            count = min(count, most + MOST_CHANNELS)
             parts.append(_Held(readings[:count], keys[:count]))
         order = np.argsort(np.concatenate([part.keys for part in parts]), kind="stable")
-        return Readings.joined(part.readings for part in parts)[order[:most]]
+        first = Readings.joined(part.readings for part in parts)[order[: most + MOST_CHANNELS]]
+        # A restart resumes at an event, so the rows of its channels must leave together.
+        sources = np.array([first.partition, first.offset, first.index])[:, most - 1 :]
+        return first[: most - 1 + np.count_nonzero((sources == sources[:, :1]).all(axis=0))]
 
     def remove(self, ready: Readings) -> None:
         for partition, count in Counter(ready.partition.tolist()).items():

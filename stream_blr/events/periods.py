@@ -3,20 +3,22 @@
 import math
 from dataclasses import replace
 from datetime import date, datetime, timedelta, tzinfo
-from itertools import chain
 
 import numpy as np
 
-from stream_blr.events.readings import Mask, Readings
+from stream_blr.events.readings import REFERENCE, Mask, Readings
 from stream_blr.model.contract import Floats, Integers
 from stream_blr.settings.fields import ReferenceSettings, parse_timezone
+
+# A reading that is stamped at the end of its time belongs to what came just before.
+STAMP_LEADS = {"instant": 0.0, "end": 1e-5}
 
 
 class PeriodGrid:
     """Numbers the periods. They line up with midnight in the reference's zone, in standard time."""
 
-    def __init__(self, settings: ReferenceSettings) -> None:
-        self.length = settings.period_seconds
+    def __init__(self, settings: ReferenceSettings, reading_stamp: str = "instant") -> None:
+        self.length, self._lead = settings.period_seconds, STAMP_LEADS[reading_stamp]
         noon = datetime(2025, 1, 15, 12, tzinfo=parse_timezone(settings.timezone))
         standard = (noon.utcoffset() or timedelta()) - (noon.dst() or timedelta())
         offset = -standard.total_seconds() if settings.offset_seconds is None else settings.offset_seconds
@@ -25,6 +27,13 @@ class PeriodGrid:
     def containing(self, time: Floats) -> Integers:
         # Half a microsecond, so that rounding never puts a boundary in the period before.
         return np.floor((time - self.offset + 5e-7) / self.length).astype(np.int64)
+
+    def of_rows(self, batch: Readings) -> Integers:
+        """The period of each reading or reference."""
+        return np.where(batch.kind == REFERENCE, self.nearest(batch.time), self.containing(batch.time - self._lead))
+
+    def middle(self, periods: Integers) -> Floats:
+        return self.start(periods) + self.length / 2
 
     def nearest(self, start: Floats) -> Integers:
         numbers: Integers = np.rint((start - self.offset) / self.length).astype(np.int64)
@@ -44,8 +53,14 @@ class Sites:
             self._sensors[site] = np.array([stay.sensor for stay in stays], object)
             spans = [(_moment(p.since, zone, -math.inf), _moment(p.until, zone, math.inf)) for p in stays]
             self._spans[site] = np.array(spans).reshape(-1, 2).T
-        self.placed = set(chain(*self._sensors.values()))
+        self.placed: dict[str, list[tuple[str, float, float]]] = {}  # each sensor's sites, from when and until when
+        for site, sensors in self._sensors.items():
+            for sensor, (since, until) in zip(sensors, self._spans[site].T.tolist(), strict=True):
+                self.placed.setdefault(sensor, []).append((site, since, until))
         self.most_sensors = max([1, *map(len, self._sensors.values())])
+
+    def site_of(self, sensor: str, time: float) -> str | None:
+        return next((site for site, since, until in self.placed.get(sensor, ()) if since <= time < until), None)
 
     def _served(self, site: str, start: float) -> Mask:
         since, until = self._spans.get(site, _NO_STAYS)
@@ -56,7 +71,6 @@ class Sites:
         return [not self._spans or True in self._served(*each) for each in zip(sites, starts.tolist(), strict=True)]
 
     def fan_out(self, references: Readings) -> Readings:
-        """From one row for each site and period to one for each sensor and period."""
         if not self._spans or not len(references):
             return references
         pairs = zip(references.sensor.tolist(), references.time.tolist(), strict=True)

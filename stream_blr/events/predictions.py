@@ -1,6 +1,6 @@
 """The batch that comes back up, and the records that are published for it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import IntFlag
@@ -24,6 +24,12 @@ class EngineFlag(IntFlag):
     ALREADY_LEARNED = 1 << 16
     HIDDEN = 1 << 17
     LATE = 1 << 18
+    RETRACTED = 1 << 19
+    INCOMPLETE = 1 << 20  # of a period's mean
+
+
+# A y with any of these flags was not learned.
+UNLEARNED = Flag.REFUSED | EngineFlag.ALREADY_LEARNED | EngineFlag.HIDDEN | EngineFlag.LATE | EngineFlag.RETRACTED
 
 
 @cache
@@ -51,6 +57,28 @@ class Record(msgspec.Struct, gc=False):
     source: Source
 
 
+class ChannelRecord(Record, gc=False):
+    channel: str
+
+
+class PeriodMean(msgspec.Struct, gc=False):
+    model: str
+    sensor: str
+    period: str
+    start: datetime
+    end: datetime
+    mean: float
+    epistemic_variance: float
+    aleatoric_variance: float
+    std: float
+    lower: float
+    upper: float
+    count: int
+    completeness: float
+    flags: tuple[str, ...]
+    channel: str | msgspec.UnsetType = msgspec.UNSET
+
+
 @dataclass(frozen=True, eq=False)
 class Predictions:
     readings: Readings
@@ -62,9 +90,20 @@ class Predictions:
     def __getitem__(self, rows: Selection) -> "Predictions":
         return Predictions(self.readings[rows], Estimates._make(column[rows] for column in self.estimates))
 
-    def __add__(self, later: "Predictions") -> "Predictions":
-        estimates = Estimates._make(map(np.concatenate, zip(self.estimates, later.estimates, strict=True)))
-        return Predictions(Readings.joined([self.readings, later.readings]), estimates)
+    @classmethod
+    def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
+        if len(parts) == 1:
+            return parts[0]
+        estimates = Estimates._make(map(np.concatenate, zip(*(part.estimates for part in parts), strict=True)))
+        return cls(Readings.joined(part.readings for part in parts), estimates)
+
+    @property
+    def is_learned(self) -> Mask:
+        return ~np.isnan(self.readings.y) & ~self.flagged(UNLEARNED)
+
+    def clipped(self, lowest: float, highest: float) -> "Predictions":
+        values = {name: getattr(self.estimates, name).clip(lowest, highest) for name in ("mean", "lower", "upper")}
+        return Predictions(self.readings, self.estimates._replace(**values))
 
     def flagged(self, flags: int) -> Mask:
         is_flagged: Mask = self.estimates.flags & int(flags) != 0
@@ -77,9 +116,10 @@ class Predictions:
             xs[rows] = np.fromiter(_echo(layout, readings.x[rows]), object, len(rows))
         *numbers, age, pairs, flags = (column.tolist() for column in self.estimates[:_PUBLISHED])
         given = readings.sensor.tolist(), to_datetimes(readings.time), xs.tolist(), readings.y.tolist()
-        return list(
-            map(Record, repeat(model), *given, *numbers, pairs, age, map(flag_names, flags), readings.sources())
-        )
+        columns = repeat(model), *given, *numbers, pairs, age, map(flag_names, flags), readings.sources()
+        if len(self) and readings.channel[0]:
+            return list(map(ChannelRecord, *columns, readings.channel.tolist()))
+        return list(map(Record, *columns))
 
 
 def _echo(layout: Layout, x: Floats) -> Iterable[Any]:

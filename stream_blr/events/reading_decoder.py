@@ -32,11 +32,12 @@ class ReadingDecoder(Decoder):
         self._model = model
         # Powers and products must stay within what a model takes.
         self._limit = LARGEST_VALUE ** (1 / max([model.degree, *map(len, model.products)]))
-        self._serial_field = fields.serial
+        self._labels = {"serial": fields.serial, "family": fields.family, "site": fields.site}
         self._features = fields.features or {}
         self._x_field = fields.x if isinstance(fields.x, str) else ""
         self._ranges = {name: bounds for name, bounds in fields.ranges.items() if name not in (fields.y, "y")}
         self._layout = lru_cache(256)(self._new_layout)
+        self._channels = {name: ReadingDecoder(own) for name, own in settings.by_channel().items() if name}
 
     def _read(self, sheet: Sheet, fields: Fields, names: list[Any], time: Floats) -> dict[str, Any]:
         groups = list(self._by_layout(sheet, fields))
@@ -49,10 +50,14 @@ class ReadingDecoder(Decoder):
             for at, (name, values) in enumerate(zip(layout.names, columns, strict=True)):
                 x[rows, at] = sheet.numbers(rows, values, self._field(layout, name), self._limit, is_required=True)
             self._check_ranges(sheet, layout, rows, x)
-        serial = self._serial_field and sheet.names(fields.column(self._serial_field), self._serial_field)
+        labels = {
+            label: sheet.names(fields.column(field), field, is_required=label == "serial")
+            for label, field in self._labels.items()
+            if field
+        }
         y = self._y(sheet, fields)
         self._check_weight(sheet, fields, names, np.where(sheet.is_open & ~np.isnan(y), width, 0))
-        return {"time": time, "layouts": layouts, "layout": place, "x": x, "y": y, "serial": serial}
+        return {"time": time, "layouts": layouts, "layout": place, "x": x, "y": y, **labels}
 
     def _by_layout(self, sheet: Sheet, fields: Fields) -> Iterator[tuple[Layout, Integers, list[list[Any]]]]:
         """The rows that share each set of features, and a column of values for each feature."""

@@ -16,12 +16,14 @@ Mask = NDArray[np.bool_]
 Selection = slice | Integers | Mask
 Key = TypeVar("Key", bound=Hashable)
 
-# What a row is. The first three are readings, and each gets a prediction or a rejection.
+# What a row is. The first four are readings, and each gets a prediction or a rejection.
 READING = 0
 LATE = 1  # its period is learned already
 APART = 2  # the stages are to pass it by
-REFERENCE = 3  # y is the reference's mean over the period that starts at `time`
-PERIOD = 4  # a pair of means over one period, whose x holds design columns
+RETRACTED = 3  # its y is not to be learned
+REFERENCE = 4  # y is the reference's mean over the period that starts at `time`
+PERIOD = 5  # a pair of means over one period, whose x holds design columns
+REVISION = 6  # another y for the period whose middle is `time`
 
 
 class Layout(NamedTuple):
@@ -76,6 +78,9 @@ class Readings:
     y: Floats  # NaN for none
     y_variance: Floats
     serial: Objects
+    channel: Objects
+    family: Objects
+    site: Objects
     topic: Objects
     partition: Integers
     offset: Integers
@@ -145,7 +150,7 @@ class Readings:
 _COLUMNS = [field.name for field in fields(Readings)][1:]
 _BLANKS: dict[str, tuple[type, object]] = {
     **dict.fromkeys(("kind", "partition", "offset", "index", "original_row"), (np.int64, 0)),
-    **dict.fromkeys(("sensor", "serial", "topic", "original"), (object, None)),
+    **dict.fromkeys(("sensor", "serial", "channel", "family", "site", "topic", "original"), (object, None)),
     **dict.fromkeys(("time", "y_variance"), (np.float64, 0.0)),
     "layout": (np.int64, -1),
     "y": (np.float64, np.nan),

@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from stream_blr.errors import Unusable
 from stream_blr.events.readings import Source
@@ -17,6 +17,7 @@ class Rejection(Struct, gc=False):
     message: str
     value_base64: str
     truncated: bool
+    channel: str | UnsetType | None = UNSET  # None where the fault is not one channel's
 
     @classmethod
     def of(cls, problem: Unusable, source: Source, sensor: str | None, original: bytes | None) -> "Rejection":
@@ -42,6 +43,7 @@ REASONS = (
     "too_large",
     "too_many_features",
     "unkeyed",
+    "unknown_channel",
     "unknown_feature",
 )
 

@@ -26,6 +26,9 @@ class _Reading(msgspec.Struct, gc=False, array_like=True, tag="reading/1"):
     serial: str | None
     source: Source
     original: bytes
+    channel: str | None = None
+    family: str | None = None
+    site: str | None = None
 
 
 class _Reference(msgspec.Struct, gc=False, array_like=True, tag="reference/1"):
@@ -33,6 +36,7 @@ class _Reference(msgspec.Struct, gc=False, array_like=True, tag="reference/1"):
     time: float
     y: float
     variance: float
+    channel: str | None = None
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -42,7 +46,8 @@ _decode_many = msgspec.msgpack.Decoder(list[_Reading | _Reference]).decode
 
 def encode_events(batch: Readings) -> list[bytes]:
     encoded, is_reference = np.empty(len(batch), object), batch.kind == REFERENCE
-    references = (getattr(batch, name)[is_reference].tolist() for name in ("sensor", "time", "y", "y_variance"))
+    names = "sensor", "time", "y", "y_variance", "channel"
+    references = (getattr(batch, name)[is_reference].tolist() for name in names)
     encoded[is_reference] = np.array(list(map(_encode, map(_Reference, *references))), object)
     for layout, rows in batch.by_layout():
         part = batch[rows]
@@ -50,7 +55,8 @@ def encode_events(batch: Readings) -> list[bytes]:
         # One byte more than a rejection keeps, so that it can still say `truncated`.
         originals = [original[: KEPT_BYTES + 1] for original in part.originals()]
         given = part.time.tolist(), [layout] * len(part), part.x[:, : len(layout.names)].tolist(), ys
-        events = map(_Reading, part.sensor.tolist(), *given, part.serial.tolist(), part.sources(), originals)
+        labels = part.channel.tolist(), part.family.tolist(), part.site.tolist()
+        events = map(_Reading, part.sensor.tolist(), *given, part.serial.tolist(), part.sources(), originals, *labels)
         encoded[rows] = np.array(list(map(_encode, events)), object)
     return list(encoded)
 
@@ -89,7 +95,7 @@ def decode_routed(records: Iterable[tuple[int, bytes | None]], where: str, skip_
     is_reference = np.array([type(event) is _Reference for event in events], np.bool_)
     readings = _readings([event for event in events if isinstance(event, _Reading)])
     references = [event for event in events if isinstance(event, _Reference)]
-    columns = _columns(references, sensor="sensor", time="time", y="y", y_variance="variance")
+    columns = _columns(references, sensor="sensor", time="time", y="y", y_variance="variance", channel="channel")
     before = np.flatnonzero(is_reference) - np.arange(len(references))
     return Decoded(readings.with_inserted(Readings.of(len(references), kind=REFERENCE, **columns), before), [], skipped)
 
@@ -101,6 +107,7 @@ def _columns(events: list[_Reading] | list[_Reference], **attributes: str) -> di
 def _readings(events: list[_Reading]) -> Readings:
     layouts, places = factorize([event.layout for event in events])
     source = {name: f"source.{name}" for name in Source.__struct_fields__}
+    same = "sensor", "time", "y", "serial", "channel", "family", "site"
     return Readings.of(
         len(events),
         layouts,
@@ -109,5 +116,5 @@ def _readings(events: list[_Reading]) -> Readings:
         layout=places,
         original=[event.original for event in events].__getitem__,
         original_row=np.arange(len(events)),
-        **_columns(events, sensor="sensor", time="time", y="y", serial="serial", **source),
+        **_columns(events, **{name: name for name in same}, **source),
     )

@@ -18,8 +18,7 @@ from stream_blr.errors import Unusable
 from stream_blr.events.readings import Mask
 from stream_blr.events.values import LONGEST_NUMBER, MAX_NAME_BYTES, ValueSet, read_name, read_number
 from stream_blr.model.contract import Floats, Integers
-
-Bounds = tuple[float | None, float | None]
+from stream_blr.settings.fields import Bounds
 
 _PLAIN_NUMBERS = re.compile(r"[-+.\deE]*", re.ASCII)
 
@@ -31,6 +30,12 @@ class Sheet:
         self.problems: dict[int, Unusable] = {}
         self.spoiled: dict[int, Unusable] = {}  # messages that are rejected whole
         self._missing = missing
+
+    def branch(self, is_wanted: Mask, missing: ValueSet) -> "Sheet":
+        """For one channel's checks of the rows that are still open."""
+        sheet = Sheet(len(self.rows), missing)
+        sheet.is_open = self.is_open & is_wanted
+        return sheet
 
     def reject(self, rows: Iterable[int], problem: Unusable) -> None:
         for row in rows:
@@ -45,12 +50,13 @@ class Sheet:
             except Unusable as problem:
                 self.reject([rows[place]], problem.with_traceback(None))
 
-    def names(self, values: list[Any], field: str) -> list[Any]:
+    def names(self, values: list[Any], field: str, is_required: bool = True) -> list[Any]:
         """None where there is none that can be used."""
         # Up to this length, a name has no more than 256 bytes in any script.
         names = [value if type(value) is str and 0 < len(value) <= MAX_NAME_BYTES // 4 else None for value in values]
         if None in names:
-            self.singly(self.rows, absent(names), lambda row: read_name(values[row], field), names)
+            is_odd = absent(names) & (is_required or np.array([value not in (None, "") for value in values]))
+            self.singly(self.rows, is_odd, lambda row: read_name(values[row], field), names)
         return names
 
     def numbers(self, rows: Integers, values: list[Any], field: str, limit: float, is_required: bool) -> Floats:

@@ -37,7 +37,7 @@ class CsvRows:
         ]
         if mark:
             notes.append(f"decimal mark: {'comma' if mark == ',' else 'point'}")
-        if self._settings.y not in header.columns and not self._settings.long:
+        if self._settings.y not in header.columns and not (self._settings.long or self._settings.channels):
             notes.append("no y column: every row is only predicted")
         return notes
 
@@ -109,7 +109,7 @@ class CsvRows:
 
     def _filter_values(self, records: Records, name: str) -> list[str]:
         """The cells, with a wanted number spelt as `where` spells it."""
-        texts, wanted = self._texts(records, name), self._settings.where[name]
+        texts, wanted = self._texts(records, name), self._settings.filters[name]
         by_number = {read_number(text, "."): text for text in wanted}
         by_number.pop(None, None)
         # Long identifiers differ in digits that a float drops.

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Sequence
 from typing import Any, BinaryIO
 
 import msgspec
@@ -19,31 +20,32 @@ _FORMULA_START = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@＝＋－＠])""")
 class CsvWriter:
     """x is one cell of JSON, because sensors may differ in their features and the header is written first."""
 
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream = stream
+    def __init__(self, stream: BinaryIO, columns: Sequence[str] = COLUMNS) -> None:
+        self._stream, self._columns = stream, columns
         self._has_header = False
 
-    def write(self, predictions: list[dict[str, Any]]) -> None:
+    def write(self, records: list[dict[str, Any]]) -> None:
         text = io.StringIO()
         table = csv.writer(text)
         if not self._has_header:
-            table.writerow(COLUMNS)
+            table.writerow(self._columns)
             self._has_header = True
-        table.writerows(map(_row, predictions))
+        table.writerows(zip(*(_cells(name, records) for name in self._columns), strict=True))
         self._stream.write(text.getvalue().encode(errors="replace"))
 
 
-def _row(prediction: dict[str, Any]) -> list[object]:
-    x, source = prediction["x"], prediction.get("source") or {}
-    return [
-        *(_inert(prediction.get(name)) for name in ("model", "sensor", "time")),
-        x if isinstance(x, int | float) else _inert(msgspec.json.encode(x).decode()),
-        *(None if value != value else value for value in map(prediction.get, _PLAIN)),  # NaN is left empty
-        " ".join(prediction.get("flags") or ()),
-        *(_inert(source.get(part)) for part in _SOURCE),
-    ]
+def _cells(name: str, records: list[dict[str, Any]]) -> list[Any]:
+    if name.startswith("source_"):
+        return _cells(name.removeprefix("source_"), [record.get("source") or {} for record in records])
+    values = [record.get(name) for record in records]
+    if name == "flags":
+        return [" ".join(flags or ()) for flags in values]
+    if name == "x":
+        values = [x if isinstance(x, int | float) else msgspec.json.encode(x).decode() for x in values]
+    # NaN is left empty.
+    return [_inert(value) if type(value) is str else value if value == value else None for value in values]
 
 
-def _inert(value: object) -> object:
+def _inert(value: str) -> str:
     """An apostrophe makes a spreadsheet show as text what it would otherwise run."""
-    return _FORMULA_START.sub(r"\1'", value) if isinstance(value, str) else value
+    return _FORMULA_START.sub(r"\1'", value)

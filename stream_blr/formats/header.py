@@ -132,7 +132,7 @@ class HeaderSearch:
         names = header.names
         columns = [column for column, name in enumerate(names) if name == field.name]
         columns = columns or [column for column, name in enumerate(names) if _loose(name) == _loose(field.name)]
-        setting = f"{self._section}.{field.setting}"
+        setting = field.setting
         if len(columns) > 1:
             rivals = " and ".join(f"{shortened(names[column])} (column {column + 1})" for column in columns[:5])
             is_repeated = len({names[column] for column in columns}) == 1

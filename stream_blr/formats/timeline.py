@@ -75,6 +75,7 @@ class Timeline:
 
     def _series(self, fields: Fields) -> list[str]:
         names = [series_field(self._settings), *([self._settings.long.name] if self._settings.long else [])]
+        names += sorted(self._settings.filters.keys() - self._settings.where.keys())
         return list(map(str, zip(*map(fields.column, names), strict=True)))
 
     def survey(self, scan: Scan) -> None:

@@ -10,7 +10,7 @@ Role = Literal["number", "name", "filter", "time"]
 
 class Field(NamedTuple):
     name: str
-    setting: str
+    setting: str  # in full
     role: Role
     required: bool = True
 
@@ -26,13 +26,28 @@ def series_field(settings: FileSettings) -> str:
 
 def fields_of(settings: FileSettings) -> list[Field]:
     """The fields that the settings use. Where one has two roles, the earlier decides how it is read."""
+    wanted = [
+        field._replace(setting=_setting(field, section_of(settings), channel))
+        for channel, own in (settings.channels or {"": settings}).items()
+        for field in _own_fields(own)
+    ]
+    return sorted(dict.fromkeys(wanted), key=lambda field: field.role != "number")
+
+
+def _setting(field: Field, section: str, channel: str) -> str:
+    if channel and field.setting in ("x", "y", "uncertainty"):
+        return f"channels.{channel}.{'reference.' * (section == 'reference')}{field.setting}"
+    return f"{section}.{field.setting}"
+
+
+def _own_fields(settings: FileSettings) -> list[Field]:
     if isinstance(settings, InputSettings):
         features = [str(settings.x)] if settings.features is None else settings.features.values()
         fields = [Field(name, "x", "number") for name in features]
         fields.append(Field(settings.y, "y", "number", "y" in settings.model_fields_set))
         fields.append(Field(series_field(settings), "sensor", "name", settings.sensor is not None))
-        if settings.serial:
-            fields.append(Field(settings.serial, "serial", "name"))
+        labels = {"serial": settings.serial, "family": settings.family, "site": settings.site}
+        fields += [Field(name, setting, "name") for setting, name in labels.items() if name]
     else:
         fields = [Field(settings.y, "y", "number")]
         fields.append(Field(series_field(settings), "site", "name", settings.site is not None))

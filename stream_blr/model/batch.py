@@ -77,6 +77,9 @@ class CompiledModel(ABC):
         priors, prior_rows = np.require(priors, np.float64, ["C", "W"]), np.require(prior_rows, np.int64, ["C", "W"])
         return priors, prior_rows, new_scratch(self._columns)
 
+    def pairs(self, states: Floats) -> Floats:
+        return states[:, ledger.PAIRS]
+
     def is_warming_up(self, state: Floats) -> bool:
         return bool(state[ledger.PAIRS] < ledger.warm_up_pairs(self._columns))
 

@@ -2,21 +2,24 @@
 
 import numpy as np
 
+from stream_blr.model import period_means
 from stream_blr.model.adaptive import AdaptiveModel
-from stream_blr.model.contract import WATCH_WIDTH
+from stream_blr.model.contract import WATCH_WIDTH, blank_estimates
 from stream_blr.model.exact import ExactModel
 from stream_blr.model.exact.regression import BayesianLinearRegression
 
 
-def compile_kernels(kind: str | None = None) -> None:
-    """Fill numba's cache, or load from it: for one kind of model, or for both and the Python class."""
+def compile_kernels(*parts: str) -> None:
+    """Fill numba's cache, or load from it: for kinds of model and "means", or for all and the Python class."""
     design, values = np.ones((1, 1)), np.ones(1)
     exact = ExactModel(1, intercept=True, coverage=0.95, prior_variance=None, noise_variance=None, forgetting=1)
     for model in (exact, AdaptiveModel(1, intercept=True, coverage=0.95)):
-        if kind in (None, model.kind):
+        if model.kind in parts or not parts:
             states, watches = model.initial_state()[np.newaxis], np.zeros((1, WATCH_WIDTH))
             model.step(states, watches, np.zeros(1, np.int64), design, values, values, values)
-    if kind is None:
+    if "means" in parts or not parts:
+        period_means.add(np.zeros((1, period_means.SUMS_WIDTH)), np.zeros(1, np.int64), values, blank_estimates(1))
+    if not parts:
         regression = BayesianLinearRegression(n_features=1)
         regression.predict(values)
         regression.learn(values, 1.0)

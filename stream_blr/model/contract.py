@@ -126,6 +126,9 @@ class Model(Protocol):
         Step i may draw on the packed fleet prior priors[prior_rows[i]], unless that index is -1.
         """
 
+    def pairs(self, states: Floats) -> Floats:
+        """How many each row has learned."""
+
     def moments(self, states: Floats) -> tuple[Floats, Floats]:
         """For each row, the count of pairs that were not held back, and their mean of wwᵀ with w = (design, y)."""
 

@@ -25,13 +25,12 @@ def hindsight(
     is_mean: Bools,
     live: Estimates,
     period_seconds: float = 0.0,
-) -> Estimates:
-    """The steps are the live run's, in its order, and `live` is what it estimated. No argument is changed.
+) -> None:
+    """The steps are the live run's, in its order. `live` is what it estimated, and is overwritten.
 
     initial[row] is a blank or warm-start state. A step with `is_mean` is the pair of a period of `period_seconds`,
     stamped at its middle. No y enters its own estimate, or those of its period's readings.
     """
-    result = Estimates._make(column.copy() for column in live)
     states, watches = np.array(initial, float, order="C"), np.zeros((len(initial), WATCH_WIDTH))
     # A warm start ages from the first reading in this direction too.
     watches[:, MOVES], watches[rows[::-1], FIRST_SEEN] = 2, -time[::-1]
@@ -40,9 +39,8 @@ def hindsight(
         steps = order[start : start + BLOCK_STEPS]
         given = design[steps], y[steps], y_variance[steps], -time[steps], is_mean[steps]
         backward = model.step(states, watches, rows[steps], *given)
-        for column, values in zip(result, _combine(Estimates._make(c[steps] for c in live), backward), strict=True):
+        for column, values in zip(live, _combine(Estimates._make(c[steps] for c in live), backward), strict=True):
             column[steps] = values
-    return result
 
 
 def _backwards(time: Floats, is_mean: Bools, period_seconds: float) -> Integers:
@@ -70,10 +68,9 @@ def _combine(forward: Estimates, backward: Estimates) -> Estimates:
 def _blend(forward: Estimates, backward: Estimates) -> Estimates:
     shared = SHARED_DISTURBANCE * np.minimum(forward.fading_variance, backward.fading_variance)
     before, after = forward.epistemic_variance - shared, backward.epistemic_variance - shared
-    # What the two disagree by may be a change at any time between the references, unless one is far vaguer.
-    change = (forward.mean - backward.mean) ** 2 * np.nan_to_num(
-        4 * before / (before + after) * after / (before + after)
-    )
+    # What the two disagree by may be a change at any time between the references, unless one is much vaguer.
+    vaguer = np.nan_to_num(before / (before + after), nan=0.5)
+    change = 4 * vaguer * (1 - vaguer) * (forward.mean - backward.mean) ** 2
     position = np.nan_to_num(forward.reference_age / (forward.reference_age + backward.reference_age), nan=0.5)
     before, after = before + change * position, after + change * (1 - position)
     weight = np.nan_to_num(before / (before + after), nan=0.5)

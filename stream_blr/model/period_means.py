@@ -123,6 +123,13 @@ def _add(table: Floats, rows: Integers, steps: Floats) -> None:
         sums.first_time, sums.last_time = min(sums.first_time, step.time), max(sums.last_time, step.time)
 
 
+def counts_and_pace(sums: Floats) -> tuple[Floats, Floats]:
+    """How many readings each period has, and how many a second from its first to its last, or NaN."""
+    of = dict(zip(Sums.__annotations__, sums.T, strict=True))
+    seconds = of["last_time"] - of["first_time"]
+    return of["count"], (of["count"] - 1) / np.where(seconds > 0, seconds, np.nan)
+
+
 def summarise(sums: Floats, period_seconds: Floats, completeness: Floats, coverage: float) -> PeriodMeans:
     """`completeness` is each period's count over the usual one. What was missed widens the interval."""
     of = dict(zip(Sums.__annotations__, sums.T, strict=True))

@@ -135,3 +135,17 @@ def watch_pair(
         run, watch[LONGEST_ENDED] = watch[RUN], 0.0
     rests.vouched = run if rests.misfit < limit else 0.0
     return bool(has_moved and row[ledger.PAIRS] > 0 and int(row[ledger.PAIRS]) % ledger.WARM_UP_PAIRS == 0)
+
+
+def watch_for_relearning(watch: Floats, is_ageing: bool) -> Floats:
+    """A blank watch, apart from the time of the first reading if a warm start ages from it."""
+    blank = 0 * watch
+    if is_ageing:
+        blank[FIRST_SEEN], blank[MOVES] = watch[FIRST_SEEN], 2 * bool(watch[MOVES])
+    return blank
+
+
+def take_relearned(watch: Floats, relearned: Floats) -> None:
+    """Takes over what follows from the pairs alone. The lengths of rests came from readings that are gone."""
+    rests, new = _rests_at(watch, RESTS), _rests_at(relearned, RESTS)
+    rests.leader, rests.misfit, rests.last_value = new.leader, new.misfit, new.last_value

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from stream_blr.engine.engine import Results
+from stream_blr.engine.results import Results
+from stream_blr.events.readings import Readings
 from stream_blr.events.rejections import Rejection, brief
+from stream_blr.observe.suspicions import ReferenceSpacing, warn_of_encoded_names
 from stream_blr.settings.schema import Settings
 
 log = logging.getLogger(__name__)
@@ -23,21 +25,41 @@ class Advice:
         self._first_timers: set[str] = set()
         self._has_seen_y = settings.reference is not None  # which may take days to come
         self._sites = settings.reference.sites if settings.reference else None
+        self._uses_fleet = any(own.model.fleet_prior for own in settings.by_channel().values())
         self._unplaced: set[str] = set()
         self._revisions = 0
         self._reasons: set[str] = set()
         self._split: set[str] = set()
+        self._has_met_late = self._has_met_encoded_name = self._has_seen_estimate = False
+        references = ((name, own.reference) for name, own in settings.by_channel().items())
+        self._spacings = {name: ReferenceSpacing(reference) for name, reference in references if reference}
+
+    def note_references(self, references: Readings) -> None:
+        for channel, spacing in self._spacings.items():
+            spacing.note(references[references.channel == channel] if channel else references)
 
     def note_results(self, results: Results) -> None:
-        if self._revisions < _MANY_REVISIONS <= self._revisions + results.outcomes["revised"]:
+        kept, revised = self._settings.history.pairs, results.outcomes["revised"]
+        if not kept and self._revisions < _MANY_REVISIONS <= self._revisions + revised:
             log.warning("many periods have several references, of which the first stands: is reference.where missing?")
-        self._revisions += results.outcomes["revised"]
+        self._revisions += revised
+        if not self._has_met_late and (results.outcomes["late"] or (revised and not kept)):
+            self._has_met_late = True
+            # No warning, since a reference that is merely read again after a restart looks the same.
+            log.info(
+                "a reference is not used, as its period already had one or has passed. To let it revise a pair, "
+                "history.pairs must reach back to that period, and it is %d",
+                kept,
+            )
         if self._readings >= _MANY_EVENTS:
             return
         sample = results.predictions[: _MANY_EVENTS - self._readings]
         self._readings += len(sample)
+        self._has_met_encoded_name = self._has_met_encoded_name or warn_of_encoded_names(sample.readings.sensor)
         self._first_timers.update(sample.readings.sensor[sample.estimates.pairs == 0])
-        self._unplaced.update(sample.readings.sensor[np.isnan(sample.readings.y) & bool(self._sites)])
+        is_unplaced = np.isnan(sample.readings.y) & bool(self._sites) & (not self._uses_fleet)
+        self._unplaced.update(sample.readings.sensor[is_unplaced])
+        self._has_seen_estimate |= not np.isnan(sample.estimates.mean).all()
         self._has_seen_y |= not np.isnan(sample.readings.y).all()
         if self._readings < _MANY_EVENTS:
             return
@@ -46,7 +68,7 @@ class Advice:
             log.warning(
                 "reference.sites does not list %s, so no reference reaches them", brief(tuple(sorted(self._unplaced)))
             )
-        if not self._has_seen_y:
+        if not (self._has_seen_y or self._uses_fleet or self._has_seen_estimate):
             log.warning(
                 "%d events had no y, so nothing was learned: is input.y (%r) right?",
                 _MANY_EVENTS,

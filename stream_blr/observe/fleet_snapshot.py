@@ -7,7 +7,7 @@ from itertools import compress
 
 import numpy as np
 
-from stream_blr.engine.cohort import LATEST_COLUMNS, Cohort
+from stream_blr.engine.cohort import LATEST_COLUMNS, SCORED_COLUMNS, Cohort
 from stream_blr.engine.engine import Engine
 from stream_blr.model.contract import Floats, Vitals
 
@@ -22,7 +22,8 @@ TROUBLES = {
 CONDITIONS = ("unverified", "disputed", "stuck")
 # With fewer pairs, a few misses look like low coverage. deploy/prometheus/alerts.yaml has the same number.
 _PAIRS_TO_JUDGE_COVERAGE = 50
-_HEADINGS = (*LATEST_COLUMNS, *Vitals._fields)
+_HEADINGS = (*LATEST_COLUMNS, *SCORED_COLUMNS, *Vitals._fields)
+_CLIPPED = ("mean", "lower", "upper", *SCORED_COLUMNS[:-1])
 _NO_VITALS = [0 if name in ("pairs", "outliers", "shifts", *CONDITIONS) else math.nan for name in Vitals._fields]
 
 
@@ -58,22 +59,28 @@ def _cohort_table(cohort: Cohort) -> tuple[list[str], Floats]:
     owners = cohort.owners[:]
     is_owned = [owner is not None for owner in owners]
     vitals = cohort.blueprint.model.vitals(cohort.states[: len(owners)], cohort.watches[: len(owners)])
-    table = np.column_stack([cohort.latest[: len(owners)], *vitals])
+    table = np.column_stack([cohort.latest[: len(owners)], cohort.scored[: len(owners)], *vitals])
     return [str(owner) for owner in compress(owners, is_owned)], table[np.array(is_owned, np.bool_)]
 
 
 def take_snapshot(engines: Iterable[Engine]) -> FleetSnapshot:
     names: list[str] = []
-    tables = [np.zeros((0, len(_HEADINGS)))]
+    tables, limits = [np.zeros((0, len(_HEADINGS)))], (-math.inf, math.inf)
     for engine in engines:
+        limits = engine.settings.output.limits
         for cohort in list(engine.fleet.cohorts.values()):
             owners, table = _cohort_table(cohort)
             names += owners
             tables.append(table)
         if uncalibrated := engine.fleet.uncalibrated.copy():
             names += uncalibrated
-            tables.append(np.array([[*latest, *_NO_VITALS] for latest in uncalibrated.values()]))
-    return FleetSnapshot(names, _by_metric(dict(zip(_HEADINGS, np.concatenate(tables).T, strict=True))))
+            tables.append(
+                np.array(
+                    [[*latest, *[math.nan] * len(SCORED_COLUMNS), *_NO_VITALS] for latest in uncalibrated.values()]
+                )
+            )
+    raw = dict(zip(_HEADINGS, np.concatenate(tables).T, strict=True))
+    return FleetSnapshot(names, _by_metric(raw | {name: raw[name].clip(*limits) for name in _CLIPPED}))
 
 
 def _by_metric(raw: dict[str, Floats]) -> dict[str, Floats]:
@@ -88,6 +95,7 @@ def _by_metric(raw: dict[str, Floats]) -> dict[str, Floats]:
         "aleatoric_std": aleatoric,
         "uncertainty_ratio": ratio,
         "reference_value": raw["last_y"],
+        **{name: raw[name] for name in SCORED_COLUMNS},
         "recent_coverage_ratio": raw["recent_coverage"],
         "recent_rmse": raw["recent_rmse"],
         # Readings are not stored, so after a restore the last pair is the last one known.

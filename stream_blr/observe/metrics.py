@@ -17,11 +17,13 @@ from prometheus_client.registry import Collector
 
 from stream_blr.engine.join import OUTCOMES as PERIOD_OUTCOMES
 from stream_blr.events.rejections import REASONS
+from stream_blr.observe.prior_metrics import PriorCollector
 from stream_blr.observe.sensor_metrics import SensorCollector
 from stream_blr.observe.status import Distribution, Status
 from stream_blr.settings.schema import Settings
 
 _EVENT_OUTCOMES = ("learned", "predicted", "rejected", "filtered", "routed", "reference")
+_MEANS = ("published", "straggler")
 
 
 def _counters(name: str, description: str, label: str, values: Iterable[str], counts: Counter[str]) -> Metric:
@@ -42,7 +44,7 @@ def _histogram(name: str, description: str, distribution: Distribution) -> Metri
 class PipelineCollector(Collector):
     def __init__(self, status: Status, settings: Settings) -> None:
         self._status = status
-        self._coverage = settings.output.coverage
+        self._coverage, self._has_means = settings.output.coverage, bool(settings.output.periods)
         self._identity = {
             "version": version("stream-blr"),
             "group": settings.kafka.group_id,
@@ -61,6 +63,8 @@ class PipelineCollector(Collector):
             PERIOD_OUTCOMES,
             done.periods,
         )
+        if self._has_means:
+            yield _counters("period_means", "Means, and readings too late for theirs.", "outcome", _MEANS, done.means)
         yield _histogram("event_latency_seconds", "From a record's timestamp to its commit.", status.latency_seconds)
         yield _histogram("checkpoint_duration_seconds", "How long checkpoints take.", status.checkpoint_seconds)
         yield _histogram("checkpoint_size_bytes", "Outputs and state per checkpoint.", status.checkpoint_bytes)
@@ -89,7 +93,7 @@ class PipelineCollector(Collector):
                 "The loop's last turn, busy or idle.",
                 time.time() - time.monotonic() + status.heartbeat,
             ),
-            ("sensors", "Sensors with a calibration.", sum(len(engine.fleet.sensors) for engine in engines)),
+            ("sensors", "Sensors with a calibration.", sum(engine.sensor_count for engine in engines)),
             ("state_bytes", "State held in memory.", sum(engine.state_bytes for engine in engines)),
             ("stated_coverage_ratio", "The coverage that the intervals aim at.", self._coverage),
         ):
@@ -105,6 +109,7 @@ class PipelineCollector(Collector):
 def build_registry(status: Status, settings: Settings) -> CollectorRegistry:
     registry = CollectorRegistry(auto_describe=True)  # which lets a scrape ask for some names only
     registry.register(PipelineCollector(status, settings))
-    registry.register(SensorCollector(status, settings.metrics))
+    registry.register(SensorCollector(status, settings))
+    registry.register(PriorCollector(status))
     ProcessCollector(namespace="stream_blr", registry=registry)
     return registry

@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from stream_blr.model.contract import Floats
 from stream_blr.observe.fleet_snapshot import TROUBLES, FleetSnapshot, take_snapshot
 from stream_blr.observe.status import Status
-from stream_blr.settings.schema import MetricsSettings
+from stream_blr.settings.schema import MetricsSettings, Settings
 
 # A listed sensor gives way only to one that is this many times as uncertain: at an election, and between two.
 _ELECTION_MARGIN, _URGENT_MARGIN = 1.25, 4.0
@@ -29,6 +29,10 @@ _PER_SENSOR = {
     "aleatoric_std": "The last prediction's aleatoric standard deviation.",
     "uncertainty_ratio": "Epistemic std over the larger of recent RMSE and aleatoric std.",
     "reference_value": "The last reference value that was not held back.",
+    "scored_prediction": "The mean that was predicted for the latest reference, before that was learned.",
+    "scored_lower": "The lower bound of the interval that was predicted for the latest reference.",
+    "scored_upper": "The upper bound of the interval that was predicted for the latest reference.",
+    "scored_reference": "The latest reference that had a prediction, held back or not.",
     "recent_coverage_ratio": "The share of recent references inside their interval.",
     "recent_rmse": "The root mean squared error against recent references.",
     "last_reading_timestamp_seconds": "The event time of the last reading.",
@@ -97,16 +101,31 @@ def _distributions(fleet: FleetSnapshot) -> Iterator[Metric]:
 
 
 class SensorCollector(Collector):
-    def __init__(self, status: Status, settings: MetricsSettings) -> None:
-        self._status = status
-        self._listing = Listing(settings)
+    def __init__(self, status: Status, settings: Settings) -> None:
+        self._status, self._settings = status, settings
+        self._listings = {channel: Listing(settings.metrics) for channel in settings.by_channel()}
         self._lock = threading.Lock()
 
     def collect(self) -> Iterator[Metric]:
+        for families in zip(*map(self._of_channel, self._listings), strict=True):
+            families[0].samples = [
+                sample._replace(labels=sample.labels | {"channel": channel}) if channel else sample
+                for channel, family in zip(self._listings, families, strict=True)
+                for sample in family.samples
+            ]
+            yield families[0]
+        if self._settings.channels:
+            units = GaugeMetricFamily("stream_blr_channel_info", "Each channel's unit.", labels=["channel", "unit"])
+            for name, channel in self._settings.channels.items():
+                units.add_metric([name, channel.unit or ""], 1)
+            yield units
+
+    def _of_channel(self, channel: str | None) -> Iterator[Metric]:
         with self._lock:
-            fleet = take_snapshot(self._status.engines.values())
+            fleet = take_snapshot(each.engines[channel] for each in self._status.engines.values())
             is_faulty = fleet.columns["stuck"] + fleet.columns["disputed"] > 0
-            listed = self._listing.choose(fleet.names, np.where(is_faulty, _FAULTY, fleet.columns["epistemic_std"]))
+            uncertainty = np.where(is_faulty, _FAULTY, fleet.columns["epistemic_std"])
+            listed = self._listings[channel].choose(fleet.names, uncertainty)
         yield from _per_sensor(fleet, listed)
         yield from _worst_unlisted(fleet, listed)
         yield from _distributions(fleet)

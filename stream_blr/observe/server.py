@@ -45,10 +45,13 @@ def serve(status: Status, settings: Settings) -> Iterator[int]:
             elif path == "/readyz":
                 self._verdict(status.not_ready)
             elif path == "/worst":
-                worst = take_snapshot(status.engines.values()).worst_sensors(_NAMED_WORST)
+                worst = {channel: self._worst(channel) for channel in settings.channels} or self._worst(None)
                 self._answer(200, "application/json", msgspec.json.format(msgspec.json.encode(worst)) + b"\n")
             else:
                 self.send_error(404)
+
+        def _worst(self, channel: str | None) -> dict[str, Any]:
+            return take_snapshot(each.engines[channel] for each in status.engines.values()).worst_sensors(_NAMED_WORST)
 
         def _verdict(self, problem: str | None) -> None:
             self._answer(503 if problem else 200, "text/plain; charset=utf-8", f"{problem or 'ok'}\n".encode())

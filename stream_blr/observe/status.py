@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stream_blr.engine.engine import Engine, Results
+from stream_blr.engine.channels import Channels
+from stream_blr.engine.means import STRAGGLERS
+from stream_blr.engine.results import Results
+from stream_blr.engine.summaries import Board
 from stream_blr.events.rejections import Rejection
 
 
@@ -18,11 +21,13 @@ class Tally:
     events: Counter[str] = field(default_factory=Counter)
     rejections: Counter[str] = field(default_factory=Counter)
     periods: Counter[str] = field(default_factory=Counter)
+    means: Counter[str] = field(default_factory=Counter)
 
     def add_results(self, results: Results) -> None:
         learned = results.learned
         self.events.update(learned=learned, predicted=len(results.predictions) - learned, reference=results.references)
-        self.periods.update(results.outcomes)
+        self.periods.update({name: count for name, count in results.outcomes.items() if name != STRAGGLERS})
+        self.means.update(published=len(results.means), straggler=results.outcomes[STRAGGLERS])
 
     def add_unused(self, rejections: list[Rejection], filtered: int) -> None:
         self.events.update(rejected=len(rejections), filtered=filtered)
@@ -32,6 +37,7 @@ class Tally:
         self.events.update(other.events)
         self.rejections.update(other.rejections)
         self.periods.update(other.periods)
+        self.means.update(other.means)
 
 
 class Distribution:
@@ -51,7 +57,8 @@ class Status:
     def __init__(self) -> None:
         self.heartbeat = time.monotonic()
         self.not_ready: str | None = "starting"
-        self.engines: dict[int, Engine] = {}  # replaced, never changed in place
+        self.engines: dict[int, Channels] = {}  # by partition; replaced, never changed in place
+        self.boards: dict[str | None, Board] = {}  # by channel
         self.lag: dict[tuple[str, int], int] = {}
         self.committed = Tally()
         self.restoring = 0

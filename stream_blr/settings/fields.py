@@ -6,7 +6,16 @@ from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    field_validator,
+    model_validator,
+)
 
 
 class Section(BaseModel):
@@ -23,6 +32,13 @@ def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def in_seconds(value: Any) -> Any:
+    """Reads a duration such as 365d, and leaves anything else as it is."""
+    if isinstance(value, str) and (match := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([smhdw]?)\s*", value)):
+        return float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}[match[2]]
+    return value
+
+
 def _as_text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool) else value
 
@@ -30,6 +46,9 @@ def _as_text(value: Any) -> Any:
 Name = Annotated[str, Field(min_length=1)]
 TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 Values = Annotated[list[Annotated[str, BeforeValidator(_as_text)]], BeforeValidator(as_list)]
+
+Features = Name | Annotated[list[Name], Field(min_length=1)] | Annotated[dict[Name, Name], Field(min_length=1)]
+Bounds = tuple[float | None, float | None]
 
 EPOCH_FORMATS = {"epoch_s": 1, "epoch_ms": 10**3, "epoch_us": 10**6, "epoch_ns": 10**9}
 
@@ -44,6 +63,14 @@ def parse_timezone(text: str) -> tzinfo:
         return ZoneInfo(text)
     except (KeyError, ValueError, OSError):
         raise ValueError('must be a zone name such as Europe/Rome, or an offset such as "-05:00"') from None
+
+
+def _known_zone(text: str) -> str:
+    parse_timezone(text)
+    return text
+
+
+Zone = Annotated[str, AfterValidator(_known_zone)]
 
 
 class LongFormat(Section):
@@ -66,9 +93,9 @@ class SourceSettings(Section):
     y: Name = "y"
     where: dict[str, Values] = {}
     missing: Values = []
-    ranges: dict[str, tuple[float | None, float | None]] = {}
+    ranges: dict[str, Bounds] = {}
     time_format: str = "auto"
-    timezone: str = "UTC"
+    timezone: Zone = "UTC"
     repeated_hour: Literal["first", "second"] | None = None
     batch: Name | None = None
     base64: Name | None = None
@@ -78,18 +105,13 @@ class SourceSettings(Section):
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     decimal: Literal[".", ","] | None = None
     date_order: Literal["day_first", "month_first"] | None = None
+    _channels: dict[str, Self] = PrivateAttr({})
 
     @field_validator("missing", mode="before")
     @classmethod
     def _null_is_a_word(cls, markers: Any) -> Any:
         """YAML takes each of these spellings for no value, and a list of markers can only mean the word."""
         return [word for each in as_list(markers) for word in (("null", "Null", "NULL") if each is None else [each])]
-
-    @field_validator("timezone")
-    @classmethod
-    def _known_zone(cls, text: str) -> str:
-        parse_timezone(text)
-        return text
 
     @field_validator("delimiter")
     @classmethod
@@ -126,6 +148,22 @@ class SourceSettings(Section):
                 raise ValueError(f"the range of {name!r} must be [lowest, highest]")
         return self
 
+    def serving(self, channels: dict[str, Self]) -> Self:
+        """A copy that knows what each channel takes from this source."""
+        copy = self.model_copy()
+        copy._channels = channels
+        return copy
+
+    @property
+    def channels(self) -> dict[str, Self]:
+        return self._channels
+
+    @property
+    def filters(self) -> dict[str, list[str]]:
+        """The values that `where` wants of each field, here or in any channel."""
+        wheres = [self.where, *(each.where for each in self._channels.values())]
+        return {name: [value for each in wheres for value in each.get(name, ())] for where in wheres for name in where}
+
     @property
     def time_fields(self) -> list[str]:
         return ["time"] if self.time is None else list(as_list(self.time))
@@ -133,8 +171,10 @@ class SourceSettings(Section):
 
 class InputSettings(SourceSettings):
     sensor: Name | None = None
-    x: Name | Annotated[list[Name], Field(min_length=1)] | Annotated[dict[Name, Name], Field(min_length=1)] = "x"
+    x: Features = "x"
     serial: Name | None = None
+    family: Name | None = None
+    site: Name | None = None
     stamp: Literal["instant", "end"] = "instant"
     repartition: Literal["auto"] | bool = "auto"
 

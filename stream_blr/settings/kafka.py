@@ -21,6 +21,7 @@ class KafkaSettings(Section):
     group_id: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")] = "stream-blr"
     input_topic: TopicName = "sensor-events"
     output_topic: TopicName = "sensor-predictions"
+    periods_topic: TopicName | None = None
     start_from: Literal["earliest", "latest"] = "earliest"
     session_timeout_seconds: float = Field(15, ge=1, le=300)
     transaction_timeout_seconds: float = Field(10, ge=1, le=900)
@@ -50,5 +51,5 @@ class KafkaSettings(Section):
             raise ValueError("SASL needs sasl_mechanism, sasl_username, and sasl_password or sasl_password_file")
         return self
 
-    def own_topic(self, role: Literal["state", "rejected", "control", "routed"]) -> str:
-        return f"{self.group_id}-{role}"
+    def own_topic(self, role: Literal["state", "rejected", "control", "routed", "periods"]) -> str:
+        return (role == "periods" and self.periods_topic) or f"{self.group_id}-{role}"

@@ -1,79 +1,46 @@
 """Every setting, with its default and its limits."""
 
-import re
+import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
-from stream_blr.settings.fields import InputSettings, Name, ReferenceSettings, Section, as_list
+from stream_blr.settings.channels import ChannelSettings, Limits, check_names, with_inherited
+from stream_blr.settings.fields import InputSettings, ReferenceSettings, Section, Zone, as_list, in_seconds
 from stream_blr.settings.kafka import KafkaSettings, comma_separated
+from stream_blr.settings.model import ModelSettings
 
-Variance = Annotated[float, Field(ge=1e-100, le=1e100)]
-Deviation = Annotated[float, Field(ge=1e-50, le=1e50)]
 Hazard = Literal["input_gap", "new_input", "lost_state", "damaged_state", "changed_settings"]
 
-
-class FactoryCoefficient(Section):
-    value: float = Field(ge=-1e50, le=1e50)
-    std: Deviation
+_DAY = 86400
 
 
-class FactoryCalibration(Section):
-    coefficients: dict[str, FactoryCoefficient] = {}
-    noise_std: Deviation | None = None
-
-
-class WarmStart(FactoryCalibration):
-    """A calibration for all sensors, and what differs for single ones."""
-
-    sensors: dict[str, FactoryCalibration] = {}
-
-
-def in_seconds(value: Any) -> Any:
-    """Reads a duration such as 365d, and leaves anything else as it is."""
-    if isinstance(value, str) and (match := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([smhdw]?)\s*", value)):
-        return float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}[match[2]]
-    return value
-
-
-class DriftSettings(Section):
-    """Standard deviations of the change over `every`, which is in seconds or such as `365d`."""
-
-    every: Annotated[float, Field(ge=1e-3, le=1e12), BeforeValidator(in_seconds)]
-    offset: float = Field(0.0, ge=0, le=1e50)
-    gain: float = Field(0.0, ge=0, le=1e6)
-
-
-class ModelSettings(Section):
-    kind: Literal["adaptive", "exact"] = "adaptive"
-    intercept: bool = True
-    degree: int = Field(1, ge=1, le=20)
-    products: list[Annotated[list[Name], Field(min_length=2, max_length=8)]] = []
-    prior_variance: Literal["auto"] | Variance = "auto"
-    noise_variance: Literal["auto"] | Variance = "auto"
-    forgetting: float = Field(1.0, gt=0, le=1)
-    warm_start: WarmStart | None = None
-    trust_reference: bool = False
-    drift: DriftSettings | None = None
-
-    @model_validator(mode="after")
-    def _fits_the_kind(self) -> Self:
-        if self.kind == "adaptive":
-            for name in ("prior_variance", "noise_variance", "forgetting"):
-                if getattr(self, name) != ModelSettings.model_fields[name].default:
-                    raise ValueError(f"{name} applies only to `kind: exact`, and the kind is adaptive")
-        if self.prior_variance != "auto" and self.noise_variance == "auto":
-            raise ValueError("a number for prior_variance needs a number for noise_variance")
-        if self.warm_start and self.noise_variance == "auto" and self.warm_start.noise_std is None:
-            own = self.warm_start.sensors.values()
-            if self.warm_start.coefficients or any(sensor.noise_std is None for sensor in own):
-                raise ValueError("warm_start needs noise_std to give an interval from the first reading")
-        return self
+def _calendar_periods(names: list[str]) -> list[str]:
+    lengths = list(map(in_seconds, names))
+    for length in lengths:
+        is_whole = isinstance(length, float) and length.is_integer() and 0 < length <= 366 * _DAY
+        if not is_whole or (_DAY % length and length % _DAY):
+            raise ValueError("must be durations such as 15m, 1h or 1d, which divide a day or are up to 366 whole days")
+    if len(set(lengths)) < len(lengths):
+        raise ValueError("must not name a period twice")
+    return names
 
 
 class OutputSettings(Section):
     coverage: float = Field(0.95, ge=0.01, le=0.999999)
+    periods: Annotated[list[str], BeforeValidator(as_list), AfterValidator(_calendar_periods)] = []
+    timezone: Zone = "UTC"
+    bounds: Limits | None = None
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        lowest, highest = self.bounds or (None, None)
+        return -math.inf if lowest is None else lowest, math.inf if highest is None else highest
+
+
+class HistorySettings(Section):
+    pairs: int = Field(0, ge=0, le=10**7)
 
 
 class CheckpointSettings(Section):
@@ -110,6 +77,8 @@ class Settings(BaseSettings):
     input: InputSettings = InputSettings()
     reference: ReferenceSettings | None = None
     model: ModelSettings = ModelSettings()
+    channels: Annotated[dict[str, ChannelSettings], AfterValidator(check_names)] = {}
+    history: HistorySettings = HistorySettings()
     output: OutputSettings = OutputSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     metrics: MetricsSettings = MetricsSettings()
@@ -128,10 +97,39 @@ class Settings(BaseSettings):
         # `load_settings` reads the file and the environment, so that building a Settings does no I/O.
         return (init_settings,)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _channels_inherit(cls, given: Any) -> Any:
+        return with_inherited(given)
+
+    @model_validator(mode="after")
+    def _sources_serve_the_channels(self) -> Self:
+        if self.channels:
+            own = {str(name): settings for name, settings in self.by_channel().items()}
+            vars(self)["input"] = self.input.serving({name: each.input for name, each in own.items()})
+            references = {name: each.reference for name, each in own.items() if each.reference}
+            if self.reference and not references:
+                raise ValueError("every channel has a y of its own, so none uses the reference: give one `reference`")
+            vars(self)["reference"] = self.reference and self.reference.serving(references)
+        return self
+
+    def by_channel(self) -> "dict[str | None, Settings]":
+        """For each channel, the settings of a deployment of its own. Without any, these under the name None."""
+        own: dict[str | None, Settings] = {}
+        for name, channel in self.channels.items():
+            output = self.output.model_copy(update={"bounds": channel.bounds or self.output.bounds})
+            parts = {"input": channel.input_from(self.input, name), "reference": channel.reference, "output": output}
+            own[name] = self.model_copy(update=parts | {"model": channel.model, "channels": {}})
+        return own or {None: self}
+
+    def unit(self, channel: str | None) -> str | None:
+        return self.channels[channel].unit if channel in self.channels else None
+
     @model_validator(mode="after")
     def _topics_are_distinct(self) -> Self:
         own = [self.kafka.own_topic(role) for role in ("state", "rejected", "control", "routed")]
         topics = [self.kafka.input_topic, self.kafka.output_topic, *own]
+        topics += [self.kafka.own_topic("periods")] if self.output.periods else []
         if self.reference and self.reference.topic:
             topics.append(self.reference.topic)
             if self.input.repartition is False:

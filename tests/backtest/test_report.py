@@ -7,12 +7,12 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
+from stream_blr.backtest.evidence import gather
 from stream_blr.backtest.report import Recorder, render
 from stream_blr.backtest.report.axes import extent, number_ticks, time_ticks
 from stream_blr.backtest.report.recorder import TRACED_SENSORS
 from stream_blr.backtest.report.trace import Thinned
-from stream_blr.backtest.scores import Scorer
-from stream_blr.engine.engine import Engine
+from stream_blr.engine.channels import Channels
 from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.settings.schema import Settings
 from tests.support.in_process import decode_all
@@ -65,13 +65,14 @@ def line_events(count, sensor="a", noise=0.3, step=3600):
 
 
 def record(events, pinned=(), batch=500):
-    settings = Settings()
-    engine, decoder, recorder, score = Engine(settings), ReadingDecoder(settings), Recorder(pinned), Scorer(0.95, False)
+    settings = Settings(metrics={"pinned_sensors": list(pinned)})
+    engine, decoder = Channels(settings), ReadingDecoder(settings)
+    recorder = Recorder(*gather(settings, engine, False, (), (), in_detail=True))
     events = list(events)
     for at in range(0, len(events), batch):
         results = engine.process(decode_all(decoder, events[at : at + batch], at).readings)
-        recorder.add(results, *score.add(results), engine)
-    return recorder, Page(render("title", [], recorder, engine, score))
+        recorder.add(results, recorder.evidence.add(results))
+    return recorder, Page(render("title", [], [recorder]))
 
 
 def test_the_tables_agree_with_the_predictions_which_the_report_leaves_alone(tmp_path):

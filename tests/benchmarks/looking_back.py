@@ -14,7 +14,9 @@ def both_estimates(model: Model, series: Series, shown_y: np.ndarray) -> tuple[E
     """The live estimates, and those of hindsight."""
     size, live = len(shown_y), scoring.estimate(model, series, shown_y)
     steps = np.column_stack([np.ones(size), series.x]), shown_y, np.zeros(size), series.time, np.zeros(size, bool)
-    return live, hindsight(model, model.initial_state()[np.newaxis], np.zeros(size, np.int64), *steps, live)
+    later = Estimates._make(column.copy() for column in live)
+    hindsight(model, model.initial_state()[np.newaxis], np.zeros(size, np.int64), *steps, later)
+    return live, later
 
 
 def compare_with_live(kind: str, group: list[Series], schedule: Schedule) -> scoring.Comparison:

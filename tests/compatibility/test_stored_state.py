@@ -71,7 +71,7 @@ def test_a_stored_sample_opens_whole_and_continues(sample, tmp_path):
     if sample.parent.name == "format-1" and sample.name != "exact":
         # The adaptive model has learned to do better since, but from the same calibration.
         for one, other in zip(continued, expected, strict=True):
-            for name in ("mean", "lower", "upper"):
+            for name in ("mean", "lower", "upper") if other["mean"] is not None else ():
                 assert one[name] == pytest.approx(other[name], abs=0.1 * other["std"])
         expected = [{name: each[name] for name in ("sensor", "time", "x", "y", "n", "source")} for each in expected]
     assert_close(continued, expected)

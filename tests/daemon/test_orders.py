@@ -1,8 +1,7 @@
 import pytest
 
-from stream_blr.daemon.orders import Imports, import_order
+from stream_blr.daemon.orders import Orders, import_order
 from stream_blr.engine.portable import prepare_import, stored_calibrations
-from stream_blr.engine.stored import Meaning
 from stream_blr.errors import Failure
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.kafka.control import Command
@@ -25,9 +24,8 @@ def test_an_import_needs_the_same_feature_names_but_not_the_same_fields(calibrat
 
 
 def test_an_old_import_is_not_adopted_once_y_means_something_else(calibration):
-    before, after, imports = Settings(input={"x": "raw"}), Settings(input={"x": "raw", "y": "no2"}), Imports()
+    before, after = Settings(input={"x": "raw"}), Settings(input={"x": "raw", "y": "no2"})
     commands = [Command(0, "default", import_order("default", prepare_import(calibration, before), False))]
-    imports.take(commands, Meaning.of(before))
-    assert list(imports) == ["default"]
-    imports.take(commands, Meaning.of(after))
-    assert not imports
+    for settings, expected in ((before, ["default"]), (after, [])):
+        (orders := Orders(settings)).note(commands)
+        assert list(orders.imports[None]) == expected

@@ -6,7 +6,7 @@ from itertools import groupby
 import msgspec
 import numpy as np
 
-from stream_blr.engine.restore import restore_engine
+from stream_blr.engine.channels import Channels
 from stream_blr.events.decoder import Origin
 from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.events.readings import Readings
@@ -45,7 +45,7 @@ def listed(readings):
 
 
 class Partition:
-    """An event with a `site` is a reference. `stored` is what a transport would hold."""
+    """An event with a `site` and no `sensor` is a reference. `stored` is what a transport would hold."""
 
     def __init__(self, stored=None, **sections):
         self.settings = Settings(**sections)
@@ -54,19 +54,27 @@ class Partition:
         self.predictions, self.rejections, self.periods, self.outcomes = [], [], [], {}
         self._readings = ReadingDecoder(self.settings)
         self._references = self.settings.reference and ReferenceDecoder(self.settings.reference)
-        self.engine = restore_engine(self.settings, dict(self.stored))
+        self.means = []
+        self.channels = Channels(self.settings, dict(self.stored))
+
+    @property
+    def engine(self):
+        return next(iter(self.channels))
 
     def feed(self, *events):
         """The predictions for these events, which make one batch."""
         parts = []
-        for is_reference, run in groupby(events, lambda event: isinstance(event, dict) and "site" in event):
+        for is_reference, run in groupby(
+            events, lambda event: isinstance(event, dict) and "site" in event and "sensor" not in event
+        ):
             decoded = decode_all(self._references if is_reference else self._readings, run := list(run), self.offset)
-            parts.append(self._references.sites.fan_out(decoded.readings) if is_reference else decoded.readings)
+            parts.append(self._references.fan_out(decoded.readings) if is_reference else decoded.readings)
             self.rejections += plain(decoded.rejections)
             self.offset += len(run)
-        results = self.engine.process(Readings.joined(parts))
+        results = self.channels.process(Readings.joined(parts))
         predictions = plain(results.predictions.records(self.settings.kafka.group_id))
         self.predictions += predictions
+        self.means += plain(results.means)
         self.rejections += plain(results.rejections)
         self.rejections.sort(key=lambda rejection: (rejection["source"]["offset"], rejection["source"]["index"]))
         periods = results.periods.readings
@@ -80,13 +88,13 @@ class Partition:
         return predictions
 
     def checkpoint(self):
-        changes = self.engine.take_changes()
+        changes = self.channels.take_changes()
         self.stored = {key: value for key, value in (self.stored | changes).items() if value is not None}
         return changes
 
     def restart(self):
         self.checkpoint()
-        self.engine = restore_engine(self.settings, dict(self.stored))
+        self.channels = Channels(self.settings, dict(self.stored))
 
     @property
     def models(self):

@@ -1,7 +1,7 @@
 """A backtest as one self-contained HTML page.
 
 recorder, trace     what is kept while the file runs, within fixed limits
-page, sensor_page   the sections
+page, comparisons, sensor_page   the sections
 chart, axes, html   inline SVG, built as elements so that users' text stays text
 """
 

@@ -1,4 +1,4 @@
-"""A chart over time, as inline SVG. The style sheet gives each kind of mark its look."""
+"""A chart, as inline SVG. The style sheet gives each kind of mark its look."""
 
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
@@ -22,8 +22,8 @@ def _coordinates(x: Floats, y: Floats) -> list[str]:
 class Chart:
     """Times must be in order. Values beyond the range are drawn at its edge."""
 
-    def __init__(self, times: Range, values: Range, width: int, height: int) -> None:
-        self._times, self._values = times, values
+    def __init__(self, times: Range, values: Range, width: int, height: int, is_over_time: bool = True) -> None:
+        self._times, self._values, self._ticks = times, values, time_ticks if is_over_time else number_ticks
         self._width, self._height = width, height
         self._marks: list[Element] = []
 
@@ -52,6 +52,12 @@ class Chart:
         line = "".join(f"M{' '.join(middle[part])}h0" for part in parts)
         self._marks += tag("path", class_="band", d=band), tag("path", class_="line", d=line)
 
+    def diagonal(self) -> None:
+        """Where both axes have the same value."""
+        ends = np.array([max(self._times[0], self._values[0]), min(self._times[1], self._values[1])])
+        if ends[0] < ends[1]:
+            self._marks.append(tag("path", class_="line", d=f"M{' '.join(_coordinates(self._x(ends), self._y(ends)))}"))
+
     def dots(self, time: Floats, value: Floats, kind: str) -> None:
         if time.size:  # A line of no length with a round cap is a dot, at a third of a circle's bytes.
             path = "".join(f"M{point}h0" for point in _coordinates(self._x(time), self._y(value)))
@@ -63,7 +69,7 @@ class Chart:
             y = round(self._y(np.array([value])).item(), 1)
             frame.append(tag("line", class_="grid", x1=_LEFT, x2=self._width - _RIGHT, y1=y, y2=y))
             frame.append(tag("text", label, x=_LEFT - 6, y=round(y + 4, 1), text_anchor="end"))
-        for time, label in time_ticks(self._times, (self._width - _LEFT) // _PIXELS_PER_TIME_TICK):
+        for time, label in self._ticks(self._times, (self._width - _LEFT) // _PIXELS_PER_TIME_TICK):
             x = round(self._x(np.array([time])).item(), 1)
             frame.append(tag("line", class_="grid", x1=x, x2=x, y1=_TOP, y2=self._height - _BOTTOM + 4))
             frame.append(tag("text", label, x=x, y=self._height - 6, text_anchor="middle"))

@@ -1,5 +1,6 @@
 """Elements in place of pasted strings: the serializer escapes every text and attribute."""
 
+import math
 from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element
 
@@ -19,6 +20,14 @@ def tag(name: str, *contents: Content, **attributes: str | float) -> Element:
         else:
             element.text = (element.text or "") + printable(content)
     return element
+
+
+def figure(value: float, digits: int) -> str:
+    return f"{value:.{digits}g}" if math.isfinite(value) else "unknown"
+
+
+def in_unit(label: str, unit: str | None) -> str:
+    return f"{label}, {unit}" if unit else label
 
 
 def note(text: str) -> Element:

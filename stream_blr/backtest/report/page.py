@@ -6,23 +6,24 @@ from collections.abc import Iterator
 from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
-from stream_blr.backtest.report.html import Content, note, table, tag
+from stream_blr.backtest.report import comparisons
+from stream_blr.backtest.report.html import Content, figure, in_unit, note, table, tag
 from stream_blr.backtest.report.recorder import AGES, TRACED_SENSORS, Recorder
 from stream_blr.backtest.report.sensor_page import sensor_section
 from stream_blr.backtest.scores import SCORED_AFTER_PAIRS, Score, Scorer
-from stream_blr.engine.engine import Engine
 
 _LISTED_SENSORS, _CHARTED_SENSORS = 20, 6
 _FEW_REFERENCES = 30
 _NO_NETWORK = "default-src 'none'; style-src 'unsafe-inline'"
 
 
-def _tiles(scorer: Scorer) -> Element:
+def _tiles(scorer: Scorer, unit: str | None) -> Element:
     score = scorer.total
     figures = {
         f"{'hidden ' * scorer.only_hidden}references": f"{score.size:,.0f}",
-        "RMSE": f"{score.rmse:.4g}",
-        "bias": f"{score.bias:+.3g}",
+        in_unit("RMSE", unit): f"{score.rmse:.4g}",
+        in_unit("bias", unit): f"{score.bias:+.3g}",
+        "R²": figure(score.calibrated.r2, 3),
         f"coverage, stated {100 * scorer.stated_coverage:g}%": f"{score.coverage:.1%}",
         "interval score": f"{score.interval_score:.4g}",
     }
@@ -63,8 +64,9 @@ def _coverage(recorder: Recorder, stated: float) -> Iterator[Element]:
 
 def _worst_sensors(recorder: Recorder, anchors: dict[str, str], stated: float) -> Iterator[Element]:
     yield tag("h2", "The worst sensors")
-    worst = heapq.nlargest(_LISTED_SENSORS, recorder.by_sensor.items(), key=lambda entry: entry[1].rmse)
-    yield note(f"The {len(worst)} with the highest RMSE, of {len(recorder.by_sensor):,} scored.")
+    scores = recorder.evidence.scorer.by_sensor
+    worst = heapq.nlargest(_LISTED_SENSORS, scores.items(), key=lambda entry: entry[1].rmse)
+    yield note(f"The {len(worst)} with the highest RMSE, of {len(scores):,} scored.")
     rows: list[list[Content]] = [
         [
             tag("a", name, href=f"#{anchors[name]}") if name in anchors else name,
@@ -74,41 +76,66 @@ def _worst_sensors(recorder: Recorder, anchors: dict[str, str], stated: float) -
             f"{score.coverage:.1%}",
             _coverage_bar(score, stated),
             f"{score.width / score.size:.4g}",
+            *(figure(value, 3) for value in (*score.calibrated[2:], score.raw.rmse)),
         ]
         for name, score in worst
     ]
-    yield table(("sensor", "references", "RMSE", "bias", "coverage", "", "mean width"), rows, id="worst")
+    headings = (
+        "sensor",
+        "references",
+        "RMSE",
+        "bias",
+        "coverage",
+        "",
+        "mean width",
+        "R²",
+        "slope",
+        "intercept",
+        "raw RMSE",
+    )
+    yield table(headings, rows, id="worst")
 
 
 def _charted(recorder: Recorder) -> list[str]:
+    scores = recorder.evidence.scorer.by_sensor
+
     def rmse(name: str) -> float:
-        return recorder.by_sensor[name].rmse if name in recorder.by_sensor else -math.inf
+        return scores[name].rmse if name in scores else -math.inf
 
     others = (name for name in recorder.traces if name not in recorder.pinned)
     return sorted(recorder.pinned & recorder.traces.keys()) + heapq.nlargest(_CHARTED_SENSORS, others, key=rmse)
 
 
-def _body(recorder: Recorder, engine: Engine, scorer: Scorer) -> Iterator[Element]:
-    anchors = {name: f"sensor-{number}" for number, name in enumerate(_charted(recorder), 1)}
+def _body(recorder: Recorder, is_hindsight: bool) -> Iterator[Element]:
+    evidence = recorder.evidence
+    engine, scorer, prefix = evidence.engine, evidence.scorer, f"{evidence.channel}-" if evidence.channel else ""
+    if evidence.channel:
+        yield tag("h1", in_unit(evidence.channel, evidence.unit), class_="channel")
+    yield from (tag("p", f"Warning: {warning}.", class_="warning") for warning in evidence.warnings)
+    anchors = {name: f"{prefix}sensor-{number}" for number, name in enumerate(_charted(recorder), 1)}
     if scorer.total.size:
-        yield _tiles(scorer)
+        yield _tiles(scorer, evidence.unit)
+        how = "with hindsight, but without its own reference" if is_hindsight else "before its reference was learned"
         yield note(
-            f"Each prediction was made before its reference was learned. Scoring starts after a sensor's first "
+            f"Each prediction was made {how}. Scoring starts after a sensor's first "
             f"{SCORED_AFTER_PAIRS} pairs. Bias is prediction minus reference. The interval score is the width plus a "
             "penalty for misses, and lower is better."
         )
+        yield from comparisons.raw_and_calibrated(recorder)
+        yield from comparisons.targets(evidence)
         yield from _coverage(recorder, scorer.stated_coverage)
-    if len(recorder.by_sensor) > 1:
+    yield from comparisons.agreement(evidence)
+    if len(scorer.by_sensor) > 1:
         yield from _worst_sensors(recorder, anchors, scorer.stated_coverage)
     if len(engine.fleet.sensors) > len(anchors):
         among = f" of the first {TRACED_SENSORS} in the file" if len(engine.fleet.sensors) > TRACED_SENSORS else ""
         yield note(f"Charts follow for the worst{among}. To chart any other, name it in metrics.pinned_sensors.")
     for name, anchor in anchors.items():
         sensor = engine.fleet.sensors.get(name)
-        yield sensor_section(name, anchor, recorder.traces[name], sensor, scorer.stated_coverage)
+        yield sensor_section(name, anchor, recorder.traces[name], sensor, scorer.stated_coverage, evidence.unit)
 
 
-def render(title: str, facts: list[str], recorder: Recorder, engine: Engine, scorer: Scorer) -> str:
+def render(title: str, facts: list[str], recorders: list[Recorder], is_hindsight: bool = False) -> str:
     style = Element("style")
     style.text = files(__package__).joinpath("style.css").read_text(encoding="utf-8")
     head = tag(
@@ -120,5 +147,6 @@ def render(title: str, facts: list[str], recorder: Recorder, engine: Engine, sco
         style,
     )
     header = tag("header", tag("h1", title), tag("ul", *(tag("li", fact) for fact in facts)))
-    page = tag("html", head, tag("body", header, *_body(recorder, engine, scorer)), lang="en")
+    sections = (element for recorder in recorders for element in _body(recorder, is_hindsight))
+    page = tag("html", head, tag("body", header, *sections), lang="en")
     return f"<!doctype html>\n{tostring(page, encoding='unicode', method='html')}\n"

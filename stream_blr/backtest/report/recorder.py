@@ -1,17 +1,17 @@
 """What a report needs of a run. It grows by a few sums per calibrated sensor, and never with the file."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
-from stream_blr.backtest.report.trace import Point, Trace
-from stream_blr.backtest.scores import Score, add_by_key
-from stream_blr.engine.engine import Engine, Results
-from stream_blr.events.predictions import EngineFlag, Predictions
-from stream_blr.model.contract import Flag, Floats
+from stream_blr.backtest.evidence import Evidence
+from stream_blr.backtest.report.trace import Point, Thinned, Trace
+from stream_blr.backtest.scores import Score, Scored, add_by_key
+from stream_blr.engine.engine import Engine
+from stream_blr.engine.results import Results
+from stream_blr.events.predictions import EngineFlag
+from stream_blr.model.contract import Flag
 
 TRACED_SENSORS = 64
-
+_SCATTER_POINTS = 3000
 # Upper limits of the last reference's age, by which coverage is broken down.
 AGES = {
     "1 s": 1,
@@ -30,15 +30,22 @@ AGES = {
 
 
 class Recorder:
-    def __init__(self, pinned: Iterable[str]) -> None:
-        self.pinned = frozenset(pinned)
-        self.traces: dict[str, Trace] = {}
-        self.by_sensor: dict[str, Score] = {}
-        self.by_age: dict[int, Score] = {}  # by place in AGES
+    """For one channel."""
 
-    def add(self, results: Results, scored: Predictions, terms: Floats, engine: Engine) -> None:
-        add_by_key(self.by_sensor, scored.readings.sensor.tolist(), terms)
-        add_by_key(self.by_age, np.searchsorted([*AGES.values()], scored.estimates.reference_age).tolist(), terms)
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence, self.pinned = evidence, frozenset(evidence.engine.settings.metrics.pinned_sensors)
+        self.traces: dict[str, Trace] = {}
+        self.by_age: dict[int, Score] = {}  # by place in AGES
+        self.scatter: Thinned[tuple[float, float, float]] = Thinned(
+            _SCATTER_POINTS
+        )  # y, the estimate and the raw value
+
+    def add(self, results: Results, scored: Scored) -> None:
+        found, engine = scored.predictions, self.evidence.engine
+        # An estimate from the fleet alone has no age, and sorts last.
+        add_by_key(self.by_age, np.searchsorted([*AGES.values()], found.estimates.reference_age).tolist(), scored.terms)
+        for dot in zip(found.readings.y.tolist(), found.estimates.mean.tolist(), scored.raw.tolist(), strict=True):
+            self.scatter.offer(dot)
         touched = {}
         for found, are_periods in ((results.predictions, False), (results.periods, True)):
             readings, estimates = found.readings, found.estimates

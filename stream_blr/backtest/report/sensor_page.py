@@ -8,15 +8,11 @@ import numpy as np
 
 from stream_blr.backtest.report.axes import Range, extent, time_span
 from stream_blr.backtest.report.chart import Chart
-from stream_blr.backtest.report.html import note, table, tag
+from stream_blr.backtest.report.html import figure, in_unit, note, table, tag
 from stream_blr.backtest.report.trace import CHARTED_COEFFICIENTS, Point, Trace
 from stream_blr.engine.fleet import Sensor
 
 _WIDE, _NARROW = (1040, 250), (510, 160)
-
-
-def _figure(value: float, digits: int) -> str:
-    return f"{value:.{digits}g}" if np.isfinite(value) else "unknown"
 
 
 def _in_order(points: Iterable[Point]) -> list[Point]:
@@ -34,7 +30,7 @@ def _prediction_chart(title: str, points: list[Point], as_errors: bool = False) 
     time, mean, lower, upper, y, _ = np.array(points, np.float64).T
     inside, outside = (lower <= y) & (y <= upper), (y < lower) | (y > upper)
     if as_errors:
-        lower, upper, y, mean = lower - mean, upper - mean, y - mean, np.zeros_like(mean)
+        lower, upper, y, mean = mean - upper, mean - lower, mean - y, np.zeros_like(mean)
     # The first few intervals can be enormous, and must not flatten the rest.
     band, values = extent(lower, upper, ignored_share=0.02), extent(y, mean, ignored_share=0.005)
     # Nor may spikes flatten the band, which is what the errors are drawn for.
@@ -57,16 +53,16 @@ def _legend(coverage: float, has_hidden: bool) -> Element:
     return tag("p", *(tag("span", tag("i", class_=kind), text) for kind, text in keys.items()), class_="legend")
 
 
-def _predictions(trace: Trace, coverage: float) -> Iterator[Element]:
+def _predictions(trace: Trace, coverage: float, unit: str | None) -> Iterator[Element]:
     track = trace.periods if trace.periods.latest else trace.readings
     if not (points := _in_order(track.whole())):
         yield note("This sensor has no estimate yet.")
         return
     yield _legend(coverage, any(point.hidden for point in points))
     subject = "Period means" if track is trace.periods else "Predictions"
-    yield _prediction_chart(f"{subject} against the reference", points)
+    yield _prediction_chart(in_unit(f"{subject} against the reference", unit), points)
     if track.pairs.items:
-        yield _prediction_chart("Reference minus prediction", points, as_errors=True)
+        yield _prediction_chart(in_unit("Prediction minus reference", unit), points, as_errors=True)
     strides = {"with": track.pairs.stride, "without": track.plain.stride}
     shares = [f"one in {stride:,} predictions {kind} a reference" for kind, stride in strides.items() if stride > 1]
     thinning = f" These charts show {' and '.join(shares)}; scores count them all." if shares else ""
@@ -92,7 +88,7 @@ def _coefficient_charts(trace: Trace) -> Iterator[Element]:
 
 
 def _coefficients(trace: Trace, sensor: Sensor) -> Iterator[Element]:
-    if (fit := sensor.cohort.blueprint.model.coefficients(sensor.cohort.states[sensor.row])) is None:
+    if (fit := sensor.model.coefficients(sensor.cohort.states[sensor.row])) is None:
         return
     trace.look_at(sensor, is_last_look=True)
     yield tag("h3", "Coefficients")
@@ -105,15 +101,17 @@ def _coefficients(trace: Trace, sensor: Sensor) -> Iterator[Element]:
     rows = zip(
         trace.columns, fit.values, fit.stds, 0 * fit.values if fit.correction is None else fit.correction, strict=True
     )
-    cells = [(name, _figure(value, 7), _figure(std, 3), _figure(fading, 3)) for name, value, std, fading in rows]
+    cells = [(name, figure(value, 7), figure(std, 3), figure(fading, 3)) for name, value, std, fading in rows]
     headings = ("coefficient", "lasting value", "standard uncertainty", "fading correction")
     yield table(headings, cells, class_="coefficients")
     yield note(
         "Use the lasting values elsewhere: the correction is what the latest pairs add, and it soon fades. "
-        f"The noise's standard deviation is {_figure(fit.noise_std, 4)}."
+        f"The noise's standard deviation is {figure(fit.noise_std, 4)}."
     )
 
 
-def sensor_section(name: str, anchor: str, trace: Trace, sensor: Sensor | None, coverage: float) -> Element:
+def sensor_section(
+    name: str, anchor: str, trace: Trace, sensor: Sensor | None, coverage: float, unit: str | None
+) -> Element:
     coefficients = _coefficients(trace, sensor) if sensor else ()
-    return tag("section", tag("h2", f"Sensor {name}"), *_predictions(trace, coverage), *coefficients, id=anchor)
+    return tag("section", tag("h2", f"Sensor {name}"), *_predictions(trace, coverage, unit), *coefficients, id=anchor)

@@ -1,8 +1,8 @@
 """The control topic: the deployment's own facts, and commands that every replica reads."""
 
+import re
 import uuid
 from collections.abc import Iterable
-from contextlib import closing
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -27,11 +27,26 @@ class _StateTopic(Struct):
     partition_count: int | None = None
 
 
+class _Summary(Struct):
+    content: bytes
+
+
 class Order(Struct):
-    """A reset, or an import if it carries a calibration."""
+    """A reset, unless it carries a calibration to import or a span of time to retract."""
 
     calibration: bytes | None = None
     replace: bool = False
+    retract: tuple[float, float] | None = None
+    channel: str | None = None
+
+    @property
+    def kind(self) -> str:
+        return "import" if self.calibration else "retract" if self.retract else "reset"
+
+    def key(self, sensor: str) -> bytes:
+        """Compaction keeps a sensor's last reset, its last import, and every retraction."""
+        parts = self.kind, self.channel, self.retract and uuid.uuid4().hex
+        return f"{'@'.join(filter(None, parts))}:{sensor}".encode()
 
 
 class Command(NamedTuple):
@@ -46,7 +61,8 @@ class ControlLog:
         self.routed: bool | None = None  # None until it is decided
         self.state_topic: _StateTopic | None = None
         self.earlier_input: EarlierInput | None = None
-        # A reset and an import have keys of their own, so that compaction keeps the last of each.
+        self.summaries: dict[tuple[str | None, int], bytes] = {}  # by channel and partition, until they are taken
+        self._publisher: Publisher | None = None
         self._commands: dict[bytes, Command] = {}
         self.damage: list[DamagedRecord] = []
         self._cluster = cluster
@@ -55,6 +71,8 @@ class ControlLog:
 
     def close(self) -> None:
         self._reader.close()
+        if self._publisher:
+            self._publisher.close()
 
     @property
     def position(self) -> int:
@@ -82,7 +100,9 @@ class ControlLog:
             self.earlier_input = unpack(key, value, EarlierInput)
         elif kind == "routing":
             self.routed = unpack(key, value, _Routing).routed if self.routed is None else self.routed
-        elif kind in ("reset", "import"):  # any other is a later release's
+        elif kind == "summary" and (found := re.fullmatch(r"(\d+):(.*)", sensor)):
+            self.summaries[found[2] or None, int(found[1])] = unpack(key, value, _Summary).content
+        elif kind.partition("@")[0] in ("reset", "import", "retract"):  # any other is a later release's
             self._commands[key] = Command(offset, sensor, unpack(key, value, Order))
 
     def decide_routing(self, routed: bool) -> None:
@@ -95,15 +115,16 @@ class ControlLog:
     def remember_earlier_input(self, earlier: EarlierInput) -> None:
         self._append([(_EARLIER_INPUT_KEY, earlier)])
 
-    def issue(self, orders: dict[str, Order]) -> None:
-        self._append(
-            (f"{'import' if order.calibration else 'reset'}:{sensor}".encode(), order)
-            for sensor, order in orders.items()
-        )
+    def issue(self, orders: Iterable[tuple[str, Order]]) -> None:
+        self._append((order.key(sensor), order) for sensor, order in orders)
+
+    def share(self, summaries: dict[tuple[str | None, int], bytes]) -> None:
+        """Outside the checkpoint's transaction, which if left open would hold up every reader of commands."""
+        self._append((f"summary:{at}:{name or ''}".encode(), _Summary(each)) for (name, at), each in summaries.items())
 
     def _append(self, entries: Iterable[tuple[bytes, Struct]]) -> None:
         records: list[Outgoing] = [(self.topic.name, 0, key, pack(key, content)) for key, content in entries]
-        with closing(Publisher(self._cluster, self.topic.name)) as publisher:
-            for start in range(0, len(records), _PUBLISHED_AT_ONCE):
-                publisher.publish(records[start : start + _PUBLISHED_AT_ONCE])
+        self._publisher = self._publisher or Publisher(self._cluster, self.topic.name)
+        for start in range(0, len(records), _PUBLISHED_AT_ONCE):
+            self._publisher.publish(records[start : start + _PUBLISHED_AT_ONCE])
         self.refresh()

@@ -1,7 +1,6 @@
 """Where each partition resumes. Group offsets expire, so a marker stored with the state decides."""
 
 import logging
-import sys
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -44,10 +43,10 @@ def marker_key(role: Role, number: int) -> bytes:
     return MARKER_PREFIX + f"{role}:{number}".encode()
 
 
-def applied_commands(marker: Marker | None, control_topic_id: str) -> int:
-    """Without a marker, all count as applied: a new partition has no use for them, and old resets do harm."""
+def applied_commands(marker: Marker | None, control_topic_id: str) -> int | None:
+    """The offset of the first command that is not. None for a new partition, to which old resets would do harm."""
     if marker is None:
-        return sys.maxsize
+        return None
     return marker.control_position if marker.control_topic_id == control_topic_id else 0
 
 

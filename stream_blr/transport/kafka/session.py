@@ -26,7 +26,7 @@ _BUSY_POLL_SECONDS = 0.02
 class Restored(NamedTuple):
     partition: Partition
     records: dict[bytes, bytes]
-    applied_commands: int
+    applied_commands: int | None
     first: Place  # the events before it are done
     rejected_until: int
 

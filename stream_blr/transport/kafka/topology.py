@@ -35,6 +35,7 @@ class Topology:
     control: Topic
     output: Topic
     rejected: Topic
+    periods: Topic | None
     size_limits: dict[str, int]  # of the topics written
     awaited: str | None  # a reference topic that does not exist yet
 
@@ -114,14 +115,17 @@ def prepare(cluster: Cluster, control: ControlLog, sources: dict[Role, Topic], s
     _check_same_state_topic(control, state, settings)
     output = cluster.ensure(kafka.output_topic, width, {"cleanup.policy": "delete"})
     rejected = cluster.ensure(kafka.own_topic("rejected"), 1, {"cleanup.policy": "delete"})
-    for topic in (output, rejected):
+    periods = None
+    if settings.output.periods:
+        periods = cluster.ensure(kafka.own_topic("periods"), width, {"cleanup.policy": "delete"})
+    for topic in filter(None, (output, rejected, periods)):
         if "compact" in cluster.cleanup_policy(topic.name):
             log.warning("the topic %s is compacted, so it will keep only each sensor's last record", topic.name)
     if awaited := awaited_topic(sources, settings):
         log.warning("the reference topic %s does not exist; readings are predicted, and wait for it", awaited)
-    written = [state, output, rejected, *filter(None, [sources.get("routed")])]
+    written = [state, output, rejected, *filter(None, [periods, sources.get("routed")])]
     limits = cluster.size_limits(*(topic.name for topic in written))
-    return Topology(sources, state, control.topic, output, rejected, limits, awaited)
+    return Topology(sources, state, control.topic, output, rejected, periods, limits, awaited)
 
 
 def _check_same_state_topic(control: ControlLog, state: Topic, settings: Settings) -> None:

@@ -3,6 +3,8 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from operator import itemgetter
+from typing import Any
 
 from stream_blr.errors import Failure
 
@@ -17,16 +19,18 @@ class Spool:
     def close(self) -> None:
         self._database.close()
 
-    def add(self, items: Iterable[tuple[float, str | int, bytes]]) -> None:
+    def add(self, items: Iterable[tuple[float | str, str | int, bytes]]) -> None:
         """Each is two keys and its content."""
         with _explained():
             self._database.executemany("INSERT INTO items VALUES (?, ?, ?)", items)
 
     def sorted(self) -> Iterator[bytes]:
         """By the keys, and then as added."""
+        return map(itemgetter(2), self.keyed())
+
+    def keyed(self) -> Iterator[tuple[Any, Any, bytes]]:
         with _explained():
-            for (content,) in self._database.execute("SELECT content FROM items ORDER BY first, second, rowid"):
-                yield content
+            yield from self._database.execute("SELECT * FROM items ORDER BY first, second, rowid")
 
 
 @contextmanager

@@ -1,0 +1,141 @@
+"""All that a backtest can say of one channel, and the form in which `--scores` writes it."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from stream_blr.backtest.averages import Agreement, Averages
+from stream_blr.backtest.scores import Score, Scored, Scorer
+from stream_blr.backtest.shifts import Shifts
+from stream_blr.backtest.targets import DISCLAIMER, TARGETS, Comparison, compare
+from stream_blr.engine.channels import Channels
+from stream_blr.engine.engine import Engine
+from stream_blr.engine.results import Results
+from stream_blr.errors import UsageError
+from stream_blr.settings.schema import Settings
+
+
+class Evidence:
+    def __init__(
+        self,
+        engine: Engine,
+        channel: str | None,
+        unit: str | None,
+        scorer: Scorer,
+        targets: str | None,
+        in_detail: bool,
+    ) -> None:
+        self.engine, self.channel, self.unit, self.scorer = engine, channel, unit, scorer
+        self.targets = TARGETS[targets] if targets else None
+        period = self.targets.period if self.targets else "1h"
+        self.averages = Averages(period, engine.settings, scorer) if in_detail else None
+        self._shifts = Shifts(engine.join.grid.length) if engine.join else None
+
+    def close(self) -> None:
+        if self.averages:
+            self.averages.close()
+
+    def add(self, results: Results) -> Scored:
+        """Of this channel alone."""
+        scored = self.scorer.add(results, by_sensor=bool(self.averages))
+        if self.averages:
+            self.averages.add(results, scored if self.targets else None)
+        if self._shifts:
+            self._shifts.add(results.periods)
+        return scored
+
+    @cached_property
+    def agreement(self) -> list[Agreement]:
+        return self.averages.agreement() if self.averages else []
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        return compare(self.targets, self.averages.scores(), self.agreement) if self.targets and self.averages else []
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        if not (self._shifts and (found := self._shifts.best())):
+            return []
+        (seconds, share), whose = found, f" of {self.channel}" if self.channel else ""
+        return [
+            f"the references{whose} fit clearly better {abs(seconds) / 3600:g} h {'later' if seconds > 0 else 'earlier'} "
+            f"than their times say, with {share:.0%} of the error: check reference.stamp and reference.timezone, "
+            "and input.stamp and input.timezone"
+        ]
+
+
+def gather(
+    settings: Settings,
+    channels: Channels,
+    only_hidden: bool,
+    raw: Iterable[str],
+    targets: Iterable[str],
+    in_detail: bool,
+) -> list[Evidence]:
+    """With channels, each of `raw` and `targets` may be CHANNEL=VALUE."""
+    raws, kinds = (dict(_by_channel(*each, settings)) for each in (("--raw", raw), ("--targets", targets)))
+    for name in set(kinds.values()) - TARGETS.keys():
+        raise UsageError(f"--targets takes {' or '.join(TARGETS)}, not {name!r}")
+    return [
+        Evidence(
+            engine, name, settings.unit(name), Scorer(engine, only_hidden, raws.get(name)), kinds.get(name), in_detail
+        )
+        for name, engine in channels.engines.items()
+    ]
+
+
+def _by_channel(option: str, values: Iterable[str], settings: Settings) -> Iterator[tuple[str | None, str]]:
+    channels = settings.by_channel()
+    for value in values:
+        channel, _, rest = value.partition("=")
+        if rest and channel in channels:
+            yield channel, rest
+            continue
+        fitting = list(channels)
+        if option == "--raw":
+            fitting = [name for name, own in channels.items() if value in (own.input.features or [value])]
+            if not fitting:
+                raise UsageError(f"--raw names {value!r}, which is not a feature")
+        elif len(channels) > 1:
+            # Such as pm25 for epa-pm2.5.
+            fitting = [name for name in channels if _letters(str(name)) == _letters(value.removeprefix("epa"))]
+            if not fitting:
+                raise UsageError(f"say which channel {value} is for, as in --targets {next(iter(channels))}={value}")
+        yield from ((name, value) for name in fitting)
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text.lower()))
+
+
+def _figures(score: Score) -> dict[str, Any]:
+    figures = score.calibrated._asdict() | {"coverage": score.coverage, "interval_score": score.interval_score}
+    return {
+        "count": int(score.size),
+        **figures,
+        **{f"raw_{name}": value for name, value in score.raw._asdict().items()},
+    }
+
+
+def _plain(row: Any) -> dict[str, Any]:
+    return {name: _plain(value) if isinstance(value, tuple) else value for name, value in row._asdict().items()}
+
+
+def as_scores(evidence: list[Evidence]) -> dict[str, Any]:
+    """With None for a figure that does not exist."""
+    scores: dict[str, Any] = {"sensors": [], "pooled": [], "agreement": [], "targets": [], "warnings": []}
+    for each in evidence:
+        label, scorer = {"channel": each.channel, "unit": each.unit} if each.channel else {}, each.scorer
+        scores["sensors"] += (
+            {"sensor": name, **label, **_figures(own)} for name, own in sorted(scorer.by_sensor.items())
+        )
+        scores["pooled"] += [{**label, "raw": scorer.raw_name, **_figures(scorer.total)}] if scorer.total.size else []
+        label |= {"period": each.averages.calendar.name} if each.averages else {}
+        scores["agreement"] += (_plain(row) | label for row in each.agreement)
+        scores["targets"] += (_plain(row) | label for row in each.comparisons)
+        scores["warnings"] += each.warnings
+    scores |= {"note": DISCLAIMER} if any(each.targets for each in evidence) else {}
+    plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(scores))
+    return plain

@@ -1,0 +1,88 @@
+"""`retract`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from stream_blr.commands.common import Channel, Config, State, say, start
+from stream_blr.errors import Failure, UsageError
+
+if TYPE_CHECKING:
+    from stream_blr.commands.stored import Series
+    from stream_blr.engine.engine import Engine
+    from stream_blr.engine.stored import Span
+    from stream_blr.settings.schema import Settings
+
+
+def retract(
+    since: Annotated[
+        str, typer.Option("--from", metavar="TIME", help="ISO 8601; input.timezone applies if it has none.")
+    ],
+    until: Annotated[str, typer.Option(metavar="TIME", help="The first time that is kept.")],
+    sensor: Annotated[str | None, typer.Argument(metavar="[SENSOR]")] = None,
+    site: Annotated[str | None, typer.Option("--site", metavar="SITE", help="Every sensor that stood there.")] = None,
+    channel: Channel = None,
+    state: State = None,
+    config: Config = None,
+) -> None:
+    """Unlearn the pairs of a range of time, and any that arrive for it later. It needs history.pairs."""
+    from stream_blr.commands.stored import open_calibrations
+    from stream_blr.formats.times import to_iso
+
+    settings = start(config, runs_model=True)
+    if (sensor is None) == (site is None):
+        raise UsageError("name either a SENSOR or a --site")
+    if channel is not None and channel not in settings.channels:
+        raise UsageError(f"the settings have no channel {channel!r}")
+    span = _time("--from", since, settings), _time("--until", until, settings)
+    if not span[0] < span[1]:
+        raise UsageError("--from must be earlier than --until")
+    spans: dict[tuple[Series, Span], None] = {}
+    removed = 0
+    with open_calibrations(settings, state, write=True) as stored:
+        # On copies first, so that one refusal leaves everything as it is.
+        for channels in stored.partitions():
+            for name, engine in channels.engines.items():
+                for each, own in _reached(engine, sensor, site, span) if channel in (None, name) else ():
+                    spans[(name, each), own] = None
+                    try:
+                        removed += engine.retract(each, own)
+                    except Failure as refusal:
+                        raise Failure(f"nothing was retracted, as {refusal}") from None
+        if not spans:
+            cause = f"no sensor is known to have stood at {site!r} then"
+            raise Failure(f"the sensor {sensor!r} has no stored calibration" if site is None else cause)
+        stored.retract(list(spans))
+    sensors = len({each for (_, each), _ in spans})
+    say(f"removed {removed:,} pair(s) of {sensors:,} sensor(s), from {to_iso(span[0])} until {to_iso(span[1])}")
+
+
+def _time(option: str, text: str, settings: "Settings") -> float:
+    from stream_blr.formats.times import TimeError, TimeParser
+    from stream_blr.settings.fields import InputSettings
+
+    try:
+        return TimeParser(InputSettings(timezone=settings.input.timezone), "input").parse(text)
+    except TimeError as error:
+        raise UsageError(f"{option} {error}") from None
+
+
+def _reached(engine: "Engine", sensor: str | None, site: str | None, span: "Span") -> list[tuple[str, "Span"]]:
+    """The sensors that are meant, each with the part of the span for which it is."""
+    from stream_blr.events.periods import Sites
+
+    placed = Sites(engine.settings.reference).placed if engine.settings.reference else {}
+    known = {*engine.fleet.sensors, *(engine.join.tracks if engine.join else ())}
+    if site is None:
+        return [(sensor, span)] if sensor is not None and (sensor in known or sensor in placed) else []
+    stays = (
+        (name, max(span[0], since), min(span[1], until))
+        for name, own in placed.items()
+        for where, since, until in own
+        if where == site
+    )
+    reached = [(name, (since, until)) for name, since, until in stays if since < until]
+    for name in sorted(known - {name for name, _ in reached}):
+        stored = engine.fleet.sensors.get(name)
+        reached += [(name, span)] if ((stored and stored.site) or name) == site else []
+    return reached
