@@ -59,10 +59,10 @@ class Evidence:
         if not (self._shifts and (found := self._shifts.best())):
             return []
         (seconds, share), whose = found, f" of {self.channel}" if self.channel else ""
+        when = f"{abs(seconds) / 3600:g} h {'later' if seconds > 0 else 'earlier'}"
         return [
-            f"the references{whose} fit clearly better {abs(seconds) / 3600:g} h {'later' if seconds > 0 else 'earlier'} "
-            f"than their times say, with {share:.0%} of the error: check reference.stamp and reference.timezone, "
-            "and input.stamp and input.timezone"
+            f"the references{whose} fit clearly better {when} than their times say, with {share:.0%} of the error: "
+            "check reference.stamp and reference.timezone, and input.stamp and input.timezone"
         ]
 
 

@@ -39,8 +39,8 @@ def describe_evidence(evidence: Evidence) -> Iterator[str]:
     scorer, label = evidence.scorer, f"{evidence.channel}: " if evidence.channel else ""
     score, kind = scorer.total, "hidden references" if scorer.only_hidden else "references"
     yield from (f"warning: {warning}" for warning in evidence.warnings)
-    if evidence.targets and (rows := evidence.comparisons):
-        yield f"{label}targets of the {evidence.targets.title}, on {evidence.targets.period} means in {evidence.targets.unit}"
+    if (targets := evidence.targets) and (rows := evidence.comparisons):
+        yield f"{label}targets of the {targets.title}, on {targets.period} means in {targets.unit}"
         for row in rows[:_LISTED_TARGETS]:
             verdicts = (f"{each.value:.3g} {'pass' if each.passes else 'fail'}" for each in (row.calibrated, row.raw))
             yield "  {} {} ({}): calibrated {}, raw {}".format(*row[:3], *verdicts)

@@ -1,8 +1,10 @@
 import random
+from contextlib import suppress
 
 import pytest
 
 from stream_blr.engine.stored import Imported, SensorRecord, key_for
+from stream_blr.errors import Failure
 from stream_blr.records import unpack
 from tests.support.in_process import Partition
 from tests.support.streams import random_stream
@@ -25,8 +27,12 @@ def play(sections, stream, is_cut):
                 partition.restart()
             case tuple(("import", sensor, donor)) if (key := key_for("sensor", donor)) in partition.models:
                 imports[sensor] = Imported(partition.engine.meaning, unpack(key, partition.stored[key], SensorRecord))
+            case tuple(("retract", sensor, span)):
+                with suppress(Failure):
+                    partition.engine.retract(sensor, span)
     partition.checkpoint()
-    return partition.predictions, partition.rejections, partition.periods, partition.outcomes, partition.stored
+    means = sorted(partition.means, key=lambda mean: (mean["period"], mean["sensor"]))
+    return partition.predictions, partition.rejections, partition.periods, means, partition.outcomes, partition.stored
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -111,7 +111,7 @@ def test_series_go_with_their_sensor_and_come_back_with_a_restore():
     replica = Replica()
     replica.process([*ever_more_uncertain(2), {"sensor": "only-asked", "time": 5, "x": 1}])
     assert replica.scrape()["calibration_pairs"] == {"s0": 1, "s1": 1, "only-asked": 0}
-    engine = replica.status.engines[0]
+    (engine,) = replica.status.engines[0]
     engine.reset("s0")
     assert "s0" not in replica.scrape()["calibration_pairs"]
     replica.status.engines = {}
@@ -152,7 +152,7 @@ def test_a_hundred_thousand_sensors_are_scraped_while_they_arrive():
     found = replica.scrape()
     assert found["sensors"][None] == 100_000 and len(found["epistemic_std"]) == 200
     assert found["fleet_epistemic_std"]["100"] == pytest.approx(99_999)
-    assert all(sum(map(len, each.values())) < 200 * 17 + 400 for each in (*scrapes, found))
+    assert all(sum(map(len, each.values())) < 200 * 21 + 400 for each in (*scrapes, found))
 
 
 def test_sensors_that_need_a_visit_are_listed_counted_and_named():

@@ -24,13 +24,16 @@ def settings(draw):
     if draw.random() < 0.7:
         sections["reference"] = {"stamp": "start", "period_seconds": 60, "max_pending_periods": draw.choice([4, 1500])}
         sections["reference"] |= draw.choice([{}, {"sites": {"s0": ["s0", "s1"], "s2": ["s2"]}}])
+    sections["history"] = {"pairs": draw.choice([0, 0, 5, 200])}
+    sections["output"] = draw.choice([{}, {"periods": ["1m", "10m"], "bounds": [0, None]}])
+    sections["model"] = model | {"fleet_prior": draw.random() < 0.3}
     if draw.random() < 0.2:
         sections["checkpoint"] = {"max_state_bytes": draw.choice([3000, 9000])}
     return sections
 
 
 def events(draw, count, has_references):
-    """Messages, with a ("reset", sensor) or an ("import", sensor, from another) now and then."""
+    """Messages, with now and then a command: a tuple of its name, the sensor, and what it takes."""
     odd, with_y = draw.choice([0, 0.005, 0.05]), draw.choice([0, 0.1] if has_references else [0.3, 0.9])
     sensors = [f"s{number}" for number in range(draw.randint(1, 5))]
     shapes, serials = ({sensor: draw.randrange(3) for sensor in sensors} for _ in range(2))
@@ -47,17 +50,21 @@ def events(draw, count, has_references):
         event |= {"serial": serials[sensor] - (draw.random() < odd), "kind": "air" if draw.random() < 0.9 else 7}
         return event | ({"y": 2 * min(raw, 12) + draw.gauss(0, 1)} if draw.random() < with_y else {})
 
+    def commands():
+        yield "reset", draw.choice(sensors)
+        yield "import", *draw.choices(sensors, k=2)
+        yield "retract", draw.choice(sensors), (now - draw.randrange(200), now + draw.randrange(1, 200))
+
     while len(stream) < count:
         now += draw.randrange(12)
         while has_references and published + lag <= now // 60:
             sites = [site for site in sensors for _ in range(draw.choice([0, 1, 1, 1, 1, 1, 1, 2]))]
             stream += [{"site": site, "time": published * 60, "y": draw.randrange(20)} for site in sites]
+            stream += [{"site": "s0", "time": (published - draw.randrange(9)) * 60, "y": 3}] * (draw.random() < 0.2)
             published += 1
         stream.append([reading(), draw.choice(JUNK[3:]), reading()] if draw.random() < 0.03 else reading())
         if draw.random() < odd:
-            stream.append(
-                draw.choice([*JUNK, ("reset", draw.choice(sensors)), ("import", *draw.choices(sensors, k=2))])
-            )
+            stream.append(draw.choice([*JUNK, *commands()]))
     return stream
 
 

@@ -45,9 +45,9 @@ def agreement(evidence: Evidence) -> Iterator[Element]:
         return
     yield tag("h2", "Agreement between co-located units")
     yield note(
-        f"The standard deviation (SD) of the units' {evidence.averages.calendar.name} means about their site's, over the "
-        "periods in which all have one, and that as a share of the mean (CV). Units that learn from one reference "
-        "agree partly for that reason."
+        f"The standard deviation (SD) of the units' {evidence.averages.calendar.name} means about their site's, "
+        "over the periods in which all have one, and that as a share of the mean (CV). Units that learn from one "
+        "reference agree partly for that reason."
     )
     rows = [
         [each.site, str(len(each.units)), f"{each.periods:,}"]

@@ -1,0 +1,82 @@
+"""Revising, retracting and looking back, on files."""
+
+import json
+
+import pandas as pd
+import pytest
+
+from stream_blr import Calibrator
+from tests.support import late
+from tests.support.product import json_lines, stream_blr, write_config, write_events
+
+SETTINGS = {"reference": {"stamp": "start", "sites": {"park": ["s0", "s1"]}}, "history": {"pairs": 50}}
+READINGS, RIGHT = late.readings(2, 81, 2), late.references(80)
+WRONG = [each | {"y": 0.7 * each["y"]} if 50 <= hour < 60 else each for hour, each in enumerate(RIGHT)]
+RANGE = "--from", "2026-02-27T09:00:00Z", "--until", "2026-02-27T19:00:00Z"
+
+
+@pytest.fixture
+def run(tmp_path):
+    write_config(tmp_path / "config.yaml", SETTINGS)
+    write_events(tmp_path / "in.jsonl", READINGS)
+    return lambda *arguments, **options: stream_blr(*arguments, cwd=tmp_path, **options)
+
+
+def states(calibrator, tmp_path):
+    calibrator.save(tmp_path / "oracle.db")
+    return exported(tmp_path / "oracle.db")
+
+
+def exported(state):
+    return [each["state"] for each in json.loads(stream_blr("export", "--state", state).stdout)["calibrations"]]
+
+
+def learned_from(references):
+    calibrator = Calibrator(SETTINGS)
+    calibrator.process(pd.DataFrame(READINGS), pd.DataFrame(references))
+    return calibrator
+
+
+def test_a_validated_file_revises_a_state_as_far_back_as_its_history(run, tmp_path):
+    learned_from(WRONG).save(tmp_path / "s.db")
+    (tmp_path / "none.jsonl").touch()
+    done = run("replay", "none.jsonl", "--reference", write_events(tmp_path / "r.jsonl", RIGHT), "--state", "s.db")
+    assert done.stdout == "" and "80 repeated, 60 late, 20 revised" in done.stderr and "history.pairs" in done.stderr
+    assert exported(tmp_path / "s.db") == states(learned_from(RIGHT), tmp_path)
+
+
+def test_retracting_a_site_is_all_or_nothing(run, tmp_path):
+    learned_from(WRONG).save(state := tmp_path / "s.db")
+    before = state.read_bytes()
+    refused = run("retract", "--site", "park", "--from", "2026-02-25", *RANGE[2:], "--state", state, status=1)
+    assert "history.pairs is 50" in refused.stderr and state.read_bytes() == before
+    assert "no stored calibration" in run("retract", "s9", *RANGE, "--state", state, status=1).stderr
+    assert "removed 20 pair(s) of 2 sensor(s)" in run("retract", "--site", "park", *RANGE, "--state", state).stderr
+    assert exported(state) == states(learned_from(RIGHT[:50] + RIGHT[60:]), tmp_path)
+
+
+def test_hindsight_uses_later_references_but_never_a_readings_own(run, tmp_path):
+    def estimates(references):
+        frame = Calibrator(SETTINGS).process(pd.DataFrame(READINGS), pd.DataFrame(references), hindsight=True)
+        return frame.set_index((frame["time"].astype("int64") // 10**6 - late.START) // late.HOUR)
+
+    right, moved = estimates(RIGHT), estimates([*RIGHT[:40], RIGHT[40] | {"y": RIGHT[40]["y"] + 1}, *RIGHT[41:]])
+    assert right["mean"].notna().all()
+    assert (right["mean"][40] == moved["mean"][40]).all()
+    assert (right["mean"][39] != moved["mean"][39]).all() and (right["mean"][41] != moved["mean"][41]).all()
+    found = json_lines(
+        run("replay", "in.jsonl", "--reference", write_events(tmp_path / "r.jsonl", RIGHT), "--hindsight").stdout
+    )
+    assert [each["mean"] for each in found] == right["mean"].tolist()
+    assert [each["source"]["offset"] for each in found] == list(range(len(READINGS)))
+    assert "not a pipe" in run("replay", "-", "--hindsight", status=2).stderr
+
+
+def test_hindsight_goes_by_the_nearer_reference_and_leaves_out_a_pairs_own_y():
+    frame = pd.DataFrame({"time": range(1000), "x": [step * 7 % 11 for step in range(1000)]})
+    frame["y"] = (2 * frame["x"] + frame["time"] % 3 / 10).where((frame["time"] < 100) | (frame["time"] >= 900))
+    found = Calibrator().process(frame, hindsight=True)
+    assert found["reference_age_seconds"][[150, 850]].tolist() == [51, 50]
+    assert ["unverified" in flags for flags in found["flags"][[150, 500, 850]]] == [False, True, False]
+    frame.loc[50, "y"] += 0.2
+    assert Calibrator().process(frame, hindsight=True).loc[50, ["mean", "std"]].equals(found.loc[50, ["mean", "std"]])

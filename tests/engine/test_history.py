@@ -1,0 +1,172 @@
+"""Revisions and retractions leave the state of a run on the right data."""
+
+import random
+
+import pytest
+
+from stream_blr.engine.portable import prepare_import, stored_calibrations
+from stream_blr.errors import Failure
+from tests.support import late
+from tests.support.in_process import Partition
+from tests.support.late import HOUR, START
+
+WARM = {
+    "warm_start": {"coefficients": {"x": {"value": 1, "std": 0.3}}, "noise_std": 1},
+    "drift": {"every": "9d", "gain": 0.1},
+}
+MODELS = [{}, {"kind": "exact"}, {"kind": "exact", "forgetting": 0.97, "degree": 2}, WARM]
+
+
+def partition(pairs, model=None, stored=None, **sections):
+    return Partition(stored, reference={"stamp": "start"}, history={"pairs": pairs}, model=model or {}, **sections)
+
+
+def reference(hour, y):
+    return {"site": "s0", "time": START + hour * HOUR, "y": y}
+
+
+def live(target, values, first=0):
+    """`values` has each hour's reference, or None."""
+    for hour, y in enumerate(values, first):
+        target.feed(*late.readings(1, 1, 2, hour), *[reference(hour, y)] * (y is not None))
+    return target
+
+
+def calibration(target):
+    target.checkpoint()
+    (found,) = stored_calibrations(target.stored, None, with_state=True)
+    return found
+
+
+def state(target):
+    return calibration(target).state, calibration(target).rests
+
+
+def truths(hours):
+    return [late.truth(hour) for hour in range(hours)]
+
+
+def span(first, end):
+    return START + first * HOUR, START + end * HOUR
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_any_mix_of_revisions_and_retractions_gives_the_state_of_the_right_data(seed):
+    draw, model, hours = random.Random(seed), MODELS[seed % 4], 150
+    edited, right, retracted = partition(40, model), [], set()
+    for hour in range(hours):
+        right.append(late.truth(hour) * draw.choice([1, 1, 1, 0.7]))
+        live(edited, right[-1:], hour)
+        if draw.random() < 0.15:
+            revised = draw.choices(range(max(0, hour - 30), hour + 1), k=draw.randint(1, 9))
+            values = [late.truth(each) + draw.gauss(0, 0.1) for each in revised]
+            edited.feed(*map(reference, revised, values))
+            for each, value in zip(revised, values, strict=True):
+                right[each] = value
+        if draw.random() < 0.04:
+            first = max(0, hour - draw.randrange(25))
+            edited.engine.retract("s0", span(first, end := first + draw.randint(1, 12)))
+            retracted |= {*range(first, end)}
+        if draw.random() < 0.1:
+            edited.restart()
+    expected = live(partition(0, model), [None if hour in retracted else y for hour, y in enumerate(right)])
+    assert edited.outcomes["revised"] > 20
+    assert state(edited) == state(expected)
+
+
+def test_many_revisions_in_a_batch_cost_one_recomputation_and_apply_before_the_next_reading():
+    edited, expected = live(partition(100), [0.7 * y for y in truths(60)]), live(partition(0), truths(60))
+    edits, later = edited.engine.fleet.edits, late.readings(1, 2, 2, 60)
+    found = edited.feed(*map(reference, range(60), truths(60)), *later)
+    assert edited.engine.fleet.edits == edits + 1
+    assert [each["mean"] for each in found] == [each["mean"] for each in expected.feed(*later)]
+
+
+@pytest.mark.parametrize(("pairs", "outcome"), [(0, "late"), (9, "late"), (10, "revised")])
+def test_exactly_the_latest_pairs_can_be_revised(pairs, outcome):
+    target = live(partition(pairs), truths(31))
+    before = state(target)
+    target.feed(reference(20, 0.0))
+    assert target.outcomes[outcome] == 1 and (state(target) == before) == (outcome == "late")
+
+
+def test_a_retraction_beyond_the_history_changes_nothing():
+    target = live(partition(10), truths(31))
+    before = dict(target.checkpoint())
+    with pytest.raises(Failure, match=r"history\.pairs is 10"):
+        target.engine.retract("s0", span(19, 25))
+    assert not target.checkpoint() and target.stored == {key: value for key, value in before.items() if value}
+    assert target.engine.retract("s0", span(20, 25)) == 5
+
+
+def test_a_y_in_a_retracted_range_is_predicted_and_not_learned_until_a_reset():
+    target = Partition()
+    target.engine.retract("default", (10, 20))
+    target.restart()
+    found = target.feed(*({"time": time, "x": time, "y": 1} for time in (9, 10, 19, 20)))
+    assert [(each["n"], each["y"], "retracted" in each["flags"]) for each in found] == [
+        (0, 1, False),
+        (1, 1, True),
+        (1, 1, True),
+        (1, 1, False),
+    ]
+    target.engine.reset("default")
+    assert "retracted" not in target.feed({"time": 15, "x": 1, "y": 1})[0]["flags"]
+
+
+def test_a_pair_writes_a_few_bytes_more_and_the_history_stays_bounded():
+    def written(pairs):
+        target, total = partition(pairs), 0
+        for hour in range(400):
+            total += sum(
+                len(key) + len(value or b"")
+                for key, value in live(target, [20.0 + hour % 7], hour).checkpoint().items()
+            )
+        return total / 400, sum(key.startswith(b"pair:") for key in target.stored)
+
+    (without, _), (with_history, kept) = written(0), written(200)
+    assert with_history - without < 150 and 200 <= kept < 232
+
+
+def test_history_counts_against_the_budget():
+    reasons = []
+    for pairs in (0, 10_000):
+        target = Partition(history={"pairs": pairs}, checkpoint={"max_state_bytes": 100_000})
+        target.feed({"x": 1, "y": 1})
+        reasons.append(target.reasons)
+    assert reasons == [[], ["state_full"]]
+
+
+def test_it_can_be_turned_on_resized_and_turned_off():
+    target, values = partition(0), truths(200)
+    for stage, pairs in enumerate((50, 5, 0, 30)):
+        live(target, values[40 * stage :][:40], 40 * stage).checkpoint()
+        target = partition(pairs, stored=target.stored)
+        target.checkpoint()
+        assert any(key.startswith((b"pair:", b"history:")) for key in target.stored) == (stage == 1)
+    live(target, values[160:], 160).feed(reference(190, 3.0))
+    assert state(target) == state(live(partition(0), [*values[:190], 3.0, *values[191:]]))
+
+
+def test_a_history_that_lost_a_pair_is_dropped_and_the_calibration_kept():
+    target = live(partition(50), truths(30))
+    before = state(target)
+    del target.stored[b"pair:7:s0"]
+    target = partition(50, stored=target.stored)
+    target.feed(reference(20, 0.0))
+    assert target.outcomes == {"late": 1} and state(target) == before
+    assert not any(key.startswith(b"pair:") for key in target.stored)
+
+
+def test_history_and_retractions_go_through_an_export():
+    values, first, second = truths(80), live(partition(30), truths(80)), partition(30)
+    first.engine.retract("s0", span(70, 72))
+    second.engine.fleet.imports = {"s0": prepare_import(calibration(first), second.settings)}
+    second.feed(reference(60, 3.0), reference(70, 3.0))
+    assert second.outcomes == {"revised": 1, "retracted": 1}
+    values[60], values[70:72] = 3.0, [None, None]
+    assert state(second) == state(live(partition(0), values))
+    edited = calibration(first)
+    del edited.history.pairs[0]
+    with pytest.raises(Failure, match="history does not lead"):
+        prepare_import(edited, second.settings)
