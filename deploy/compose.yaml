@@ -41,6 +41,7 @@ services:
   stream-blr:
     <<: *product
     ports: ["127.0.0.1:9108:9108"]
+    volumes: ["./demo.yaml:/etc/stream-blr/config.yaml:ro"]
     stop_grace_period: 45s
 
   fleet:

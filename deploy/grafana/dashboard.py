@@ -5,9 +5,16 @@ from typing import Any
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard, DatasourceVariable, QueryVariable, Row
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
-from grafana_foundation_sdk.models.dashboard import DashboardCursorSync, VariableOption, VariableRefresh, VariableSort
+from grafana_foundation_sdk.models.common import LineInterpolation
+from grafana_foundation_sdk.models.dashboard import (
+    DashboardCursorSync,
+    VariableHide,
+    VariableOption,
+    VariableRefresh,
+    VariableSort,
+)
 
-from deploy.grafana.panels import SOURCE, Column, figure, fixed, graph, metric, properties, ranking
+from deploy.grafana.panels import SOURCE, Column, figure, fixed, graph, metric, of_channel, properties, ranking
 
 JSON_FILE = Path(__file__).with_name("dashboard.json")
 
@@ -25,22 +32,30 @@ def _quantiles(histogram: str) -> dict[str, str]:
 
 
 def _fleet(name: str, percentile: int) -> str:
-    return metric(f"fleet_{name}", f'percentile="{percentile}"')
+    return of_channel(f"fleet_{name}", f'percentile="{percentile}"')
 
 
 def _chosen(name: str) -> str:
     """Without the instance, so that a line carries on when the sensor moves to another replica."""
-    return "max(" + metric(name, 'sensor="$sensor"') + ")"
+    # Grafana escapes no double quote, and PromQL's raw strings need no escapes.
+    return "max(" + of_channel(name, "sensor=`${sensor:raw}`") + ")"
 
 
 def _ranked_table() -> Any:
-    most_uncertain = f"topk({_RANKED_SENSORS}, max by (sensor) ({metric('epistemic_std')}))"
+    def each(name: str) -> str:
+        return f"max by (sensor) ({of_channel(name)})"
+
+    # The flags outrank each other, and the uncertainty ratio orders the sensors that have the same.
+    doubt = f"(1 - 1 / (1 + {each('uncertainty_ratio')}) or 0 * {each('stuck')} + 0.99)"
+    first = f"topk({_RANKED_SENSORS}, 4 * {each('stuck')} + 2 * {each('disputed')} + {each('unverified')} + {doubt})"
 
     def ranked(name: str) -> str:
-        return f"(max by (sensor) ({metric(name)}) and on (sensor) {most_uncertain})"
+        return f"({each(name)} and on (sensor) {first})"
 
     columns = [
-        Column("epistemic std", most_uncertain),
+        Column("priority", first),
+        *(Column(flag, ranked(flag), is_flag=True) for flag in ("stuck", "disputed", "unverified")),
+        Column("epistemic std", ranked("epistemic_std")),
         Column("uncertainty ratio", ranked("uncertainty_ratio")),
         Column("RMSE", ranked("recent_rmse")),
         Column("coverage", ranked("recent_coverage_ratio"), "percentunit"),
@@ -48,17 +63,20 @@ def _ranked_table() -> Any:
         Column("reading age", f"time() - {ranked('last_reading_timestamp_seconds')}", "s"),
         Column("pairs", ranked("calibration_pairs"), "short"),
     ]
-    kept = "${datasource:queryparam}&${job:queryparam}&${__url_time_range}"
-    link = f"/d/{_UID}?var-sensor=${{__value.raw:percentencode}}&{kept}"
-    description = f"The {_RANKED_SENSORS} most uncertain sensors. Click a name to see it below."
-    return ranking("Which sensors need a reference next?", description, columns, link)
+    kept = "&".join(f"${{{name}:queryparam}}" for name in ("datasource", "job", "namespace", "group", "channel"))
+    link = f"/d/{_UID}?var-sensor=${{__value.raw:percentencode}}&{kept}&${{__url_time_range}}"
+    description = (
+        "Stuck sensors come first, then disputed ones, then unverified ones, and among equals the more uncertain. "
+        f"It lists {_RANKED_SENSORS}. Click a name to see it below."
+    )
+    return ranking("Which units do I visit next, and why?", description, columns, link)
 
 
 def _fleet_panels() -> list[Any]:
     whole = "Over every sensor, with series of its own or not."
     spread = {"highest": 100, "90th percentile": 90, "median": 50}
     return [
-        figure("Highest epistemic std", f"In the units of y. {whole}", f"max({_fleet('epistemic_std', 100)})", "none"),
+        figure("Highest epistemic std", f"In the unit of y. {whole}", f"max({_fleet('epistemic_std', 100)})", "none"),
         figure(
             "Highest uncertainty ratio",
             f"Epistemic std as a multiple of the sensor's usual error. {whole}",
@@ -72,63 +90,96 @@ def _fleet_panels() -> list[Any]:
         figure("Sensors", "Those with a calibration.", f"sum({metric('sensors')})"),
         _ranked_table(),
         graph(
-            "Epistemic std across the fleet",
+            "Flagged sensors",
+            whole,
+            {"{{flag}}": f"sum by (flag) ({of_channel('flagged_sensors')})"},
+            "short",
+            width=12,
+        ).min(0),
+        graph(
+            "Epistemic std across the fleet $unit",
             "Each replica finds the percentiles of its own sensors, and the highest is shown.",
             {name: f"max({_fleet('epistemic_std', percentile)})" for name, percentile in spread.items()},
-            height=10,
+            width=12,
         ).min(0),
     ]
 
 
 def _sensor_panels() -> list[Any]:
-    is_fresh = f"{_chosen('last_reference_timestamp_seconds')} > time() - $__interval_ms / 1000 - 60"
+    reference = _chosen("scored_reference")
+    # Each reference is drawn once, where it first shows.
+    is_new = f"{reference} unless {reference} == {reference[:-1]} offset $__interval)"
     edge = {"color": fixed("blue"), "custom_lineWidth": 0}
     dots = {"custom_drawStyle": "points", "custom_showPoints": "always", "custom_pointSize": 4}
     return [
         graph(
-            "Prediction, interval and reference",
-            "As of each scrape. A reference is drawn only while it is fresh, and may belong to an earlier reading.",
+            "References against their predictions $unit",
+            "Each dot is a reference, in the interval that was predicted for it before it was learned. "
+            "A late reference is drawn when it arrives, against the prediction for its period.",
             {
-                "prediction": _chosen("prediction"),
-                "upper": _chosen("prediction_upper"),
-                "lower": _chosen("prediction_lower"),
-                "reference": f"{_chosen('reference_value')} and {is_fresh}",
+                "prediction": _chosen("scored_prediction"),
+                "upper": _chosen("scored_upper"),
+                "lower": _chosen("scored_lower"),
+                "reference": is_new,
             },
-            width=14,
+            width=12,
             height=10,
         )
+        .line_interpolation(LineInterpolation.STEP_AFTER)
         .override_by_name("prediction", properties(color=fixed("blue")))
         .override_by_name("upper", properties(**edge, custom_fillBelowTo="lower", custom_fillOpacity=25))
         .override_by_name("lower", properties(**edge))
         .override_by_name("reference", properties(color=fixed("orange"), **dots)),
         graph(
-            "Epistemic against aleatoric",
+            "Latest prediction and interval $unit",
+            "Of the last reading before each scrape, with a reference or without.",
+            {
+                "prediction": _chosen("prediction"),
+                "upper": _chosen("prediction_upper"),
+                "lower": _chosen("prediction_lower"),
+            },
+            width=12,
+            height=10,
+        )
+        .override_by_name("prediction", properties(color=fixed("blue")))
+        .override_by_name("upper", properties(**edge, custom_fillBelowTo="lower", custom_fillOpacity=25))
+        .override_by_name("lower", properties(**edge)),
+        graph(
+            "Epistemic against aleatoric $unit",
             "Standard deviations. References shrink the epistemic part; the aleatoric part is the sensor's noise.",
             {"epistemic": _chosen("epistemic_std"), "aleatoric": _chosen("aleatoric_std")},
-            width=10,
-            height=10,
+            width=6,
         ).min(0),
         graph(
             "Coverage",
             "The share of recent references inside their interval.",
             {"actual": _chosen("recent_coverage_ratio"), "stated": f"max({metric('stated_coverage_ratio')})"},
             "percentunit",
+            width=6,
         ).max(1),
-        graph("Error", "Against recent references.", {"RMSE": _chosen("recent_rmse")}).min(0),
+        graph("Error $unit", "Against recent references.", {"RMSE": _chosen("recent_rmse")}, width=6).min(0),
         graph(
             "Outliers and shifts",
             "Counted since the calibration began.",
             {"outliers": _chosen("calibration_outliers"), "shifts": _chosen("calibration_shifts")},
             "short",
+            width=6,
         ).min(0),
     ]
 
 
 def _pipeline_panels() -> list[Any]:
+    learned, others = 'outcome="learned"', 'outcome!="learned"'
     incidents = ("checkpoint_failures", "interruptions", "restores", "rebalances")
     graphs = [
         graph(
-            "Events", "Committed, by outcome.", {"{{outcome}}": f"sum by (outcome) ({_rate('events_total')})"}, "ops"
+            "Events",
+            "Committed, by outcome. What is learned counts the pairs in events and those of a late reference.",
+            {
+                "learned": f"sum({_rate('events_total', learned)}) + sum({_rate('reference_periods_total', learned)})",
+                "{{outcome}}": f"sum by (outcome) ({_rate('events_total', others)})",
+            },
+            "ops",
         ),
         graph(
             "Rejections",
@@ -179,7 +230,9 @@ def _label_variable(name: str, selector: str) -> QueryVariable:
 
 
 def generate() -> str:
-    instance = _label_variable("instance", 'stream_blr_ready{job=~"$job"}').multi(True).include_all(True)
+    # Several deployments may share a job. "All" has no value of its own, so it lists only this one's replicas.
+    build = 'stream_blr_build_info{job=~"$job", namespace="$namespace"'
+    instance = _label_variable("instance", build + ', group="$group"}').multi(True).include_all(True)
     board = (
         Dashboard("stream-blr")
         .uid(_UID)
@@ -189,10 +242,13 @@ def generate() -> str:
         .refresh("5s")
         .tooltip(DashboardCursorSync.CROSSHAIR)
         .with_variable(DatasourceVariable("datasource").label("Data source").type("prometheus"))
-        # One job at a time, since two may calibrate different quantities under the same sensor names.
         .with_variable(_label_variable("job", "stream_blr_ready"))
-        .with_variable(instance.all_value(".+").current(VariableOption(text="All", value="$__all")))
-        .with_variable(_label_variable("sensor", metric("calibration_pairs")))
+        .with_variable(_label_variable("namespace", 'stream_blr_ready{job=~"$job"}'))
+        .with_variable(_label_variable("group", build + "}"))
+        .with_variable(instance.current(VariableOption(text="All", value="$__all")))
+        .with_variable(_label_variable("channel", metric("channel_info")))
+        .with_variable(_label_variable("unit", of_channel("channel_info")).hide(VariableHide.HIDE_VARIABLE))
+        .with_variable(_label_variable("sensor", of_channel("calibration_pairs")))
     )
     rows = {"Fleet": _fleet_panels(), "Sensor $sensor": _sensor_panels(), "Pipeline": _pipeline_panels()}
     number = 0

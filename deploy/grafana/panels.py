@@ -9,16 +9,27 @@ from grafana_foundation_sdk.models.dashboard import DataTransformerConfig, Dynam
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 SOURCE = look.DataSourceRef(type_val="prometheus", uid="${datasource}")
+_FLAG = {
+    "mappings": [{"type": "value", "options": {"0": {"text": "no"}, "1": {"text": "yes", "color": "orange"}}}],
+    "color": {"mode": "fixed", "fixedColor": "text"},
+    "custom_cellOptions": {"type": "color-text"},
+}
 
 
 class Column(NamedTuple):
     title: str
     query: str
     unit: str = "none"
+    is_flag: bool = False
 
 
 def metric(name: str, *matchers: str) -> str:
     return f"stream_blr_{name}{{" + ", ".join(['job=~"$job"', 'instance=~"$instance"', *matchers]) + "}"
+
+
+def of_channel(name: str, *matchers: str) -> str:
+    """Without channels the variable is empty, which matches series that lack the label."""
+    return metric(name, 'channel="$channel"', *matchers)
 
 
 def properties(**values: object) -> list[DynamicConfigValue]:
@@ -70,7 +81,7 @@ def ranking(title: str, description: str, columns: list[Column], link: str) -> t
     titles = {f"Value #{letter}": column.title for letter, column in zip(ascii_uppercase, columns, strict=False)}
     tidying = {"excludeByName": {"Time": True}, "renameByName": titles}
     panel = (
-        _described(table.Panel(), title, description, "none", 16, 10)
+        _described(table.Panel(), title, description, "none", 24, 10)
         .targets(queries)
         .with_transformation(DataTransformerConfig(id_val="merge", options={}))
         .with_transformation(DataTransformerConfig(id_val="organize", options=tidying))
@@ -79,5 +90,5 @@ def ranking(title: str, description: str, columns: list[Column], link: str) -> t
         .override_by_name("sensor", properties(links=[{"title": "Show this sensor", "url": link}]))
     )
     for column in columns:
-        panel.override_by_name(column.title, properties(unit=column.unit))
+        panel.override_by_name(column.title, properties(unit=column.unit, **_FLAG if column.is_flag else {}))
     return panel

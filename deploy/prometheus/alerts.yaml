@@ -8,7 +8,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: '{{ or $labels.sensor "An unlisted sensor" }} needs a reference'
+          summary: '{{ or $labels.sensor "An unlisted sensor" }}{{ with $labels.channel }} ({{ . }}){{ end }} needs a reference'
           description: Its epistemic standard deviation is {{ $value | printf "%.1f" }} times its usual error.
           runbook: docs/runbook.md#streamblruncertaintyhigh
 
@@ -19,12 +19,12 @@ groups:
             stream_blr_recent_coverage_ratio and stream_blr_calibration_pairs >= 50
             or stream_blr_unlisted_recent_coverage_ratio
           )
-          < ignoring (sensor) group_left
+          < ignoring (sensor, channel) group_left
           stream_blr_stated_coverage_ratio - clamp(2 * (1 - stream_blr_stated_coverage_ratio), 0.05, 0.2)
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: '{{ or $labels.sensor "An unlisted sensor" }} has intervals that are too narrow'
+          summary: '{{ or $labels.sensor "An unlisted sensor" }}{{ with $labels.channel }} ({{ . }}){{ end }} has intervals that are too narrow'
           description: They held {{ $value | humanizePercentage }} of its recent references.
           runbook: docs/runbook.md#streamblrcoveragelow
 
@@ -35,7 +35,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: '{{ or $labels.sensor "An unlisted sensor" }} has an old calibration'
+          summary: '{{ or $labels.sensor "An unlisted sensor" }}{{ with $labels.channel }} ({{ . }}){{ end }} has an old calibration'
           description: Its last reference was {{ $value | humanizeDuration }} ago.
           runbook: docs/runbook.md#streamblrreferencestale
 
@@ -48,34 +48,96 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: '{{ or $labels.sensor "An unlisted sensor" }} is silent'
+          summary: '{{ or $labels.sensor "An unlisted sensor" }}{{ with $labels.channel }} ({{ . }}){{ end }} is silent'
           description: Its last known reading was {{ $value | humanizeDuration }} ago.
           runbook: docs/runbook.md#streamblrsensorsilent
 
+      - alert: StreamBlrSensorStuck
+        expr: |
+          stream_blr_stuck == 1
+          or stream_blr_flagged_sensors{flag="stuck"} > ignoring (flag) sum without (sensor) (stream_blr_stuck)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ or $labels.sensor "An unlisted sensor" }}{{ with $labels.channel }} ({{ . }}){{ end }} is stuck'
+          description: Its raw value has stood still for far longer than it ever did.
+          runbook: docs/runbook.md#streamblrsensorstuck
+
+      - alert: StreamBlrCalibrationDisputed
+        expr: |
+          stream_blr_disputed == 1
+          or stream_blr_flagged_sensors{flag="disputed"} > ignoring (flag) sum without (sensor) (stream_blr_disputed)
+        for: 90m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ or $labels.sensor "An unlisted sensor" }}{{ with $labels.channel }} ({{ . }}){{ end }} needs a second check'
+          description: Its latest check contradicted the calibration, and none has settled it since.
+          runbook: docs/runbook.md#streamblrcalibrationdisputed
+
+      - alert: StreamBlrCalibrationUnverified
+        expr: |
+          stream_blr_unverified == 1 and stream_blr_calibration_pairs > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: '{{ or $labels.sensor "An unlisted sensor" }}{{ with $labels.channel }} ({{ . }}){{ end }} has outrun its checks'
+          description: Its last reference is older than the span of time over which it was checked.
+          runbook: docs/runbook.md#streamblrcalibrationunverified
+
   - name: stream-blr-pipeline
+    # Several deployments may share a job, so sums go by namespace and consumer group too.
     rules:
+      - record: deployment:stream_blr_pairs:increase1h
+        expr: |
+          sum by (job, namespace, group) (
+            (
+              increase(stream_blr_events_total{outcome="learned"}[1h])
+              + increase(stream_blr_reference_periods_total{outcome="learned"}[1h])
+            ) * on (job, instance) group_left (group) stream_blr_build_info
+          )
+
+      - alert: StreamBlrReferencesStopped
+        # Nothing was learned for 3 hours, where in the last week pairs came in at least 3 hours out of 6.
+        expr: |
+          max_over_time(deployment:stream_blr_pairs:increase1h[2h]) == 0
+          and max_over_time(count_over_time((deployment:stream_blr_pairs:increase1h > 0)[359m:1h])[7d:1h]) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.group }} gets no references"
+          description: No sensor has learned a pair for 3 hours, where they used to come at least hourly.
+          runbook: docs/runbook.md#streamblrreferencesstopped
+
       - alert: StreamBlrRejections
         # A re-keyed event is counted again where it is learned, so `routed` is left out.
         expr: |
-          sum by (job) (rate(stream_blr_events_total{outcome="rejected"}[10m]))
-          / sum by (job) (rate(stream_blr_events_total{outcome!~"routed|filtered"}[10m]))
-          > 0.05
+          sum by (job, namespace, group) (
+            rate(stream_blr_events_total{outcome="rejected"}[10m])
+            * on (job, instance) group_left (group) stream_blr_build_info
+          ) / sum by (job, namespace, group) (
+            rate(stream_blr_events_total{outcome!~"routed|filtered"}[10m])
+            * on (job, instance) group_left (group) stream_blr_build_info
+          ) > 0.05
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: Events are being rejected
-          description: "{{ $value | humanizePercentage }} of the events of {{ $labels.job }} cannot be used."
+          description: "{{ $value | humanizePercentage }} of the events of {{ $labels.group }} cannot be used."
           runbook: docs/runbook.md#streamblrrejections
+
+      - record: deployment:stream_blr_consumer_lag_records:sum
+        expr: |
+          sum by (job, namespace, group)
+          (stream_blr_consumer_lag_records * on (job, instance) group_left (group) stream_blr_build_info)
 
       - alert: StreamBlrLagGrowing
         expr: |
-          sum by (job) (stream_blr_consumer_lag_records) > 10000
-          and deriv(sum by (job) (stream_blr_consumer_lag_records)[10m:1m]) > 0
+          deployment:stream_blr_consumer_lag_records:sum > 10000
+          and deriv(deployment:stream_blr_consumer_lag_records:sum[10m]) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: The daemon is falling behind
-          description: "{{ $value | humanize }} records are waiting for {{ $labels.job }}, and the number is rising."
+          description: "{{ $value | humanize }} records are waiting for {{ $labels.group }}, and the number is rising."
           runbook: docs/runbook.md#streamblrlaggrowing
 
       - alert: StreamBlrCheckpointStalled

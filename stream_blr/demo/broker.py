@@ -27,14 +27,15 @@ class BrokerPipeline:
         with closing(Cluster(kafka)) as cluster:
             resources.callback(_delete_traces, kafka)
             self._input = cluster.ensure(kafka.input_topic, _PARTITIONS)
-            output = cluster.ensure(kafka.output_topic, _PARTITIONS)
+            outputs = (cluster.ensure(name, _PARTITIONS) for name in (kafka.output_topic, kafka.own_topic("periods")))
+            partitions = [partition.native for topic in outputs for partition in topic.partitions]
             self._publisher = resources.enter_context(closing(Publisher(cluster, kafka.input_topic)))
         self._consumer = client.open_consumer(kafka, in_group=False)
         resources.callback(client.close, self._consumer)
         with client.attempt("read the predictions"):
-            self._consumer.assign([partition.native for partition in output.partitions])
-            for partition in output.partitions:
-                self._consumer.seek(partition.native, 0)
+            self._consumer.assign(partitions)
+            for partition in partitions:
+                self._consumer.seek(partition, 0)
         self._settings, self._stop = settings, Stop()
         self._thread = resources.enter_context(ThreadPoolExecutor(1, "daemon"))
         self._daemon: Future[None] | None = None
@@ -54,7 +55,7 @@ class BrokerPipeline:
 
 def _delete_traces(kafka: KafkaSettings) -> None:
     topics = [kafka.input_topic, kafka.output_topic]
-    topics += (kafka.own_topic(role) for role in ("state", "rejected", "control"))
+    topics += (kafka.own_topic(role) for role in ("state", "rejected", "control", "periods"))
     try:
         with ExitStack() as resources:
             admin = client.open_admin(kafka)

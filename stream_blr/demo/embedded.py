@@ -24,7 +24,7 @@ class EmbeddedPipeline:
         self._job = ReplayJob(settings, rows, Listeners(self._publish, self._refuse))
 
     def _publish(self, results: Results) -> None:
-        self._published += map(msgspec.json.encode, results.predictions.records(self._model))
+        self._published += map(msgspec.json.encode, [*results.predictions.records(self._model), *results.means])
 
     def _refuse(self, rejections: list[Rejection]) -> None:
         raise Failure(f"these settings reject the simulated readings: {rejections[0].message}")

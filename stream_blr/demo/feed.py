@@ -15,7 +15,7 @@ from stream_blr.transport.kafka.publish import Outgoing, Publisher
 
 log = logging.getLogger(__name__)
 
-SPIKY, JUMPY, ABANDONED = SENSORS[-3:]
+FREEZING, SPIKY, JUMPY, ABANDONED = SENSORS[-4:]
 TICKS_PER_DAY = 3000  # slow enough that a scrape every few seconds draws a curve
 
 _TICK_SECONDS = 0.1
@@ -25,6 +25,7 @@ _RETRY_SECONDS = 2
 _COLOCATION = 40  # Every sensor starts beside a reference, so that estimates appear within seconds.
 _SPIKE_EVERY, _SPIKE = 70, 40.0
 _JUMP_EVERY, _JUMP = 1800, 12.0
+_FREEZE_EVERY, _FREEZE, _FROZEN_VALUE = 3000, 900, 41.0
 _VISIT_EVERY, _VISIT = 6000, 300
 _BAD_EVENT_EVERY = 50
 _BAD_EVENTS = (b'{"sensor": "sim-1", "x": {"raw": 14.', b'{"sensor": "sim-1", "x": {"raw": "ERR"}}', b'{"y": 3}')
@@ -35,14 +36,17 @@ def keyed(topic: Topic, sensor: str, value: bytes) -> Outgoing:
 
 
 def _troubled(sample: Sample, age: int) -> Sample:
+    pm25 = sample.pm25
     if age < _COLOCATION:
-        return replace(sample, y=round(sample.truth, 2))
+        return sample.checked(sample.sensor in SENSORS)
     if sample.sensor == SPIKY and age % _SPIKE_EVERY == 0:
-        return replace(sample, y=round(sample.truth + _SPIKE, 2))
+        return replace(sample, pm25=pm25._replace(y=round(pm25.truth + _SPIKE, 2)))
     if sample.sensor == JUMPY and age // _JUMP_EVERY % 2:
-        return replace(sample, x=sample.x | {"raw": round(sample.x["raw"] + _JUMP, 2)})
+        return replace(sample, pm25=pm25._replace(x=pm25.x | {"raw": round(pm25.x["raw"] + _JUMP, 2)}))
+    if sample.sensor == FREEZING and age % _FREEZE_EVERY >= _FREEZE_EVERY - _FREEZE:
+        return replace(sample, pm25=pm25._replace(x=pm25.x | {"raw": _FROZEN_VALUE})).checked(False)
     if sample.sensor == ABANDONED and (age < _VISIT_EVERY or age % _VISIT_EVERY >= _VISIT):
-        return replace(sample, y=None)
+        return sample.checked(False)
     return sample
 
 
@@ -67,7 +71,7 @@ def feed(settings: KafkaSettings, seconds: float, stop: Stop) -> int:
                 topic = cluster.ensure(settings.input_topic, _PARTITIONS)
                 publisher = Publisher(cluster, topic.name)
             with closing(publisher):
-                log.info("feeding %d simulated sensors to %s", len(SENSORS), topic.name)
+                log.info("feeding the simulated sensors to %s", topic.name)
                 while has_more():
                     due = time.monotonic() + _TICK_SECONDS
                     records = [keyed(topic, *event) for event in live_events(fleet, time.time(), age)]

@@ -4,13 +4,14 @@ import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from statistics import fmean, median
 
 import msgspec
 from rich import box
 from rich.table import Column, Table
 
-from stream_blr.demo.simulation import SENSORS, Sample
+from stream_blr.demo.simulation import CHANNELS, LONE_SENSORS, SENSORS, Quantity, Sample
 
 _FIRST, _LATEST = 5, 25  # how many readings stand behind the figures
 _TREND_READINGS = 40
@@ -20,20 +21,27 @@ _TREND_BARS = 13
 
 class _Published(msgspec.Struct):
     sensor: str
+    channel: str
     mean: float | None
     epistemic_variance: float | None
     lower: float | None
     upper: float | None
+    start: datetime | None = None  # of a period's mean
 
 
 @dataclass
 class _History:
-    waiting: deque[Sample] = field(default_factory=deque)
+    waiting: deque[Quantity] = field(default_factory=deque)
     references: int = 0
     raw_errors: list[float] = field(default_factory=list)
     errors: list[float] = field(default_factory=list)
     uncertainties: list[float] = field(default_factory=list)
     covered: list[bool] = field(default_factory=list)
+    hours: dict[float, list[float]] = field(default_factory=dict)  # the truths of each
+
+
+def _holds(found: _Published, truth: float) -> bool:
+    return found.lower is not None and found.upper is not None and found.lower <= truth <= found.upper
 
 
 def _rms(values: Sequence[float]) -> float:
@@ -58,31 +66,33 @@ def _trend(values: list[float]) -> str:
 
 class Scoreboard:
     def __init__(self) -> None:
-        self._sensors = {name: _History() for name in SENSORS}
-        self.predictions = 0
-
-    @property
-    def outstanding(self) -> int:
-        return sum(len(history.waiting) for history in self._sensors.values())
+        self._channels = {channel: {name: _History() for name in (*SENSORS, *LONE_SENSORS)} for channel in CHANNELS}
+        self._covered_hours: list[bool] = []
+        self.readings = self.outstanding = 0
 
     def expect(self, samples: Iterable[Sample]) -> None:
         for sample in samples:
-            self._sensors[sample.sensor].waiting.append(sample)
+            self.readings, self.outstanding = self.readings + 1, self.outstanding + len(self._channels)
+            for channel, sensors in self._channels.items():
+                history, quantity = sensors[sample.sensor], getattr(sample, channel)
+                history.waiting.append(quantity)
+                history.hours.setdefault(sample.time // 3600, []).append(quantity.truth)
 
     def add(self, published: Iterable[bytes]) -> None:
-        """Every reading gets one prediction, in its sensor's order."""
-        for prediction in (msgspec.json.decode(each, type=_Published) for each in published):
-            history = self._sensors[prediction.sensor]
-            sample = history.waiting.popleft()
-            self.predictions += 1
-            history.references += sample.y is not None
-            history.raw_errors.append(sample.x["raw"] - sample.truth)
-            if prediction.mean is None or prediction.epistemic_variance is None:
+        """Every reading gets one prediction for each channel, in its sensor's order."""
+        for found in (msgspec.json.decode(each, type=_Published) for each in published):
+            history = self._channels[found.channel][found.sensor]
+            if found.start:
+                self._covered_hours.append(_holds(found, fmean(history.hours[found.start.timestamp() // 3600])))
                 continue
-            history.errors.append(prediction.mean - sample.truth)
-            history.uncertainties.append(math.sqrt(prediction.epistemic_variance))
-            if prediction.lower is not None and prediction.upper is not None:
-                history.covered.append(prediction.lower <= sample.truth <= prediction.upper)
+            x, y, truth = history.waiting.popleft()
+            self.outstanding -= 1
+            history.references += y is not None
+            history.raw_errors.append(x["raw"] - truth)
+            if found.mean is not None and found.epistemic_variance is not None:
+                history.errors.append(found.mean - truth)
+                history.uncertainties.append(math.sqrt(found.epistemic_variance))
+                history.covered.append(_holds(found, truth))
 
     def table(self, with_trend: bool) -> Table:
         headings = ("refs", "error\nfirst", "error\nnow", "epistemic\nstd first", "epistemic\nstd now")
@@ -90,7 +100,7 @@ class Scoreboard:
         table = Table("sensor", *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
         if with_trend:
             table.add_column("epistemic std\nover time", style="cyan", min_width=_TREND_BARS)
-        for name, history in self._sensors.items():
+        for name, history in self._channels["pm25"].items():
             series = (history.errors, history.uncertainties)
             figures = [_figure(part) for values in series for part in (values[:_FIRST], values[-_LATEST:])]
             trend = [_trend(history.uncertainties)] * with_trend
@@ -98,13 +108,19 @@ class Scoreboard:
         return table
 
     def summary(self, stated_coverage: float) -> str:
-        histories = self._sensors.values()
-        covered = [each for history in histories for each in history.covered]
-        if not covered:
-            return f"{self.predictions:,} predictions, all still warming up."
-        raw = [error for history in histories for error in history.raw_errors]
-        now = [error for history in histories for error in history.errors[-_LATEST:]]
-        return (
-            f"{self.predictions:,} predictions. The RMS error went from {_rms(raw):.2f} raw to {_rms(now):.2f} "
-            f"calibrated, and the {100 * stated_coverage:g}% intervals held the truth {fmean(covered):.1%} of the time."
-        )
+        if not self._covered_hours:
+            return "It was stopped before the first hour ended."
+        lines, interval = [], f"{100 * stated_coverage:g}% intervals held the truth"
+        for channel, sensors in self._channels.items():
+            raw = _rms([error for history in sensors.values() for error in history.raw_errors])
+            checked, lone = (
+                _rms([error for name in names for error in sensors[name].errors[-_LATEST:]])
+                for names in (SENSORS, LONE_SENSORS)
+            )
+            covered = fmean(each for history in sensors.values() for each in history.covered)
+            lines.append(
+                f"{channel}: the RMS error went from {raw:.2f} {CHANNELS[channel]['unit']} raw to {checked:.2f}, "
+                f"and to {lone:.2f} without a reference. The {interval} {covered:.1%} of the time."
+            )
+        hours = self._covered_hours
+        return "\n".join([*lines, f"Of {len(hours):,} hourly means, the {interval} in {fmean(hours):.1%}."])

@@ -13,11 +13,11 @@ from rich.live import Live
 
 from stream_blr.daemon.loop import Stop
 from stream_blr.demo.scoreboard import Scoreboard
-from stream_blr.demo.simulation import REFERENCE_SHARE, SENSORS, Sample, SimulatedFleet
+from stream_blr.demo.simulation import CHANNELS, LONE_SENSORS, REFERENCE_SHARE, SENSORS, Sample, SimulatedFleet
 from stream_blr.engine.blueprint import load_kernels_for
 from stream_blr.errors import Failure
-from stream_blr.settings.model import FactoryCoefficient, WarmStart
-from stream_blr.settings.schema import MetricsSettings, Settings
+from stream_blr.settings.model import FactoryCoefficient, ModelSettings, WarmStart
+from stream_blr.settings.schema import MetricsSettings, OutputSettings, Settings
 
 # Ticks in each frame. The start is slow, since that is when most is learned.
 _PACE = (1,) * 40 + (4,) * 26 + (8,) * 42
@@ -33,7 +33,7 @@ class Pipeline(Protocol):
     def send(self, samples: list[Sample]) -> None: ...
 
     def receive(self, timeout: float) -> list[bytes]:
-        """Predictions as they are published."""
+        """Predictions and period means as they are published."""
 
 
 def throwaway_settings(given: Settings) -> Settings:
@@ -41,11 +41,17 @@ def throwaway_settings(given: Settings) -> Settings:
     group = f"stream-blr-demo-{uuid.uuid4().hex[:12]}"
     names = {"group_id": group, "input_topic": f"{group}-events", "output_topic": f"{group}-predictions"}
     factory = {name: FactoryCoefficient(value=value, std=std) for name, (value, std) in _DATA_SHEET.items()}
-    model = {"intercept": True, "products": [], "warm_start": WarmStart(coefficients=factory, noise_std=0.5)}
+    model = {
+        "intercept": True,
+        "products": [],
+        "fleet_prior": True,
+        "warm_start": WarmStart(coefficients=factory, noise_std=0.5),
+    }
     return Settings(
-        kafka=given.kafka.model_copy(update=names | {"start_from": "earliest"}),
-        model=given.model.model_copy(update=model),
-        output=given.output,
+        kafka=given.kafka.model_copy(update=names | {"start_from": "earliest", "periods_topic": None}),
+        model=ModelSettings(**given.model.model_dump() | model),
+        channels=CHANNELS,
+        output=OutputSettings(coverage=given.output.coverage, periods=["1h"]),
         metrics=MetricsSettings(port=0),
     )
 
@@ -55,8 +61,9 @@ def show(settings: Settings, opener: AbstractContextManager[Pipeline], route: st
     with_trend = console.is_terminal and not console.options.ascii_only
     console.print(f"Running through {route}.", soft_wrap=True)
     console.print(
-        f"{len(SENSORS)} simulated sensors drift for {sum(_PACE) * _TICK_SECONDS / 86400:.0f} days, "
-        f"starting from their data sheet. About {REFERENCE_SHARE:.0%} of their readings come with a reference. "
+        f"Simulated devices for PM2.5 and ozone drift for {sum(_PACE) * _TICK_SECONDS / 86400:.0f} days, starting from "
+        f"their data sheet. {len(SENSORS)} have a reference with about {REFERENCE_SHARE:.0%} of their readings, and "
+        f"{len(LONE_SENSORS)} have none and learn from the others. The table is of PM2.5, in µg/m³. "
         "Errors are RMS against the truth, and epistemic std is the model's own doubt about its calibration."
     )
     with opener as pipeline:
@@ -66,8 +73,8 @@ def show(settings: Settings, opener: AbstractContextManager[Pipeline], route: st
             for frame in _play(pipeline, board, stop):
                 live.update(board.table(with_trend), refresh=True)
                 if not console.is_terminal and frame in _PRINTED_FRAMES:
-                    console.print(f"After {board.predictions:,} readings:", board.table(with_trend))
-    console.print(f"After {board.predictions:,} readings:", board.table(with_trend))
+                    console.print(f"After {board.readings:,} readings:", board.table(with_trend))
+    console.print(f"After {board.readings:,} readings:", board.table(with_trend))
     console.print(board.summary(settings.output.coverage))
 
 

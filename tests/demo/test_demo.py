@@ -6,9 +6,11 @@ import sys
 import time
 
 import pytest
+import yaml
 
 from stream_blr.demo.feed import ABANDONED, TICKS_PER_DAY, live_events
-from stream_blr.demo.simulation import SENSORS, SimulatedFleet
+from stream_blr.demo.simulation import CHANNELS, LONE_SENSORS, SENSORS, SimulatedFleet
+from tests.deploy.programs import DEPLOY
 from tests.support.product import COMMAND, clean_environment, json_lines, stream_blr, write_events
 
 
@@ -18,7 +20,18 @@ def assert_the_fleet_got_calibrated(output):
     _, error_first, error_now, doubt_first, doubt_now = zip(*(map(float, row[1:]) for row in rows), strict=True)
     assert all(now < first / 2 for now, first in zip(error_now, error_first, strict=True))
     assert all(now < first / 2 for now, first in zip(doubt_now, doubt_first, strict=True))
-    assert "3,840 predictions" in output
+    assert "After 4,800 readings" in output
+    text = " ".join(output.split())
+    for channel in ("pm25", "o3"):
+        raw, checked, lone = map(
+            float, re.search(rf"{channel}: .*? from (\S+) .*? to (\S+), and to (\S+)", text).groups()
+        )
+        assert checked < lone < raw / 3
+    assert 90 < float(re.search(r"hourly means, .*? in (\S+)%", text)[1]) < 99.9
+
+
+def test_the_compose_stack_reads_the_demos_channels():
+    assert yaml.safe_load((DEPLOY / "demo.yaml").read_text())["channels"] == CHANNELS
 
 
 def test_without_a_broker_it_says_so_and_calibrates(tmp_path):
@@ -72,7 +85,7 @@ def test_the_feed_sends_current_keyed_events(deploy):
     sent = re.search(r"sent (\d+) events", deployment.command("demo", "--feed", "0.5").stderr)
     records = deployment.records(deployment.input)
     assert len(records) == int(sent[1])
-    assert {record.key.decode() for record in records} == set(SENSORS)
+    assert {record.key.decode() for record in records} == {*SENSORS, *LONE_SENSORS}
     times = [json.loads(record.value)["time"] for record in records if b'"time"' in record.value]
     assert started < min(times) < max(times) < time.time()
 
@@ -84,7 +97,7 @@ def test_the_feed_has_troubles_to_show(tmp_path):
     assert len({rejection["reason"] for rejection in json_lines(done.stderr)}) == 3
     predictions = json_lines(done.stdout)
     assert any(p["y"] and p["upper"] and p["y"] > p["upper"] + 20 for p in predictions)
-    ages = {p["sensor"]: p["reference_age_seconds"] for p in predictions}
+    ages = {p["sensor"]: p["reference_age_seconds"] for p in predictions if p["sensor"] in SENSORS}
     assert ages.pop(ABANDONED) > 30 > max(ages.values())
 
 

@@ -7,7 +7,7 @@ import yaml
 
 from tests.deploy.programs import ALERTS, ALERTS_FILE, DEPLOY, ROOT, run
 
-MINUTES = 180
+MINUTES = 480
 DAY = 86400
 NOW = f"0+60x{MINUTES}"  # the tests' clock starts at zero
 
@@ -20,9 +20,17 @@ def rising(per_minute):
     return f"0+{per_minute}x{MINUTES}"
 
 
+def flagged(flag, listed, in_all):
+    return {f'{flag} sensor="a"': steady(listed), f'flagged_sensors flag="{flag}"': steady(in_all)}
+
+
 HEALTHY = {
     "up": steady(1),
     "ready": steady(1),
+    'build_info group="g"': steady(1),
+    'reference_periods_total outcome="learned"': steady(0),
+    **{f'{flag} sensor="a"': steady(0) for flag in ("stuck", "disputed", "unverified")},
+    **{f'flagged_sensors flag="{flag}"': steady(0) for flag in ("stuck", "disputed", "unverified")},
     "process_start_time_seconds": steady(-DAY),
     "restores_total": steady(4),
     "checkpoint_failures_total": steady(9),
@@ -62,8 +70,33 @@ CASES = {
     "a brief extrapolation": ({'uncertainty_ratio sensor="a"': f"1+0x{MINUTES - 10} 9+0x10"}, []),
     "low coverage of few pairs": (MISSING | {'calibration_pairs sensor="a"': steady(20)}, []),
     "coverage that is low as stated": (MISSING | {"stated_coverage_ratio": steady(0.8)}, []),
-    "not heard since a restore": (SILENT | {"restores_total": "4+0x120 6+0x60"}, []),
-    "not heard since a start": (SILENT | {"process_start_time_seconds": steady(7200)}, []),
+    "not heard since a restore": (SILENT | {"restores_total": f"4+0x{MINUTES - 60} 6+0x60"}, []),
+    "not heard since a start": (SILENT | {"process_start_time_seconds": steady(60 * MINUTES - 3600)}, []),
+    "late references that stop": (
+        {'reference_periods_total outcome="learned"': f"0+1x240 240+0x{MINUTES - 240}"},
+        [("ReferencesStopped", 'group="g"')],
+    ),
+    "pairs in events that stop": (
+        {'events_total outcome="learned"': f"0+1x240 240+0x{MINUTES - 240}"},
+        [("ReferencesStopped", 'group="g"')],
+    ),
+    "one session of checks": ({'events_total outcome="learned"': f"0+0x55 1+1x9 10+0x{MINUTES - 65}"}, []),
+    "stuck": (flagged("stuck", 1, 1), [("SensorStuck", 'sensor="a"')]),
+    "stuck beyond the cap": (flagged("stuck", 0, 1), [("SensorStuck", 'sensor=""')]),
+    "disputed": (
+        flagged("disputed", 1, 2),
+        [("CalibrationDisputed", 'sensor="a"'), ("CalibrationDisputed", 'sensor=""')],
+    ),
+    "disputed until the next hour": ({'disputed sensor="a"': f"0+0x{MINUTES - 60} 1+0x60"}, []),
+    "unverified": (flagged("unverified", 1, 1), [("CalibrationUnverified", 'sensor="a"')]),
+    "never checked": (flagged("unverified", 1, 1) | {'calibration_pairs sensor="a"': steady(0)}, []),
+    "low coverage in one channel": (
+        {
+            'recent_coverage_ratio sensor="b" channel="o3"': steady(0.8),
+            'calibration_pairs sensor="b" channel="o3"': steady(99),
+        },
+        [("CoverageLow", 'channel="o3"')],
+    ),
     "a few rejections": (BUSY | {'events_total outcome="rejected"': rising(2)}, []),
     "many rejections": (
         BUSY | {'events_total outcome="rejected"': rising(8), 'events_total outcome="routed"': rising(100)},

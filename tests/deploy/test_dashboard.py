@@ -2,6 +2,7 @@ import json
 import math
 import re
 import subprocess
+import time
 from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection
 from urllib.parse import urlencode
@@ -10,9 +11,10 @@ import yaml
 
 from deploy.grafana.dashboard import JSON_FILE, generate
 from stream_blr.demo.simulation import SENSORS
-from tests.deploy.programs import ALERTS, ALERTS_FILE, DEPLOY, ROOT, program
+from tests.deploy.programs import ALERTS, ALERTS_FILE, DEPLOY, ROOT, RULES, program
+from tests.support import late
 from tests.support.broker import free_port
-from tests.support.product import COMMAND, clean_environment, wait_for
+from tests.support.product import COMMAND, as_bytes, clean_environment, wait_for
 
 DASHBOARD = json.loads(JSON_FILE.read_text())
 PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
@@ -20,9 +22,11 @@ QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
 VARIABLES = {
     "$job": "stream-blr",
     "$instance": ".+",
-    "$sensor": SENSORS[0],
+    "${sensor:raw}": SENSORS[0],
     "$__rate_interval": "30s",
-    "$__interval_ms": "5000",
+    "$__interval": "1s",
+    "$namespace": "",
+    "$channel": "pm25",
 }
 
 
@@ -56,7 +60,7 @@ class Prometheus:
 
     def __init__(self, folder, target_port, resources):
         config = yaml.safe_load((DEPLOY / "prometheus/prometheus.yaml").read_text())
-        config["global"] = {"scrape_interval": "2s", "evaluation_interval": "1s"}
+        config["global"] = {"scrape_interval": "250ms", "evaluation_interval": "1s"}
         config["rule_files"] = [str(ALERTS_FILE)]
         config["scrape_configs"][0]["static_configs"] = [{"targets": [f"127.0.0.1:{target_port}"]}]
         (folder / "prometheus.yaml").write_text(yaml.safe_dump(config))
@@ -89,15 +93,16 @@ class Prometheus:
 
 
 def filled(query):
-    return re.sub(r"\$\w+", lambda name: VARIABLES[name[0]], query)
+    return re.sub(r"\$(\w+|\{.*?\})", lambda name: VARIABLES[name[0]], query)
 
 
 def test_a_real_prometheus_answers_every_query_from_the_real_daemon(deploy, tmp_path):
     program("prometheus")
-    deployment = deploy(partitions=2, metrics={"max_sensors": len(SENSORS) - 2, "pinned_sensors": [SENSORS[0]]})
+    metrics = {"max_sensors": len(SENSORS) - 3, "pinned_sensors": [SENSORS[0]]}
+    deployment = deploy(partitions=2, metrics=metrics, **yaml.safe_load((DEPLOY / "demo.yaml").read_text()))
     daemon = deployment.start()
     # An alert on a misspelt metric would stay quiet for ever, so those must exist too.
-    watched = {name for rule in ALERTS.values() for name in re.findall(r"stream_blr_\w+", rule["expr"])}
+    watched = {name for rule in RULES for name in re.findall(r"(?<!:)stream_blr_\w+", rule["expr"])}
     unanswered = {*QUERIES, *watched}
     with ExitStack() as resources:
         feed = [*COMMAND, "demo", "--feed", "280", "--config", deployment.config]
@@ -109,13 +114,45 @@ def test_a_real_prometheus_answers_every_query_from_the_real_daemon(deploy, tmp_
             return not unanswered
 
         wait_for(all_answered, lambda: f"data for {unanswered}:\n{daemon.log}", seconds=200)
-        for variable in DASHBOARD["templating"]["list"][1:]:
+        for variable in (each for each in DASHBOARD["templating"]["list"][1:] if each["name"] != "namespace"):
             selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
-            assert prometheus.api(f"label/{label}/values", **{"match[]": filled(selector)})
+            assert prometheus.api(
+                f"label/{label}/values", **{"match[]": filled(selector.replace("$group", deployment.group))}
+            )
         rules = [rule for group in prometheus.api("rules")["groups"] for rule in group["rules"]]
-        assert {rule["name"]: rule["health"] for rule in rules} == dict.fromkeys(ALERTS, "ok")
+        assert {rule["name"]: rule["health"] for rule in rules}.items() >= dict.fromkeys(ALERTS, "ok").items()
     # The names are a promise, so none may come or go without the manual.
     exported = set(re.findall(r"^# TYPE stream_blr_(?!process_)(\w+)", daemon.get("/metrics")[1], re.MULTILINE))
     manual = (ROOT / "docs/monitoring.md").read_text()
     assert exported == set(re.findall(r"^\| `([a-z]\w+)[`{]", manual, re.MULTILINE))
     daemon.stop()
+
+
+def test_about_95_percent_of_the_dots_lie_in_their_band_with_a_late_reference(deploy, tmp_path):
+    program("prometheus")
+    deployment, sensors = deploy(), 12
+    topic, daemon = late.with_reference(deployment, {"park": range(sensors)}), deployment.start()
+    deployment.produce(late.references(130), topic)
+    deployment.produce(late.readings(sensors, 100, 4))
+    deployment.wait_for_predictions(400 * sensors)
+    with ExitStack() as resources:
+        prometheus = Prometheus(tmp_path, daemon.port, resources)
+        wait_for(lambda: prometheus.has_data("stream_blr_ready"), "a scrape")
+        started = time.time()
+        with deployment.producer() as producer:
+            for hour in range(100, 125):
+                for event in late.readings(sensors, 1, 4, hour):
+                    producer.send(deployment.input, as_bytes(event), event["sensor"].encode())
+                time.sleep(0.4)
+        panel = next(each for each in PANELS if each["title"].startswith("References against"))
+        inside = []
+        for sensor in range(sensors):
+            drawn = {}
+            for target in panel["targets"]:
+                query = filled(target["expr"].replace("${sensor:raw}", f"s{sensor}").replace("$channel", ""))
+                (line,) = prometheus.api("query_range", query=query, start=started, end=time.time(), step=1)["result"]
+                drawn[target["legendFormat"]] = {at: float(value) for at, value in line["values"]}
+            inside += [drawn["lower"][at] <= y <= drawn["upper"][at] for at, y in drawn["reference"].items()]
+        learned = next(each for each in QUERIES if "reference_periods_total" in each)
+        assert float(prometheus.api("query", query=filled(learned))["result"][0]["value"][1]) > 0
+    assert len(inside) > 5 * sensors and sum(inside) / len(inside) > 0.87

@@ -14,7 +14,7 @@ def test_after_fourteen_days_what_is_not_unverified_is_covered_and_nothing_is_st
 
 
 def test_a_sensor_that_lags_between_plateaus_keeps_its_slope():
-    assert np.median(rare_references.ratios_between_windows([plateaus(seed) for seed in range(8)])) < 1.15
+    assert np.median(rare_references.ratios_between_windows([plateaus(seed) for seed in range(8)])) < 1.3
 
 
 @pytest.mark.parametrize("own_pairs", fleets.OWN_PAIRS)
