@@ -258,5 +258,5 @@ def partition_for(key: bytes, partitions: int) -> int:
 
 workarounds.finish_every_join(ConsumerCoordinator)
 workarounds.tolerate_empty_control_batches(Fetcher.PartitionRecords)
-workarounds.skip_headers(default_records)
+workarounds.keep_only_schema_headers(default_records)
 workarounds.bound_expansion(default_records, legacy_records)

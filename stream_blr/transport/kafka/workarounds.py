@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from stream_blr.errors import Unreadable
+from stream_blr.transport.kafka.columns import KEY_SCHEMA_HEADER, MOST_HEADERS, VALUE_SCHEMA_HEADER
 from stream_blr.transport.kafka.expansion import ExpandsTooFar, bounded_codecs
 
 
@@ -20,9 +21,21 @@ def tolerate_empty_control_batches(partition_records: Any) -> None:
     partition_records._contains_abort_marker = contains_abort_marker
 
 
-def skip_headers(records: Any) -> None:
+def keep_only_schema_headers(records: Any) -> None:
     """The client could never read past a header name that is not UTF-8, and millions of headers fill its memory."""
     varint: Callable[[bytearray, int], tuple[int, int]] = records.decode_varint
+    kept = {name.encode(): name for name in (KEY_SCHEMA_HEADER, VALUE_SCHEMA_HEADER)}
+
+    def read_headers(buffer: bytearray, at: int, end: int) -> Iterator[tuple[str, bytes | None]]:
+        count, at = varint(buffer, at)
+        for _ in range(min(count, MOST_HEADERS)):
+            size, at = varint(buffer, at)
+            name = kept.get(bytes(buffer[at : (at := at + max(size, 0))]))
+            size, start = varint(buffer, at)
+            if (at := start + max(size, 0)) > end:
+                raise ValueError("a header overruns its record")
+            if name:
+                yield name, None if size < 0 else bytes(buffer[start:at])
 
     def read_record(batch: Any) -> Any:
         buffer, header = batch._buffer, batch._header_data
@@ -40,7 +53,8 @@ def skip_headers(records: Any) -> None:
         is_append_time = bool(attributes & batch.TIMESTAMP_TYPE_MASK)
         kind = records.ControlRecord if attributes & batch.CONTROL_MASK else records.DefaultRecord
         time = last_time if is_append_time else first_time + time_delta
-        return kind(length, base_offset + offset_delta, time, is_append_time, key, value, [])
+        headers = list(read_headers(buffer, at, batch._pos)) if buffer[at] else []
+        return kind(length, base_offset + offset_delta, time, is_append_time, key, value, headers)
 
     records.DefaultRecordBatch._read_msg = read_record
 
