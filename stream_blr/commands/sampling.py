@@ -83,7 +83,8 @@ def check_kafka(settings: Settings) -> Iterator[Finding]:
                 routed is False and topic.partition_count > 1,
             )
             parts = [
-                decode_records(decoder, partition, list(reader.read(partition, end - share)), needs_key)
+                decode_records(decoder, partition, records, needs_key)
                 for partition, end in cluster.end_offsets(topic.partitions).items()
+                for records in reader.read_columns(partition, end - share)
             ]
             yield topic.name, _by_sensor(decoder, Decoded.joined(parts))

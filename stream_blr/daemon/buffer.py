@@ -3,10 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import repeat
-from operator import attrgetter
 
 import msgspec
-import numpy as np
 
 from stream_blr.engine.engine import Results
 from stream_blr.events.decoder import Decoded, Decoder, Origin
@@ -15,27 +13,25 @@ from stream_blr.events.rejections import Rejection
 from stream_blr.events.routed import bundle, encode_events
 from stream_blr.observe.advice import Advice
 from stream_blr.observe.status import Tally
-from stream_blr.transport.kafka.client import Partition, Record, partition_for
+from stream_blr.transport.kafka.client import Partition, partition_for
 from stream_blr.transport.kafka.cluster import Topic
-from stream_blr.transport.kafka.publish import Outgoing, room_in
+from stream_blr.transport.kafka.columns import Outputs, Records
+from stream_blr.transport.kafka.publish import room_in
 from stream_blr.transport.kafka.topology import Topology
 
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
-def decode_records(decoder: Decoder, partition: Partition, records: list[Record], needs_key: bool = False) -> Decoded:
-    offsets, timestamps, keys, values = (
-        list(map(attrgetter(name), records)) for name in ("offset", "timestamp", "key", "value")
-    )
-    origin = Origin(*partition, np.array(offsets, np.int64), np.array(timestamps, np.int64), keys, needs_key)
-    return decoder.decode(decoder.envelope.read(values), origin)
+def decode_records(decoder: Decoder, partition: Partition, records: Records, needs_key: bool = False) -> Decoded:
+    origin = Origin(*partition, records.offsets, records.timestamps, records.keys, needs_key)
+    return decoder.decode(decoder.envelope.read(records.values), origin)
 
 
 class Buffer:
     """It is dropped with its partition."""
 
     def __init__(self, topology: Topology, advice: Advice) -> None:
-        self.outputs: list[Outgoing] = []
+        self.outputs: list[Outputs] = []
         self.size = 0
         self.timestamps: list[int] = []  # of the records read
         self.tally = Tally()
@@ -63,12 +59,12 @@ class Buffer:
             by_partition[partition_for(sensor.encode(), topic.partition_count)].append(event)
             self.size += len(event)
         for number, events in by_partition.items():
-            records = bundle(events, room_in(self._topology.size_limits[topic.name]))
-            self.outputs += zip(repeat(topic.name), repeat(number), repeat(None), records)
+            values = list(bundle(events, room_in(self._topology.size_limits[topic.name])))
+            self.outputs.append(Outputs.to_partition(topic.name, number, [None] * len(values), values))
         self.tally.events["routed"] += len(batch)
 
     def _add(self, topic: Topic, sensors: Iterable[str], records: Iterable[msgspec.Struct]) -> None:
         keys, lines = list(map(str.encode, sensors)), _encode_lines(records)
-        numbers = map(partition_for, keys, repeat(topic.partition_count))
-        self.outputs += zip(repeat(topic.name), numbers, keys, lines.splitlines())
+        numbers = list(map(partition_for, keys, repeat(topic.partition_count)))
+        self.outputs.append(Outputs(topic.name, numbers, keys, lines.splitlines()))
         self.size += len(lines)

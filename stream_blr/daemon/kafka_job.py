@@ -20,7 +20,8 @@ from stream_blr.events.routed import decode_routed
 from stream_blr.observe.advice import Advice
 from stream_blr.observe.status import Status
 from stream_blr.settings.schema import Settings
-from stream_blr.transport.kafka.client import Partition, Record, Unavailable
+from stream_blr.transport.kafka.client import Partition, Unavailable
+from stream_blr.transport.kafka.columns import Records
 from stream_blr.transport.kafka.session import Restored, Session
 
 log = logging.getLogger(__name__)
@@ -105,11 +106,11 @@ class KafkaJob:
         self._poll_size = _SMALLEST_POLL
         log.info("restored %s with %d sensors", partition, len(engine.fleet.sensors))
 
-    def _process(self, fetched: dict[Partition, list[Record]]) -> None:
+    def _process(self, fetched: dict[Partition, Records]) -> None:
         fill_before = self._fill()
         for partition, records in fetched.items():
             buffer = self._buffers[partition]
-            buffer.timestamps += (record.timestamp for record in records)
+            buffer.timestamps += records.timestamps.tolist()
             if engine := self._engines.get(partition):
                 self._learn(partition, records, engine, buffer)
             else:
@@ -120,11 +121,11 @@ class KafkaJob:
         fitting = int(count * self._allowance.share / max(self._fill() - fill_before, 1e-9))
         self._poll_size = max(_SMALLEST_POLL, min(fitting, 4 * self._poll_size, _LARGEST_POLL))
 
-    def _learn(self, partition: Partition, records: list[Record], engine: Engine, buffer: Buffer) -> None:
+    def _learn(self, partition: Partition, records: Records, engine: Engine, buffer: Buffer) -> None:
         topology = self._session.topology
         if topology.is_routed:
             skips = "damaged_state" in self._settings.recovery.accept
-            decoded = decode_routed(((record.offset, record.value) for record in records), str(partition), skips)
+            decoded = decode_routed(zip(records.offsets.tolist(), records.values, strict=True), str(partition), skips)
         else:
             decoded = decode_records(self._decoder, partition, records, topology.sources["input"].partition_count > 1)
         buffer.add_unused(decoded.rejections, decoded.filtered)

@@ -9,8 +9,6 @@ import math
 from collections import deque
 from typing import NamedTuple
 
-import numpy as np
-
 from stream_blr.daemon.buffer import decode_records
 from stream_blr.engine.feed import ReferenceFeed
 from stream_blr.events.decoder import Decoded
@@ -22,7 +20,8 @@ from stream_blr.events.reference_decoder import ReferenceDecoder
 from stream_blr.events.rejections import Rejection
 from stream_blr.settings.fields import ReferenceSettings
 from stream_blr.settings.schema import Settings
-from stream_blr.transport.kafka.client import Partition, Record, Unavailable
+from stream_blr.transport.kafka.client import Partition, Unavailable
+from stream_blr.transport.kafka.columns import Records
 from stream_blr.transport.kafka.markers import Place
 from stream_blr.transport.kafka.session import Restored, Session
 from stream_blr.transport.local.shelf import Shelf
@@ -106,20 +105,19 @@ class Router:
             self.close()
             self._begin()
 
-    def take(self, partition: Partition, records: list[Record]) -> tuple[list[Rejection], int]:
+    def take(self, partition: Partition, records: Records) -> tuple[list[Rejection], int]:
         """Holds their events. Returns their rejections and how many were filtered, unless that was told before."""
         references = self._references if partition in self._reference_partitions else None
         decoder, started = references.decoder if references else self._decoder, self._started[partition]
-        known = sum(record.offset < started.rejected_until for record in records)
+        known = int(records.offsets.searchsorted(started.rejected_until))
         old, new = (decode_records(decoder, partition, part) for part in (records[:known], records[known:]))
         events, (offset, event) = Decoded.joined([old, new]).readings, started.first
         events = events[(events.offset > offset) | (events.index >= event)]
         if references:
             references.unshelved += [events] if len(events) else []
         else:
-            offsets, timestamps = np.array([(record.offset, record.timestamp) for record in records]).T
-            self._merge.add(partition.number, events, timestamps[offsets.searchsorted(events.offset)])
-            self._event_bytes[partition] = sum(len(record.value or b"") for record in records) / max(1, len(events))
+            self._merge.add(partition.number, events, records.timestamps[records.offsets.searchsorted(events.offset)])
+            self._event_bytes[partition] = sum(map(len, filter(None, records.values))) / max(1, len(events))
         return new.rejections, new.filtered
 
     def release(self, most: int) -> Readings | None:

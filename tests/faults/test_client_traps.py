@@ -10,6 +10,7 @@ from kafka.structs import ConsumerGroupMetadata
 
 from stream_blr.settings.kafka import KafkaSettings
 from stream_blr.transport.kafka.client import Partition, Unavailable
+from stream_blr.transport.kafka.columns import Outputs
 from stream_blr.transport.kafka.group import Group
 from stream_blr.transport.kafka.publish import Transactions
 from tests.faults.proxy import Api
@@ -50,7 +51,7 @@ def transactions(deployment):
 
 def commit_one(transactions, deployment, member, positions):
     positions = {Partition(deployment.input, number): (offset, "") for number, offset in positions.items()}
-    transactions.commit([(deployment.output, 0, b"key", b"value")], positions, member)
+    transactions.commit([Outputs(deployment.output, [0], [b"key"], [b"value"])], positions, member)
 
 
 def with_a_skipped_sequence(request):

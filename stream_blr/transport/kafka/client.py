@@ -21,13 +21,13 @@ from stream_blr.errors import Failure, UsageError
 from stream_blr.settings.kafka import KafkaSettings
 from stream_blr.transport.kafka import workarounds
 from stream_blr.transport.kafka.assignment import with_one_router
+from stream_blr.transport.kafka.columns import Records
 from stream_blr.transport.kafka.options import RESERVED_OPTIONS, connection_options
 
 # kafka-python ships no types.
 Admin: TypeAlias = Any
 Consumer: TypeAlias = Any
 Producer: TypeAlias = Any
-Record: TypeAlias = Any
 GroupMetadata: TypeAlias = Any
 
 
@@ -202,6 +202,11 @@ def open_consumer(settings: KafkaSettings, in_group: bool) -> Consumer:
     )
     workarounds.bound_polls(consumer, 2**21 if in_group else 2**24)
     return consumer
+
+
+def poll(consumer: Consumer, seconds: float, max_records: int) -> dict[Partition, Records]:
+    polled = consumer.poll(timeout_ms=seconds * 1000, max_records=max_records)
+    return {Partition(*partition): Records.of(found) for partition, found in polled.items()}
 
 
 def close(client: Admin | Consumer | Producer) -> None:

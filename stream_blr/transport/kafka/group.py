@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from stream_blr.settings.kafka import KafkaSettings
 from stream_blr.transport.kafka import client
-from stream_blr.transport.kafka.client import GroupMetadata, Partition, Record, Unavailable, attempt
+from stream_blr.transport.kafka.client import GroupMetadata, Partition, Unavailable, attempt
+from stream_blr.transport.kafka.columns import Records
 
 _JOINING_POLL_SECONDS = 0.1
 
@@ -17,7 +18,7 @@ _JOINING_POLL_SECONDS = 0.1
 class Polled(NamedTuple):
     revoked: set[Partition]
     assigned: set[Partition]  # paused until `start`
-    records: dict[Partition, list[Record]]
+    records: dict[Partition, Records]
     missed_a_generation: bool
 
 
@@ -48,7 +49,7 @@ class Group:
     def poll(self, timeout: float, max_records: int) -> Polled:
         with attempt("read the input"):
             seconds = timeout if self.member else _JOINING_POLL_SECONDS
-            records = self._consumer.poll(timeout_ms=seconds * 1000, max_records=max_records)
+            records = client.poll(self._consumer, seconds, max_records)
             member = self._consumer.group_metadata()
         self.member = member if member.state == "<stable>" and member.generation_id >= 0 else None
         revoked: set[Partition] = set()
@@ -67,7 +68,7 @@ class Group:
             missed = not last or member.generation_id - last.generation_id not in (0, 1)
             self.rebalances += not last or member.generation_id != last.generation_id
             self._last_member = member
-        kept = {Partition(*partition): found for partition, found in records.items() if partition not in revoked}
+        kept = {partition: found for partition, found in records.items() if partition not in revoked}
         return Polled(revoked, assigned, kept, missed)
 
     def start(self, partition: Partition, position: int) -> None:

@@ -1,11 +1,19 @@
 """Reads partitions up to where they ended when asked, outside any group."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from stream_blr.transport.kafka import client
-from stream_blr.transport.kafka.client import Partition, Record, Unavailable, attempt
+from stream_blr.transport.kafka.client import Partition, Unavailable, attempt
 from stream_blr.transport.kafka.cluster import Cluster
+from stream_blr.transport.kafka.columns import Records
+
+
+class Entry(NamedTuple):
+    offset: int
+    key: bytes | None
+    value: bytes | None
 
 
 class LogReader:
@@ -43,11 +51,11 @@ class LogReader:
             end = self._consumer.end_offsets([partition.native], timeout_ms=timeout_ms)[partition]
         return bool(end > self.positions[partition])
 
-    def poll(self, timeout: float) -> tuple[dict[Partition, list[Record]], list[Partition]]:
+    def poll(self, timeout: float) -> tuple[dict[Partition, Records], list[Partition]]:
         """New records, and the partitions that are now read to their end."""
         with attempt(f"read {', '.join(map(str, self._ends))}"):
             is_waiting = all(self.positions[partition] < end for partition, end in self._ends.items())
-            records = self._consumer.poll(timeout_ms=timeout * 1000, max_records=10_000) if is_waiting else {}
+            records = client.poll(self._consumer, timeout, 10_000) if is_waiting else {}
             # A log may end in a commit marker or an aborted record, so only the position tells its end.
             for partition in self._ends:
                 position = self._consumer.position(partition.native, timeout_ms=100)
@@ -59,19 +67,28 @@ class LogReader:
         if self._ends and time.monotonic() > self._last_progress + self._patience:
             stuck = next(iter(self._ends))
             raise Unavailable(f"cannot read {stuck} to its end: a transaction may be hanging (see docs/guarantees.md)")
-        return {Partition(*partition): found for partition, found in records.items()}, finished
+        return records, finished
 
-    def read(self, partition: Partition, start: int | None = None, end: int | None = None) -> Iterator[Record]:
+    def read_columns(self, partition: Partition, start: int | None = None, end: int | None = None) -> Iterator[Records]:
         self.begin(partition, start, end)
         while partition in self._ends:
-            yield from self.poll(0.02)[0].get(partition, ())
+            if records := self.poll(0.02)[0].get(partition):
+                yield records
+
+    def read(self, partition: Partition, start: int | None = None, end: int | None = None) -> Iterator[Entry]:
+        for records in self.read_columns(partition, start, end):
+            yield from map(Entry, records.offsets.tolist(), records.keys, records.values)
 
 
-def keep_latest(kept: dict[bytes, bytes], records: Iterator[Record] | list[Record]) -> dict[bytes, bytes]:
+def keep_latest(
+    kept: dict[bytes, bytes], entries: Iterable[tuple[int, bytes | None, bytes | None]]
+) -> dict[bytes, bytes]:
     """What compaction would leave."""
-    for record in records:
-        if record.value is None:
-            kept.pop(record.key, None)
-        elif record.key is not None:
-            kept[record.key] = record.value
+    for _, key, value in entries:
+        if key is None:
+            continue
+        if value is None:
+            kept.pop(key, None)
+        else:
+            kept[key] = value
     return kept

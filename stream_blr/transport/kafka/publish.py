@@ -10,10 +10,9 @@ from stream_blr.settings.kafka import KafkaSettings
 from stream_blr.transport.kafka import client
 from stream_blr.transport.kafka.client import GroupMetadata, Partition, Producer, Unavailable, attempt
 from stream_blr.transport.kafka.cluster import Cluster
+from stream_blr.transport.kafka.columns import Outgoing as Outgoing
+from stream_blr.transport.kafka.columns import Outputs
 from stream_blr.transport.kafka.workarounds import TransactionSteps
-
-# Topic, partition, key and value.
-Outgoing = tuple[str, int, bytes | None, bytes | None]
 
 _LARGEST_BATCH = 10**6
 _FRAMING_BYTES = 100  # of a batch with one record
@@ -29,16 +28,17 @@ def _batch_bytes(limits: dict[str, int]) -> int:
     return min([_LARGEST_BATCH, *(24 * limit // 25 for limit in limits.values())])
 
 
-def _deliver(producer: Producer, records: Iterable[Outgoing], limits: dict[str, int], timeout: float) -> None:
+def _deliver(producer: Producer, outputs: Iterable[Outputs], limits: dict[str, int], timeout: float) -> None:
     send, now, results = producer.send, int(time() * 1000), []
-    room = {topic: room_in(limit) for topic, limit in limits.items()}
-    for topic, partition, key, value in records:
-        if (size := len(key or b"") + len(value or b"")) > room[topic]:
-            raise Failure(
-                f"a record of {size:,} bytes does not fit the topic {topic}, whose max.message.bytes is "
-                f"{limits[topic]:,}: raise it. Nothing is lost."
-            )
-        results.append(send(topic, value, key, None, partition, now))
+    for topic, partitions, keys, values in Outputs.by_topic(outputs):
+        room = room_in(limits[topic])
+        for partition, key, value in zip(partitions, keys, values, strict=True):
+            if (size := len(key or b"") + len(value or b"")) > room:
+                raise Failure(
+                    f"a record of {size:,} bytes does not fit the topic {topic}, whose max.message.bytes is "
+                    f"{limits[topic]:,}: raise it. Nothing is lost."
+                )
+            results.append(send(topic, value, key, None, partition, now))
     producer.flush(timeout)
     # kafka-python's flush and commit both report success after a failed send, so check each one.
     deadline = monotonic() + timeout
@@ -61,7 +61,7 @@ class Publisher:
     def publish(self, records: list[Outgoing]) -> None:
         if records:
             with attempt(f"write to {records[0][0]}"):
-                _deliver(self._producer, records, self._limits, timeout=30)
+                _deliver(self._producer, Outputs.of(records), self._limits, timeout=30)
 
 
 @cache
@@ -100,7 +100,7 @@ class Transactions:
         client.close(self._producer)
 
     def commit(
-        self, records: Iterable[Outgoing], positions: dict[Partition, tuple[int, str]], member: GroupMetadata
+        self, outputs: Iterable[Outputs], positions: dict[Partition, tuple[int, str]], member: GroupMetadata
     ) -> None:
         """A position is an offset and a note."""
         # The broker checks the member only along with an offset, and lets a generation of -1 through.
@@ -113,7 +113,7 @@ class Transactions:
         with attempt("checkpoint"):
             # 1. The records are all in the log first, so a new owner's restore waits for this transaction.
             self._producer.begin_transaction()
-            _deliver(self._producer, records, self._limits, self._settings.transaction_timeout_seconds)
+            _deliver(self._producer, outputs, self._limits, self._settings.transaction_timeout_seconds)
             # 2. The broker refuses these if the group has moved on without this replica.
             if not self._steps.send_offsets(client.group_offsets(positions), member):
                 raise Unavailable("a checkpoint got no answer in time")

@@ -57,9 +57,12 @@ class Restorer:
         fetched, finished = self._reader.poll(timeout)
         for state, records in fetched.items():
             read = self._reads[state]
+            entries = list(zip(records.offsets.tolist(), records.keys, records.values, strict=True))
             if not any(self._topology.learns_from(partition.topic) for partition in read.waiting):
-                records = [record for record in records if record.key and record.key.startswith(MARKER_PREFIX)]
-            keep_latest(read.records, records)
+                entries = [
+                    (offset, key, value) for offset, key, value in entries if key and key.startswith(MARKER_PREFIX)
+                ]
+            keep_latest(read.records, entries)
         return [stored for state in finished for stored in self._hand_out(self._reads.pop(state))]
 
     def _hand_out(self, read: _Read) -> list[Stored]:

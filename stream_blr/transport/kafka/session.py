@@ -10,13 +10,14 @@ from typing import NamedTuple
 from stream_blr.records import Changes, pack
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.kafka import topology
-from stream_blr.transport.kafka.client import Partition, Record, Unavailable
+from stream_blr.transport.kafka.client import Partition, Unavailable
 from stream_blr.transport.kafka.cluster import Cluster
+from stream_blr.transport.kafka.columns import Outputs, Records
 from stream_blr.transport.kafka.control import ControlLog
 from stream_blr.transport.kafka.group import Group
 from stream_blr.transport.kafka.log_reader import LogReader
 from stream_blr.transport.kafka.markers import Marker, Place, applied_commands, marker_key, resume_point
-from stream_blr.transport.kafka.publish import Outgoing, Transactions
+from stream_blr.transport.kafka.publish import Transactions
 from stream_blr.transport.kafka.restorer import Restorer, Stored, state_partition
 
 _TOPIC_CHECK_SECONDS = 2.0
@@ -34,7 +35,7 @@ class Restored(NamedTuple):
 class Arrivals(NamedTuple):
     dropped: set[Partition]
     restored: list[Restored]
-    records: dict[Partition, list[Record]]
+    records: dict[Partition, Records]
 
 
 @dataclass
@@ -90,7 +91,7 @@ class Session:
         if time.monotonic() > self._next_topic_check:
             self._check_topics()
         for partition, found in polled.records.items():
-            self._owned[partition].position = found[-1].offset + 1
+            self._owned[partition].position = int(found.offsets[-1]) + 1
         if self.group.member and (self.topology.is_routed or not polled.records):
             self._follow_positions()
         return Arrivals(polled.revoked, restored, polled.records)
@@ -100,20 +101,20 @@ class Session:
         if self.control.damage and "damaged_state" not in self._settings.recovery.accept:
             raise self.control.damage[0]
 
-    def _settle_routing(self, records: dict[Partition, list[Record]]) -> None:
+    def _settle_routing(self, records: dict[Partition, Records]) -> None:
         if self.control.routed is None and records:
-            self.control.decide_routing(any(record.key is None for record in self._first_records(records)))
+            self.control.decide_routing(None in self._first_keys(records))
         if self.control.routed and not self.topology.is_routed:
             raise topology.Rearranged(f"the input is re-keyed through {self._settings.kafka.own_topic('routed')}")
 
-    def _first_records(self, polled: dict[Partition, list[Record]]) -> Iterator[Record]:
+    def _first_keys(self, polled: dict[Partition, Records]) -> Iterator[bytes | None]:
         """Of every partition that has any, since it is chance which of them answered first."""
         if self._settings.kafka.start_from == "latest":
-            yield from (found[0] for found in polled.values())
+            yield from (found.keys[0] for found in polled.values())
             return
         with closing(LogReader(self.cluster)) as reader:
             for partition, end in self.cluster.readable_ends(self.topology.partitions("input")).items():
-                yield from islice(reader.read(partition, end=end), 1)
+                yield from (entry.key for entry in islice(reader.read(partition, end=end), 1))
                 reader.cancel(partition)
 
     def _check_nobody_else_committed(self) -> None:
@@ -169,19 +170,19 @@ class Session:
             if (end := self.group.end(partition)) is not None
         }
 
-    def commit(self, outputs: Iterable[Outgoing], changes: dict[Partition, Changes]) -> None:
+    def commit(self, outputs: Iterable[Outputs], changes: dict[Partition, Changes]) -> None:
         """Everything handed out so far must be in `outputs` and `changes`. Needs a stable group."""
         self._check_topics()
         self._follow_positions()
         markers = {partition: self._marker(partition) for partition in self._owned}
         moved = {p: marker for p, marker in markers.items() if changes.get(p) or marker != self._owned[p].committed}
         markers = moved or markers  # references can go out while none moves, and an offset fences them
-        state: list[Outgoing] = []
+        state: list[Outputs] = []
         for partition, marker in markers.items():
             topic, number = state_partition(self.topology, partition)
             key = marker_key(self.topology.role(partition.topic), partition.number)
-            state += ((topic, number, *change) for change in changes.get(partition, {}).items())
-            state.append((topic, number, key, pack(key, marker)))
+            changed = changes.get(partition, {})
+            state.append(Outputs.to_partition(topic, number, [*changed, key], [*changed.values(), pack(key, marker)]))
         positions = {partition: marker.group_offset for partition, marker in markers.items()}
         self._transactions.commit(chain(outputs, state), positions, self.group.member)
         for partition, marker in markers.items():
