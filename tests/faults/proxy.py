@@ -78,6 +78,7 @@ class Proxy:
         self._lock = threading.Lock()
         self._is_silent = False
         self._is_lost = lambda request: False
+        self._rewritten = lambda request: request
         threading.Thread(target=self._accept, daemon=True).start()
 
     def env(self, **client_options):
@@ -91,6 +92,12 @@ class Proxy:
         """Every such request, from now on."""
         self._is_lost = lambda request: (
             int.from_bytes(request[4:6]) == api and len(request) > larger_than and containing.encode() in request
+        )
+
+    def rewrite(self, api, change, containing=""):
+        """Every such request, from now on."""
+        self._rewritten = lambda request: (
+            change(request) if int.from_bytes(request[4:6]) == api and containing.encode() in request else request
         )
 
     def fall_silent(self):
@@ -143,7 +150,7 @@ class Proxy:
                 awaited[request[8:12]] = hold  # by correlation id
                 request = request if hold.is_for_answer else hold.keep(request, client)
             if not (self._is_silent or self._is_lost(request)):
-                broker.sendall(request)
+                broker.sendall(self._rewritten(request))
 
     def _pass_answers(self, broker, client, awaited):
         with suppress(OSError), broker.makefile("rb") as stream:

@@ -5,8 +5,8 @@ import ssl
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import kafka
 from kafka import errors
@@ -23,6 +23,11 @@ from stream_blr.transport.kafka import workarounds
 from stream_blr.transport.kafka.assignment import with_one_router
 from stream_blr.transport.kafka.columns import Records
 from stream_blr.transport.kafka.options import RESERVED_OPTIONS, connection_options
+
+if TYPE_CHECKING:
+    from stream_blr.transport.kafka.seams import BatchSender
+
+log = logging.getLogger(__name__)
 
 # kafka-python ships no types.
 Admin: TypeAlias = Any
@@ -178,7 +183,32 @@ def open_producer(settings: KafkaSettings, batch_bytes: int, transactional_id: s
     )
 
 
-def open_consumer(settings: KafkaSettings, in_group: bool) -> Consumer:
+@cache
+def _seams_fit() -> bool:
+    from stream_blr.transport.kafka.seams import misfit  # compiles, which only the daemon has use for
+
+    if cause := misfit(kafka):
+        log.warning(
+            "kafka-python %s cannot take whole batches (%s), so each event costs more", kafka.__version__, cause
+        )
+    return cause is None
+
+
+def uses_whole_batches(settings: KafkaSettings) -> bool:
+    return settings.whole_batches and _seams_fit()
+
+
+def batch_sender(settings: KafkaSettings, producer: Producer) -> "BatchSender | None":
+    if not uses_whole_batches(settings):
+        return None
+    from stream_blr.transport.kafka.seams import BatchSender
+
+    return BatchSender(kafka, producer)
+
+
+def open_consumer(settings: KafkaSettings, in_group: bool, is_bulk: bool = False) -> Consumer:
+    """One that `is_bulk` reads whole batches if it can, and so only through `poll` below."""
+    is_whole = is_bulk and uses_whole_batches(settings)
     session_ms = int(settings.session_timeout_seconds * 1000)
     group = {
         "group_id": settings.group_id,
@@ -201,12 +231,19 @@ def open_consumer(settings: KafkaSettings, in_group: bool) -> Consumer:
         **(group if in_group else {"fetch_max_wait_ms": 50}),
     )
     workarounds.bound_polls(consumer, 2**21 if in_group else 2**24)
+    if is_whole:
+        from stream_blr.transport.kafka.seams import read_whole_batches
+
+        read_whole_batches(kafka, consumer)
     return consumer
 
 
 def poll(consumer: Consumer, seconds: float, max_records: int) -> dict[Partition, Records]:
     polled = consumer.poll(timeout_ms=seconds * 1000, max_records=max_records)
-    return {Partition(*partition): Records.of(found) for partition, found in polled.items()}
+    return {
+        Partition(*partition): (Records.joined if isinstance(found[0], Records) else Records.of)(found)
+        for partition, found in polled.items()
+    }
 
 
 def close(client: Admin | Consumer | Producer) -> None:

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -26,11 +27,18 @@ class ExpandsTooFar(Failure):
         )
 
 
-def _streamed(open_stream: Callable[[io.BytesIO], Any]) -> Codec:
+class _Zstandard(threading.local):
+    """Making a decompressor costs more than using it on a small batch."""
+
+    def __init__(self) -> None:
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+def _streamed(open_stream: Callable[[bytes], Any]) -> Codec:
     def expand(packed: bytes) -> bytes:
         expanded = bytearray()
-        with open_stream(io.BytesIO(packed)) as stream:
-            while part := stream.read(_STEP_BYTES):
+        with open_stream(packed) as stream:
+            while part := stream.read(min(_STEP_BYTES, 4 * len(packed) + len(expanded))):
                 expanded += part
                 if len(expanded) > MAX_EXPANDED_BYTES:
                     raise ExpandsTooFar
@@ -53,6 +61,7 @@ def _snappy_sizes(packed: bytes) -> Iterator[int]:
 
 def bounded_codecs(snappy: Codec) -> dict[str, Codec]:
     """By the names that kafka-python's record modules call them."""
+    zstd = _Zstandard()
 
     def bounded_snappy(packed: bytes) -> bytes:
         if sum(_snappy_sizes(packed)) > MAX_EXPANDED_BYTES:
@@ -60,10 +69,8 @@ def bounded_codecs(snappy: Codec) -> dict[str, Codec]:
         return snappy(packed)
 
     return {
-        "gzip_decode": _streamed(gzip.open),
-        "lz4_decode": _streamed(lz4.frame.open),
+        "gzip_decode": _streamed(lambda packed: gzip.open(io.BytesIO(packed))),
+        "lz4_decode": _streamed(lambda packed: lz4.frame.open(io.BytesIO(packed))),
         "snappy_decode": bounded_snappy,
-        "zstd_decode": _streamed(
-            lambda file: zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
-        ),
+        "zstd_decode": _streamed(lambda packed: zstd.decompressor.stream_reader(packed, read_across_frames=True)),
     }

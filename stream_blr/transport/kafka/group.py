@@ -24,7 +24,7 @@ class Polled(NamedTuple):
 
 class Group:
     def __init__(self, settings: KafkaSettings, topics: list[str]) -> None:
-        self._consumer = client.open_consumer(settings, in_group=True)
+        self._consumer = client.open_consumer(settings, in_group=True, is_bulk=True)
         self._changes: deque[tuple[bool, set[Any]]] = deque()
         self._last_member: GroupMetadata = None
         # Taken together with the partitions owned, and None while the group is not stable.

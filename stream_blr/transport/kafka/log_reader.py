@@ -17,9 +17,9 @@ class Entry(NamedTuple):
 
 
 class LogReader:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, is_bulk: bool = False) -> None:
         self._cluster = cluster
-        self._consumer = client.open_consumer(cluster.settings, in_group=False)
+        self._consumer = client.open_consumer(cluster.settings, in_group=False, is_bulk=is_bulk)
         self._assigned: set[Partition] = set()
         self._ends: dict[Partition, int] = {}
         self.positions: dict[Partition, int] = {}

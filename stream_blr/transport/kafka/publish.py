@@ -1,9 +1,10 @@
 """Sending records and knowing that they arrived, with or without a transaction."""
 
 import uuid
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from time import monotonic, time
+from typing import Any
 
 from stream_blr.errors import Failure
 from stream_blr.settings.kafka import KafkaSettings
@@ -13,6 +14,9 @@ from stream_blr.transport.kafka.cluster import Cluster
 from stream_blr.transport.kafka.columns import Outgoing as Outgoing
 from stream_blr.transport.kafka.columns import Outputs
 from stream_blr.transport.kafka.workarounds import TransactionSteps
+
+# Takes a timestamp, and gives the client's futures.
+_Send = Callable[[Outputs, int], list[Any]]
 
 _LARGEST_BATCH = 10**6
 _FRAMING_BYTES = 100  # of a batch with one record
@@ -28,17 +32,29 @@ def _batch_bytes(limits: dict[str, int]) -> int:
     return min([_LARGEST_BATCH, *(24 * limit // 25 for limit in limits.values())])
 
 
-def _deliver(producer: Producer, outputs: Iterable[Outputs], limits: dict[str, int], timeout: float) -> None:
-    send, now, results = producer.send, int(time() * 1000), []
-    for topic, partitions, keys, values in Outputs.by_topic(outputs):
-        room = room_in(limits[topic])
-        for partition, key, value in zip(partitions, keys, values, strict=True):
-            if (size := len(key or b"") + len(value or b"")) > room:
-                raise Failure(
-                    f"a record of {size:,} bytes does not fit the topic {topic}, whose max.message.bytes is "
-                    f"{limits[topic]:,}: raise it. Nothing is lost."
-                )
-            results.append(send(topic, value, key, None, partition, now))
+def _check_sizes(outputs: Outputs, limit: int) -> None:
+    topic, _, keys, values = outputs
+    if sum(max(map(len, filter(None, column)), default=0) for column in (keys, values)) > room_in(limit):
+        size = max(len(key or b"") + len(value or b"") for key, value in zip(keys, values, strict=True))
+        if size > room_in(limit):
+            raise Failure(
+                f"a record of {size:,} bytes does not fit the topic {topic}, whose max.message.bytes is "
+                f"{limit:,}: raise it. Nothing is lost."
+            )
+
+
+def _send_each(producer: Producer, outputs: Outputs, timestamp: int) -> list[Any]:
+    rows = zip(outputs.partitions, outputs.keys, outputs.values, strict=True)
+    return [producer.send(outputs.topic, value, key, None, partition, timestamp) for partition, key, value in rows]
+
+
+def _deliver(
+    producer: Producer, send: _Send, outputs: Iterable[Outputs], limits: dict[str, int], timeout: float
+) -> None:
+    now, results = int(time() * 1000), []
+    for each in Outputs.by_topic(outputs):
+        _check_sizes(each, limits[each.topic])
+        results += send(each, now)
     producer.flush(timeout)
     # kafka-python's flush and commit both report success after a failed send, so check each one.
     deadline = monotonic() + timeout
@@ -61,7 +77,8 @@ class Publisher:
     def publish(self, records: list[Outgoing]) -> None:
         if records:
             with attempt(f"write to {records[0][0]}"):
-                _deliver(self._producer, Outputs.of(records), self._limits, timeout=30)
+                send = partial(_send_each, self._producer)
+                _deliver(self._producer, send, Outputs.of(records), self._limits, timeout=30)
 
 
 @cache
@@ -88,6 +105,7 @@ class Transactions:
     def _open(self) -> None:
         identity = _transactional_id(self._settings.group_id)
         self._producer = client.open_producer(self._settings, _batch_bytes(self._limits), identity)
+        self._batches = client.batch_sender(self._settings, self._producer)
         self._steps = TransactionSteps(self._producer, self._settings.transaction_timeout_seconds)
         try:
             with attempt("start transactions"):
@@ -98,6 +116,15 @@ class Transactions:
 
     def close(self) -> None:
         client.close(self._producer)
+
+    def _write(self, outputs: Iterable[Outputs]) -> None:
+        send = self._batches.send if self._batches else partial(_send_each, self._producer)
+        try:
+            _deliver(self._producer, send, outputs, self._limits, self._settings.transaction_timeout_seconds)
+        except Exception:
+            if self._batches and self._batches.was_too_large:  # the next session reads the limits again
+                raise Unavailable("a topic's max.message.bytes has been lowered") from None
+            raise
 
     def commit(
         self, outputs: Iterable[Outputs], positions: dict[Partition, tuple[int, str]], member: GroupMetadata
@@ -113,7 +140,7 @@ class Transactions:
         with attempt("checkpoint"):
             # 1. The records are all in the log first, so a new owner's restore waits for this transaction.
             self._producer.begin_transaction()
-            _deliver(self._producer, outputs, self._limits, self._settings.transaction_timeout_seconds)
+            self._write(outputs)
             # 2. The broker refuses these if the group has moved on without this replica.
             if not self._steps.send_offsets(client.group_offsets(positions), member):
                 raise Unavailable("a checkpoint got no answer in time")

@@ -59,7 +59,8 @@ class Session:
         self._read_control()
         self.topology = topology.prepare(self.cluster, self.control, sources, settings)
         self._transactions.allow(self.topology.size_limits)
-        self._restorer = Restorer(resources.enter_context(closing(LogReader(self.cluster))), self.topology)
+        reader = resources.enter_context(closing(LogReader(self.cluster, is_bulk=True)))
+        self._restorer = Restorer(reader, self.topology)
         names = [topic.name for topic in self.topology.sources.values()]
         self.group = resources.enter_context(closing(Group(settings.kafka, names)))
         self._owned: dict[Partition, _Progress] = {}

@@ -90,6 +90,7 @@ def bound_polls(consumer: Any, most_bytes: int) -> None:
     def append_within_bound(drained: Any, part: Any, most_records: int, update_offsets: bool) -> Any:
         nonlocal left
         whole, limit = part.record_iterator, part.bytes_read + left
+        part.byte_limit = limit  # for a part that reads whole batches
 
         def some() -> Iterator[Any]:
             for record in whole:
