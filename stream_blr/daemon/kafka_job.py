@@ -22,13 +22,16 @@ from stream_blr.observe.status import Status
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.kafka.client import Partition, Unavailable
 from stream_blr.transport.kafka.columns import Records
+from stream_blr.transport.kafka.group import CATCH_UP_SECONDS
 from stream_blr.transport.kafka.session import Restored, Session
 
 log = logging.getLogger(__name__)
 
-_SMALLEST_POLL, _LARGEST_POLL = 1, 2000
+_SMALLEST_POLL, _LARGEST_POLL = 1, 10_000
 # A poll costs as much as dozens of events, so after a thin one it pays to let more arrive.
 _THIN_POLL, _NAP_SECONDS = 200, 0.025
+# Nothing is published before the next checkpoint, so a replica that has caught up can rest until just before it.
+_LONGEST_REST = 0.2
 
 
 class KafkaJob:
@@ -53,14 +56,15 @@ class KafkaJob:
         self._imports = Imports()
         self._commands_seen = 0
         self._poll_size = _SMALLEST_POLL
-        self._nap = 0.0
+        self._nap, self._may_rest, self._next_checkpoint = 0.0, False, 0.0
         self._earlier_rebalances = status.rebalances
 
     def step(self, timeout: float) -> bool:
         timeout = 0 if self._router.is_busy else timeout
-        if nap := min(self._nap, timeout):
+        rest = min(self._next_checkpoint - CATCH_UP_SECONDS - time.monotonic(), _LONGEST_REST) if self._may_rest else 0
+        if nap := min(max(self._nap, rest), timeout):
             time.sleep(nap)
-        dropped, restored, records = self._session.poll(timeout - nap, self._poll_size)
+        dropped, restored, records = self._session.poll(timeout - nap, self._poll_size, after_a_rest=rest > 0)
         self._router.give_up(dropped)
         for partition in dropped:
             self._buffers.pop(partition, None)
@@ -69,7 +73,7 @@ class KafkaJob:
         self._take_commands()
         for each in restored:
             self._start(each)
-        self._nap = 0.0
+        self._nap, self._may_rest = 0.0, False
         if records:
             self._process(records)
         if routed := self._router.release(self._allowance.room(self._fill())):
@@ -117,6 +121,9 @@ class KafkaJob:
                 buffer.add_unused(*self._router.take(partition, records))
         count = sum(map(len, fetched.values()))
         self._nap = _NAP_SECONDS if count < min(_THIN_POLL, self._poll_size) and not self._session.restoring else 0.0
+        # A router takes several polls to release one event, so it only naps.
+        is_steady = count < self._poll_size and not (self._session.restoring or self._session.topology.is_routed)
+        self._may_rest = is_steady and self._session.unread < _THIN_POLL
         # Wide models and batched messages make a record heavy, and one poll must still fit a checkpoint.
         fitting = int(count * self._allowance.share / max(self._fill() - fill_before, 1e-9))
         self._poll_size = max(_SMALLEST_POLL, min(fitting, 4 * self._poll_size, _LARGEST_POLL))
@@ -167,6 +174,7 @@ class KafkaJob:
         if not self._session.group.member:
             return  # the buffers wait out the rebalance, or go with their partitions
         status, started, buffers, fill = self._status, time.monotonic(), list(self._buffers.values()), self._fill()
+        self._next_checkpoint = started + self._settings.checkpoint.interval_seconds
         changes = {partition: engine.take_changes() for partition, engine in self._engines.items()}
         try:
             self._session.commit(chain(*(buffer.outputs for buffer in buffers)), changes)

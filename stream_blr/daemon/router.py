@@ -117,7 +117,7 @@ class Router:
             references.unshelved += [events] if len(events) else []
         else:
             self._merge.add(partition.number, events, records.timestamps[records.offsets.searchsorted(events.offset)])
-            self._event_bytes[partition] = sum(map(len, filter(None, records.values))) / max(1, len(events))
+            self._event_bytes[partition] = records.value_bytes / max(1, len(events))
         return new.rejections, new.filtered
 
     def release(self, most: int) -> Readings | None:

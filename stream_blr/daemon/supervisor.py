@@ -15,7 +15,7 @@ from stream_blr.observe.advice import Advice
 from stream_blr.observe.server import serve
 from stream_blr.observe.status import Status
 from stream_blr.settings.schema import Settings
-from stream_blr.transport.kafka.client import Unavailable, attempt
+from stream_blr.transport.kafka.client import Unavailable, attempt, uses_whole_batches
 from stream_blr.transport.kafka.session import Session
 from stream_blr.transport.kafka.topology import Rearranged
 
@@ -46,6 +46,7 @@ def _supervise(settings: Settings, stop: Stop) -> None:
         if settings.recovery.accept:
             log.warning("recovery.accept is set: remove it once recovered, or the next such loss passes too")
         compile_kernels(settings.model.kind)
+        uses_whole_batches(settings.kafka)  # compiles them, and warns if the client does not fit
         calm_the_collector()
         pause, warned, warned_at = _SHORTEST_PAUSE, "", 0.0
         while not stop.requested:

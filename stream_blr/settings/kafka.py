@@ -34,7 +34,7 @@ class KafkaSettings(Section):
     ssl_keyfile: Path | None = None
     ssl_password: SecretStr | None = None
     ssl_password_file: Path | None = None
-    whole_batches: bool = False
+    whole_batches: bool = True
     client_options: dict[str, Any] = Field({}, repr=False)
 
     @model_validator(mode="after")

@@ -34,7 +34,9 @@ def deployment(deploy):
 
 
 def settings_of(deployment, is_whole=True, **client_options):
-    settings = KafkaSettings(**deployment.settings["kafka"] | {"whole_batches": is_whole, "client_options": client_options})
+    settings = KafkaSettings(
+        **deployment.settings["kafka"] | {"whole_batches": is_whole, "client_options": client_options}
+    )
     assert client.uses_whole_batches(settings) == is_whole
     return settings
 

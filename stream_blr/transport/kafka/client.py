@@ -14,6 +14,7 @@ from kafka.admin import ConfigResource
 from kafka.consumer.fetcher import Fetcher
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 from kafka.coordinator.consumer import ConsumerCoordinator
+from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
 from kafka.partitioner import murmur2
 from kafka.record import default_records, legacy_records
 
@@ -299,6 +300,7 @@ def partition_for(key: bytes, partitions: int) -> int:
 
 
 workarounds.finish_every_join(ConsumerCoordinator)
+workarounds.read_sockets_in_larger_steps(KafkaTCPTransport, KafkaSSLTransport)
 workarounds.tolerate_empty_control_batches(Fetcher.PartitionRecords)
 workarounds.keep_only_schema_headers(default_records)
 workarounds.bound_expansion(default_records, legacy_records)

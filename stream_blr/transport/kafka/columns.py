@@ -33,6 +33,10 @@ class Records:
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def value_bytes(self) -> int:
+        return sum(map(len, filter(None, self.values)))
+
     def __getitem__(self, rows: slice) -> "Records":
         ids = (column and column[rows] for column in (self.key_schema_ids, self.value_schema_ids))
         return Records(self.offsets[rows], self.timestamps[rows], self.keys[rows], self.values[rows], *map(sparse, ids))

@@ -4,6 +4,7 @@ The broker fences by generation, not by who owns a partition. So whenever owners
 partition is reported as revoked and assigned again, and its state is read anew.
 """
 
+import time
 from collections import deque
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from stream_blr.transport.kafka.client import GroupMetadata, Partition, Unavaila
 from stream_blr.transport.kafka.columns import Records
 
 _JOINING_POLL_SECONDS = 0.1
+CATCH_UP_SECONDS = 0.02  # for every broker to answer a fetch
+_CATCH_UP_BELOW_BYTES = 2**18
 
 
 class Polled(NamedTuple):
@@ -46,10 +49,13 @@ class Group:
     def _on_revoked(self, partitions: set[Any]) -> None:
         self._changes.append((False, partitions))
 
-    def poll(self, timeout: float, max_records: int) -> Polled:
+    def poll(self, timeout: float, max_records: int, after_a_rest: bool = False) -> Polled:
         with attempt("read the input"):
             seconds = timeout if self.member else _JOINING_POLL_SECONDS
-            records = client.poll(self._consumer, seconds, max_records)
+            if after_a_rest and self.member:
+                records = self._catch_up(max_records)
+            else:
+                records = client.poll(self._consumer, seconds, max_records)
             member = self._consumer.group_metadata()
         self.member = member if member.state == "<stable>" and member.generation_id >= 0 else None
         revoked: set[Partition] = set()
@@ -70,6 +76,16 @@ class Group:
             self._last_member = member
         kept = {partition: found for partition, found in records.items() if partition not in revoked}
         return Polled(revoked, assigned, kept, missed)
+
+    def _catch_up(self, max_records: int) -> dict[Partition, Records]:
+        """What the client holds was fetched before the rest began, and only taking it sends the next fetch."""
+        records = client.poll(self._consumer, 0, max_records)
+        left = max_records - sum(map(len, records.values()))
+        if left > 0 and sum(found.value_bytes for found in records.values()) < _CATCH_UP_BELOW_BYTES:
+            time.sleep(CATCH_UP_SECONDS)
+            for partition, later in client.poll(self._consumer, 0, left).items():
+                records[partition] = Records.joined([records[partition], later]) if partition in records else later
+        return records
 
     def start(self, partition: Partition, position: int) -> None:
         self._consumer.seek(partition.native, position)

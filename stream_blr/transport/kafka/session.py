@@ -1,5 +1,6 @@
 """One unbroken stay in the consumer group. Any failure ends it, and the next one restores from scratch."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
@@ -71,8 +72,8 @@ class Session:
     def restoring(self) -> int:
         return len(self._restorer.waiting)
 
-    def poll(self, timeout: float, max_records: int) -> Arrivals:
-        polled = self.group.poll(0 if self.restoring else timeout, max_records)
+    def poll(self, timeout: float, max_records: int, after_a_rest: bool = False) -> Arrivals:
+        polled = self.group.poll(0 if self.restoring else timeout, max_records, after_a_rest)
         for partition in polled.revoked:
             self._owned.pop(partition, None)
             self._restorer.cancel(partition)
@@ -162,6 +163,12 @@ class Session:
     @property
     def has_moved(self) -> bool:
         return any(progress.committed != self._marker(partition) for partition, progress in self._owned.items())
+
+    @property
+    def unread(self) -> float:
+        """How many records are not handed out yet, as of the last fetch."""
+        ends = {partition: self.group.end(partition) for partition in self._owned}
+        return sum(math.inf if end is None else end - self.position(partition) for partition, end in ends.items())
 
     def lag(self) -> dict[tuple[str, int], int]:
         """Records not yet checkpointed, as of the last fetch."""

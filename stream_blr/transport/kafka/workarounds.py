@@ -109,6 +109,13 @@ def bound_polls(consumer: Any, most_bytes: int) -> None:
     fetcher.fetched_records, fetcher._append = fetched_records, append_within_bound
 
 
+def read_sockets_in_larger_steps(*transports: Any) -> None:
+    """The client asks for 4 kB at a time, and waits for the interpreter's lock after each."""
+    for receive in (transport._sock_recv for transport in transports):
+        constants = tuple(2**16 if constant == 4096 else constant for constant in receive.__code__.co_consts)
+        receive.__code__ = receive.__code__.replace(co_consts=constants)
+
+
 def finish_every_join(coordinator_class: Any) -> None:
     """The client loses track of a join that outlasts one poll, in two ways."""
     needs_rejoin, join = coordinator_class.need_rejoin, coordinator_class.join_group_async
