@@ -5,8 +5,8 @@ import ssl
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import kafka
 from kafka import errors
@@ -14,6 +14,7 @@ from kafka.admin import ConfigResource
 from kafka.consumer.fetcher import Fetcher
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 from kafka.coordinator.consumer import ConsumerCoordinator
+from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
 from kafka.partitioner import murmur2
 from kafka.record import default_records, legacy_records
 
@@ -21,13 +22,18 @@ from stream_blr.errors import Failure, UsageError
 from stream_blr.settings.kafka import KafkaSettings
 from stream_blr.transport.kafka import workarounds
 from stream_blr.transport.kafka.assignment import with_one_router
+from stream_blr.transport.kafka.columns import Records
 from stream_blr.transport.kafka.options import RESERVED_OPTIONS, connection_options
+
+if TYPE_CHECKING:
+    from stream_blr.transport.kafka.seams import BatchSender
+
+log = logging.getLogger(__name__)
 
 # kafka-python ships no types.
 Admin: TypeAlias = Any
 Consumer: TypeAlias = Any
 Producer: TypeAlias = Any
-Record: TypeAlias = Any
 GroupMetadata: TypeAlias = Any
 
 
@@ -178,7 +184,32 @@ def open_producer(settings: KafkaSettings, batch_bytes: int, transactional_id: s
     )
 
 
-def open_consumer(settings: KafkaSettings, in_group: bool) -> Consumer:
+@cache
+def _seams_fit() -> bool:
+    from stream_blr.transport.kafka.seams import misfit  # compiles, which only the daemon has use for
+
+    if cause := misfit(kafka):
+        log.warning(
+            "kafka-python %s cannot take whole batches (%s), so each event costs more", kafka.__version__, cause
+        )
+    return cause is None
+
+
+def uses_whole_batches(settings: KafkaSettings) -> bool:
+    return settings.whole_batches and _seams_fit()
+
+
+def batch_sender(settings: KafkaSettings, producer: Producer) -> "BatchSender | None":
+    if not uses_whole_batches(settings):
+        return None
+    from stream_blr.transport.kafka.seams import BatchSender
+
+    return BatchSender(kafka, producer)
+
+
+def open_consumer(settings: KafkaSettings, in_group: bool, is_bulk: bool = False) -> Consumer:
+    """One that `is_bulk` reads whole batches if it can, and so only through `poll` below."""
+    is_whole = is_bulk and uses_whole_batches(settings)
     session_ms = int(settings.session_timeout_seconds * 1000)
     group = {
         "group_id": settings.group_id,
@@ -201,7 +232,19 @@ def open_consumer(settings: KafkaSettings, in_group: bool) -> Consumer:
         **(group if in_group else {"fetch_max_wait_ms": 50}),
     )
     workarounds.bound_polls(consumer, 2**21 if in_group else 2**24)
+    if is_whole:
+        from stream_blr.transport.kafka.seams import read_whole_batches
+
+        read_whole_batches(kafka, consumer)
     return consumer
+
+
+def poll(consumer: Consumer, seconds: float, max_records: int) -> dict[Partition, Records]:
+    polled = consumer.poll(timeout_ms=seconds * 1000, max_records=max_records)
+    return {
+        Partition(*partition): (Records.joined if isinstance(found[0], Records) else Records.of)(found)
+        for partition, found in polled.items()
+    }
 
 
 def close(client: Admin | Consumer | Producer) -> None:
@@ -257,6 +300,7 @@ def partition_for(key: bytes, partitions: int) -> int:
 
 
 workarounds.finish_every_join(ConsumerCoordinator)
+workarounds.read_sockets_in_larger_steps(KafkaTCPTransport, KafkaSSLTransport)
 workarounds.tolerate_empty_control_batches(Fetcher.PartitionRecords)
-workarounds.skip_headers(default_records)
+workarounds.keep_only_schema_headers(default_records)
 workarounds.bound_expansion(default_records, legacy_records)

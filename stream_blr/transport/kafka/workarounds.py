@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from stream_blr.errors import Unreadable
+from stream_blr.transport.kafka.columns import KEY_SCHEMA_HEADER, MOST_HEADERS, VALUE_SCHEMA_HEADER
 from stream_blr.transport.kafka.expansion import ExpandsTooFar, bounded_codecs
 
 
@@ -20,9 +21,21 @@ def tolerate_empty_control_batches(partition_records: Any) -> None:
     partition_records._contains_abort_marker = contains_abort_marker
 
 
-def skip_headers(records: Any) -> None:
+def keep_only_schema_headers(records: Any) -> None:
     """The client could never read past a header name that is not UTF-8, and millions of headers fill its memory."""
     varint: Callable[[bytearray, int], tuple[int, int]] = records.decode_varint
+    kept = {name.encode(): name for name in (KEY_SCHEMA_HEADER, VALUE_SCHEMA_HEADER)}
+
+    def read_headers(buffer: bytearray, at: int, end: int) -> Iterator[tuple[str, bytes | None]]:
+        count, at = varint(buffer, at)
+        for _ in range(min(count, MOST_HEADERS)):
+            size, at = varint(buffer, at)
+            name = kept.get(bytes(buffer[at : (at := at + max(size, 0))]))
+            size, start = varint(buffer, at)
+            if (at := start + max(size, 0)) > end:
+                raise ValueError("a header overruns its record")
+            if name:
+                yield name, None if size < 0 else bytes(buffer[start:at])
 
     def read_record(batch: Any) -> Any:
         buffer, header = batch._buffer, batch._header_data
@@ -40,7 +53,8 @@ def skip_headers(records: Any) -> None:
         is_append_time = bool(attributes & batch.TIMESTAMP_TYPE_MASK)
         kind = records.ControlRecord if attributes & batch.CONTROL_MASK else records.DefaultRecord
         time = last_time if is_append_time else first_time + time_delta
-        return kind(length, base_offset + offset_delta, time, is_append_time, key, value, [])
+        headers = list(read_headers(buffer, at, batch._pos)) if buffer[at] else []
+        return kind(length, base_offset + offset_delta, time, is_append_time, key, value, headers)
 
     records.DefaultRecordBatch._read_msg = read_record
 
@@ -76,6 +90,7 @@ def bound_polls(consumer: Any, most_bytes: int) -> None:
     def append_within_bound(drained: Any, part: Any, most_records: int, update_offsets: bool) -> Any:
         nonlocal left
         whole, limit = part.record_iterator, part.bytes_read + left
+        part.byte_limit = limit  # for a part that reads whole batches
 
         def some() -> Iterator[Any]:
             for record in whole:
@@ -92,6 +107,13 @@ def bound_polls(consumer: Any, most_bytes: int) -> None:
         return taken if left > 0 else most_records
 
     fetcher.fetched_records, fetcher._append = fetched_records, append_within_bound
+
+
+def read_sockets_in_larger_steps(*transports: Any) -> None:
+    """The client asks for 4 kB at a time, and waits for the interpreter's lock after each."""
+    for receive in (transport._sock_recv for transport in transports):
+        constants = tuple(2**16 if constant == 4096 else constant for constant in receive.__code__.co_consts)
+        receive.__code__ = receive.__code__.replace(co_consts=constants)
 
 
 def finish_every_join(coordinator_class: Any) -> None:
