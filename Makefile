@@ -33,6 +33,7 @@ lint: .venv/.dev
 # The kernels are compiled first, or every worker would compile them at once.
 test: lint
 	$(BIN)/python -c 'from stream_blr.model.compiling import compile_kernels; compile_kernels()'
+	$(BIN)/python -c 'from stream_blr.transport.kafka.client import seams_fit; seams_fit()'
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
 faults: .venv/.dev

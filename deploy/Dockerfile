@@ -7,7 +7,7 @@ ENV PATH=/opt/stream-blr/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CH
 WORKDIR /source
 COPY pyproject.toml constraints.txt ./
 RUN python3 -m venv /opt/stream-blr \
- && python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" > requirements.txt \
+ && python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; print(*p['dependencies'], *(p['optional-dependencies'][e][0] for e in ('http', 'avro', 'protobuf', 'msk')), sep='\n')" > requirements.txt \
  && pip install --quiet --constraint constraints.txt --requirement requirements.txt
 COPY README.md deploy/prebuilt_kernels.py ./
 COPY stream_blr stream_blr
@@ -15,7 +15,7 @@ RUN pip install --quiet --no-deps . \
  && install -m 644 prebuilt_kernels.py /opt/stream-blr/lib/python3.*/site-packages/ \
  && pip uninstall --quiet --yes pip setuptools
 # numba uses cached code only on the CPU that it was made for, and every CPU can run `generic`.
-RUN NUMBA_CPU_NAME=generic python -I -c "from stream_blr.model.compiling import compile_kernels; compile_kernels()" \
+RUN NUMBA_CPU_NAME=generic python -I -c "from stream_blr.model.compiling import compile_kernels; compile_kernels(); from stream_blr.transport.kafka.client import seams_fit; assert seams_fit()" \
  && chmod -R a+rX /opt/stream-blr
 
 FROM ${BASE}

@@ -1,5 +1,7 @@
 """Errors that a person can act on. The command line prints them without a traceback."""
 
+from importlib import import_module
+
 
 class Failure(Exception):
     """The work cannot go on. The message names the cause and the way out."""
@@ -11,6 +13,10 @@ class UsageError(Failure):
     """A wrong call or setting."""
 
     exit_status = 2
+
+
+class Unavailable(Failure):
+    """Something that may pass. The daemon drops what is uncommitted and starts over; other commands fail."""
 
 
 class DamagedFile(Failure):
@@ -31,7 +37,15 @@ class Unreadable(bytes):
     problem: Unusable
 
     @classmethod
-    def because(cls, reason: str, message: str) -> "Unreadable":
-        value = cls()
+    def because(cls, reason: str, message: str, content: bytes = b"") -> "Unreadable":
+        value = cls(content)
         value.problem = Unusable(reason, message)
         return value
+
+
+def require(module: str, extra: str, purpose: str) -> None:
+    """Stops with advice where an optional package is not installed."""
+    try:
+        import_module(module)
+    except ImportError:
+        raise UsageError(f"{purpose} needs the package {module}: install stream-blr with the extra `{extra}`") from None

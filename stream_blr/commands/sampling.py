@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from stream_blr.backtest.order import Order
-from stream_blr.daemon.buffer import decode_records
+from stream_blr.daemon.wire import Wire
 from stream_blr.errors import Failure
 from stream_blr.events.decoder import Decoded, Decoder
 from stream_blr.events.reading_decoder import ReadingDecoder
@@ -54,7 +54,7 @@ def check_file(path: str, settings: Settings, reference: ReferenceSettings | Non
 
 
 def check_kafka(settings: Settings) -> Iterator[Finding]:
-    kafka = settings.kafka
+    kafka, wire = settings.kafka, Wire(settings)
     with closing(Cluster(kafka)) as cluster, closing(LogReader(cluster)) as reader:
         yield f"connected to {', '.join(kafka.bootstrap_servers)}"
         sources = topology.find_sources(cluster, settings)
@@ -93,7 +93,7 @@ def check_kafka(settings: Settings) -> Iterator[Finding]:
                 routed is False and topic.partition_count > 1,
             )
             parts = [
-                decode_records(decoder, partition, records, needs_key)
+                (wire.reference if role == "reference" else wire.input).decode(decoder, partition, records, needs_key)
                 for partition, end in cluster.end_offsets(topic.partitions).items()
                 for records in reader.read_columns(partition, end - share)
             ]

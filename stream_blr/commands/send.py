@@ -28,6 +28,8 @@ def send(
         if not (section := reference_settings(settings)).topic:
             raise UsageError("sending references needs reference.topic")
         jobs.append((RowFile(reference, section), ReferenceDecoder(section), section.topic))
+    if any(rows.settings.format != "json" or rows.settings.key_format != "text" for rows, _, _ in jobs):
+        raise UsageError("`send` writes JSON with text keys, which does not fit the topic's format or key_format")
     if not jobs:
         raise UsageError("name a FILE to send, or --reference FILE")
     for rows, decoder, topic in jobs:

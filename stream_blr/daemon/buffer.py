@@ -6,37 +6,30 @@ from itertools import repeat
 
 import msgspec
 
+from stream_blr.daemon.wire import Wire
 from stream_blr.engine.results import Results
-from stream_blr.events.decoder import Decoded, Decoder, Origin
 from stream_blr.events.readings import Readings
 from stream_blr.events.rejections import Rejection
 from stream_blr.events.routed import bundle, encode_events
 from stream_blr.observe.advice import Advice
 from stream_blr.observe.status import Tally
-from stream_blr.transport.kafka.client import Partition, partition_for
+from stream_blr.transport.kafka.client import partition_for
 from stream_blr.transport.kafka.cluster import Topic
-from stream_blr.transport.kafka.columns import Outputs, Records
+from stream_blr.transport.kafka.columns import Outputs
 from stream_blr.transport.kafka.publish import room_in
 from stream_blr.transport.kafka.topology import Topology
-
-_encode_lines = msgspec.json.Encoder().encode_lines
-
-
-def decode_records(decoder: Decoder, partition: Partition, records: Records, needs_key: bool = False) -> Decoded:
-    origin = Origin(*partition, records.offsets, records.timestamps, records.keys, needs_key)
-    return decoder.decode(decoder.envelope.read(records.values), origin)
 
 
 class Buffer:
     """It is dropped with its partition."""
 
-    def __init__(self, topology: Topology, advice: Advice) -> None:
+    def __init__(self, topology: Topology, advice: Advice, wire: Wire) -> None:
         self.outputs: list[Outputs] = []
         self.size = 0
         self.timestamps: list[int] = []  # of the records read
         self.tally = Tally()
         self._topology = topology
-        self._advice = advice
+        self._advice, self._wire = advice, wire
 
     @property
     def events(self) -> int:
@@ -66,7 +59,7 @@ class Buffer:
         self.tally.events["routed"] += len(batch)
 
     def _add(self, topic: Topic, sensors: Iterable[str], records: Iterable[msgspec.Struct]) -> None:
-        keys, lines = list(map(str.encode, sensors)), _encode_lines(records)
+        keys, values = list(map(str.encode, sensors)), self._wire.writer(topic.name)(records)
         numbers = list(map(partition_for, keys, repeat(topic.partition_count)))
-        self.outputs.append(Outputs(topic.name, numbers, keys, lines.splitlines()))
-        self.size += len(lines)
+        self.outputs.append(Outputs(topic.name, numbers, keys, values))
+        self.size += sum(map(len, values))

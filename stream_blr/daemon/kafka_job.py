@@ -9,17 +9,19 @@ from itertools import chain
 import numpy as np
 
 from stream_blr.daemon.allowance import Allowance
-from stream_blr.daemon.buffer import Buffer, decode_records
+from stream_blr.daemon.buffer import Buffer
 from stream_blr.daemon.exchange import Exchange
 from stream_blr.daemon.orders import Orders
 from stream_blr.daemon.router import Router
+from stream_blr.daemon.wire import Wire
 from stream_blr.engine.channels import Channels
+from stream_blr.errors import Unavailable
 from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.events.routed import decode_routed
 from stream_blr.observe.advice import Advice
 from stream_blr.observe.status import Status
 from stream_blr.settings.schema import Settings
-from stream_blr.transport.kafka.client import Partition, Unavailable
+from stream_blr.transport.kafka.client import Partition
 from stream_blr.transport.kafka.columns import Records
 from stream_blr.transport.kafka.group import CATCH_UP_SECONDS
 from stream_blr.transport.kafka.session import Restored, Session
@@ -31,6 +33,7 @@ _SMALLEST_POLL, _LARGEST_POLL = 1, 10_000
 _THIN_POLL, _NAP_SECONDS = 200, 0.025
 # Nothing is published before the next checkpoint, so a replica that has caught up can rest until just before it.
 _LONGEST_REST = 0.2
+_SHORTEST_PAUSE = 1.0
 
 
 class KafkaJob:
@@ -41,6 +44,7 @@ class KafkaJob:
         status: Status,
         advice: Advice,
         allowance: Allowance,
+        wire: Wire,
         resources: ExitStack,
     ) -> None:
         self._settings = settings
@@ -48,10 +52,11 @@ class KafkaJob:
         self._status = status
         self._advice = advice
         self._allowance = allowance
-        self._decoder = ReadingDecoder(settings)
+        self._decoder, self._wire = ReadingDecoder(settings), wire
+        self._paused: dict[Partition, str] = {}  # and why
         self._engines: dict[Partition, Channels] = {}
-        self._router = resources.enter_context(closing(Router(settings, session, advice)))
-        self._buffers: defaultdict[Partition, Buffer] = defaultdict(lambda: Buffer(session.topology, advice))
+        self._router = resources.enter_context(closing(Router(settings, session, advice, wire)))
+        self._buffers: defaultdict[Partition, Buffer] = defaultdict(lambda: Buffer(session.topology, advice, wire))
         self._orders = Orders(settings)
         self._exchange = Exchange(settings, session.control, session.topology.state.partition_count)
         status.boards = self._exchange.boards
@@ -69,6 +74,7 @@ class KafkaJob:
         self._router.give_up(dropped)
         for partition in dropped:
             self._buffers.pop(partition, None)
+            self._paused.pop(partition, None)
             if self._engines.pop(partition, None):
                 log.info("gave up %s", partition)
         # Sharing reads on in the control topic, and a marker counts what has been read as applied.
@@ -112,12 +118,20 @@ class KafkaJob:
     def _process(self, fetched: dict[Partition, Records]) -> None:
         fill_before = self._fill()
         for partition, records in fetched.items():
-            buffer = self._buffers[partition]
+            buffer, started = self._buffers[partition], time.monotonic()
+            try:
+                if engine := self._engines.get(partition):
+                    self._learn(partition, records, engine, buffer)
+                else:
+                    buffer.add_unused(*self._router.take(partition, records))
+            except Unavailable as problem:  # from the schema registry, before any record has had an effect
+                if self._paused.get(partition) != str(problem):
+                    log.warning("%s; %s waits for it", problem, partition)
+                self._paused[partition], seconds = str(problem), time.monotonic() - started
+                self._session.put_back(partition, int(records.offsets[0]), _SHORTEST_PAUSE + len(fetched) * 4 * seconds)
+                continue
+            self._paused.pop(partition, None)
             buffer.timestamps += records.timestamps.tolist()
-            if engine := self._engines.get(partition):
-                self._learn(partition, records, engine, buffer)
-            else:
-                buffer.add_unused(*self._router.take(partition, records))
         count = sum(map(len, fetched.values()))
         self._nap = _NAP_SECONDS if count < min(_THIN_POLL, self._poll_size) and not self._session.restoring else 0.0
         # A router takes several polls to release one event, so it only naps.
@@ -133,7 +147,9 @@ class KafkaJob:
             skips = "damaged_state" in self._settings.recovery.accept
             decoded = decode_routed(zip(records.offsets.tolist(), records.values, strict=True), str(partition), skips)
         else:
-            decoded = decode_records(self._decoder, partition, records, topology.sources["input"].partition_count > 1)
+            decoded = self._wire.input.decode(
+                self._decoder, partition, records, topology.sources["input"].partition_count > 1
+            )
         buffer.add_unused(decoded.rejections, decoded.filtered)
         results = engine.process(decoded.readings)
         buffer.add_results(results, self._settings.kafka.group_id)
@@ -151,7 +167,8 @@ class KafkaJob:
         status.engines = {partition.number: engine for partition, engine in self._engines.items()}
         status.restoring = session.restoring
         status.rebalances = self._earlier_rebalances + session.group.rebalances
-        status.not_ready = "restoring" if status.restoring else None if session.group.member else "joining the group"
+        waiting = next((f"waiting: {cause}" for cause in self._paused.values()), None)
+        status.not_ready = "restoring" if status.restoring else waiting if session.group.member else "joining the group"
         if session.group.member:
             status.lag = session.lag()
 

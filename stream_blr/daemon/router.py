@@ -9,8 +9,9 @@ import math
 from collections import deque
 from typing import NamedTuple
 
-from stream_blr.daemon.buffer import decode_records
+from stream_blr.daemon.wire import Wire
 from stream_blr.engine.feed import ReferenceFeed
+from stream_blr.errors import Unavailable
 from stream_blr.events.decoder import Decoded
 from stream_blr.events.merge import Merge
 from stream_blr.events.reading_decoder import ReadingDecoder
@@ -20,7 +21,7 @@ from stream_blr.events.rejections import Rejection
 from stream_blr.observe.advice import Advice
 from stream_blr.settings.fields import ReferenceSettings
 from stream_blr.settings.schema import Settings
-from stream_blr.transport.kafka.client import Partition, Unavailable
+from stream_blr.transport.kafka.client import Partition
 from stream_blr.transport.kafka.columns import Records
 from stream_blr.transport.kafka.markers import Place
 from stream_blr.transport.kafka.session import Restored, Session
@@ -75,9 +76,10 @@ def _place(readings: Readings) -> Place:
 
 
 class Router:
-    def __init__(self, settings: Settings, session: Session, advice: Advice) -> None:
+    def __init__(self, settings: Settings, session: Session, advice: Advice, wire: Wire) -> None:
         self._settings, self._session, topology = settings, session, session.topology
         self._decoder, self._advice = ReadingDecoder(settings), advice
+        self._wire = wire
         self._inputs, self._reference_partitions = topology.partitions("input"), topology.partitions("reference")
         self._begin()
 
@@ -109,7 +111,8 @@ class Router:
         references = self._references if partition in self._reference_partitions else None
         decoder, started = references.decoder if references else self._decoder, self._started[partition]
         known = int(records.offsets.searchsorted(started.rejected_until))
-        old, new = (decode_records(decoder, partition, part) for part in (records[:known], records[known:]))
+        source = self._wire.reference if references else self._wire.input
+        old, new = (source.decode(decoder, partition, part) for part in (records[:known], records[known:]))
         events, (offset, event) = Decoded.joined([old, new]).readings, started.first
         events = events[(events.offset > offset) | (events.index >= event)]
         if references:

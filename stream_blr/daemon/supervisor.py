@@ -8,13 +8,14 @@ from contextlib import ExitStack
 from stream_blr.daemon.allowance import Allowance
 from stream_blr.daemon.kafka_job import KafkaJob
 from stream_blr.daemon.loop import Stop, calm_the_collector, run_loop
+from stream_blr.daemon.wire import Wire
 from stream_blr.engine.blueprint import check_model_settings, load_kernels_for
-from stream_blr.errors import Failure, UsageError
+from stream_blr.errors import Failure, Unavailable, UsageError
 from stream_blr.observe.advice import Advice
 from stream_blr.observe.server import serve
 from stream_blr.observe.status import Status
 from stream_blr.settings.schema import Settings
-from stream_blr.transport.kafka.client import Unavailable, attempt, uses_whole_batches
+from stream_blr.transport.kafka.client import attempt, uses_whole_batches
 from stream_blr.transport.kafka.session import Session
 from stream_blr.transport.kafka.topology import Rearranged
 
@@ -40,6 +41,7 @@ def _supervise(settings: Settings, stop: Stop) -> None:
         raise UsageError("the settings have a reference section, so `run` needs reference.topic")
     check_model_settings(settings)
     status, advice, allowance = Status(), Advice(settings), Allowance(settings.kafka.transaction_timeout_seconds)
+    wire = Wire(settings)
     with serve(status, settings) as port:
         log.info("metrics and health are on %s port %d", settings.metrics.host, port)
         if settings.recovery.accept:
@@ -50,7 +52,7 @@ def _supervise(settings: Settings, stop: Stop) -> None:
         pause, warned, warned_at = _SHORTEST_PAUSE, "", 0.0
         while not stop.requested:
             checkpoint_before = status.last_checkpoint
-            cause = _run_session(settings, status, advice, allowance, stop)
+            cause = _run_session(settings, status, advice, allowance, wire, stop)
             status.engines, status.restoring = {}, 0
             if cause is None:
                 continue
@@ -67,15 +69,18 @@ def _supervise(settings: Settings, stop: Stop) -> None:
     log.info("stopped")
 
 
-def _run_session(settings: Settings, status: Status, advice: Advice, allowance: Allowance, stop: Stop) -> str | None:
+def _run_session(
+    settings: Settings, status: Status, advice: Advice, allowance: Allowance, wire: Wire, stop: Stop
+) -> str | None:
     """Why it broke off, if it did."""
     try:
         # Once the client's I/O thread has failed, any call may raise its error, even a pause or a seek.
         with attempt("use Kafka"), ExitStack() as resources:
+            wire.register()
             session = Session(settings, resources)
             kafka = settings.kafka
             log.info("group %s reads %s and writes %s", kafka.group_id, kafka.input_topic, kafka.output_topic)
-            job = KafkaJob(settings, session, status, advice, allowance, resources)
+            job = KafkaJob(settings, session, status, advice, allowance, wire, resources)
             run_loop(job, settings.checkpoint.interval_seconds, stop)
     except Rearranged as change:
         log.info("%s", change)

@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from stream_blr.daemon.loop import Stop
 from stream_blr.demo.simulation import SENSORS, Sample, SimulatedFleet
+from stream_blr.errors import Unavailable
 from stream_blr.settings.kafka import KafkaSettings
-from stream_blr.transport.kafka.client import Unavailable, partition_for
+from stream_blr.transport.kafka.client import partition_for
 from stream_blr.transport.kafka.cluster import Cluster, Topic
 from stream_blr.transport.kafka.publish import Outgoing, Publisher
 

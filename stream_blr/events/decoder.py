@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
-from stream_blr.errors import Unusable
+from stream_blr.errors import Unreadable, Unusable
 from stream_blr.events.readings import Mask, Readings, Source
 from stream_blr.events.rejections import Rejection
 from stream_blr.events.sheet import Sheet, absent
@@ -154,6 +154,8 @@ class Decoder(ABC):
         return names
 
     def _name_in(self, key: bytes | None) -> str:
+        if isinstance(key, Unreadable):
+            raise key.problem
         try:
             return read_name(key.decode(), "key") if key else "default"
         except UnicodeDecodeError:

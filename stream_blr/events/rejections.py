@@ -27,7 +27,9 @@ class Rejection(Struct, gc=False):
 
 
 REASONS = (
+    "bad_body",
     "bad_row",
+    "bad_schema",
     "bad_time",
     "bad_value",
     "empty",
@@ -42,9 +44,11 @@ REASONS = (
     "too_deep",
     "too_large",
     "too_many_features",
+    "transform_failed",
     "unkeyed",
     "unknown_channel",
     "unknown_feature",
+    "unknown_schema",
 )
 
 

@@ -25,6 +25,7 @@ _HEAD_LINES, _HEAD_BYTES = 200, 4 * MAX_LINE_BYTES
 _MOST_EMPTY_REJECTIONS = 100_000
 # An array must hold objects, since titles such as [Data] start with a bracket too.
 _JSON_START = re.compile(rb"\s*(\{|\[\s*(\{|\]|$))")
+_ANY_JSON = re.compile(rb"\s*[{\[]")
 
 
 class FileParser:
@@ -93,7 +94,7 @@ class FileParser:
             filled = [pair for pair in zip(*block, strict=True) if pair[1].strip(b' \t\v\f",;|')]
             head += [block] if filled else []
             for number, line in filled:
-                if _JSON_START.match(line) and not search.found:
+                if (_ANY_JSON if self._settings.transform else _JSON_START).match(line) and not search.found:
                     self._choose_json(line, is_first=not size)
                     return head
                 search.offer(number, self._text.decode(line[:MAX_LINE_BYTES]))
@@ -116,7 +117,9 @@ class FileParser:
                     "as `jq -c` writes them; or give it as a file"
                 )
         elif is_first and is_document(self._first_lines(), self._settings.batch):
-            self._split = partial(split_document, batch=self._settings.batch)
+            # A transform is given each value whole, as on a topic, even if that is an array.
+            is_whole = bool(self._settings.transform)
+            self._split = partial(split_document, batch=None if is_whole else self._settings.batch, is_whole=is_whole)
 
     def _first_lines(self) -> list[bytes]:
         lines, size = [], 0

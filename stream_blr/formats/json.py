@@ -6,7 +6,8 @@ from binascii import a2b_base64
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain, repeat
+from importlib import import_module
+from itertools import chain, islice, repeat
 from typing import Any
 
 import msgspec
@@ -15,17 +16,19 @@ import numpy as np
 from stream_blr.errors import Unreadable, Unusable
 from stream_blr.formats.connect import DECIMAL, with_decimals
 from stream_blr.formats.fields import Fields, column_at
+from stream_blr.formats.framing import MAX_NESTING, TOO_DEEP
 from stream_blr.settings.fields import SourceSettings
 
 Document = dict[str, Any]
 
 MAX_EVENT_BYTES = 2**20
-MAX_NESTING = 32
 MAX_BATCH = 10_000
+_MOST_TRANSFORMED_BYTES = 2**24
 
 _decode = msgspec.json.Decoder().decode
 _strict_base64 = partial(a2b_base64, strict_mode=True)
-_TOO_DEEP = f"the event is nested more than {MAX_NESTING} deep"
+# Holds an event that has been through the transform, so that reading it again gives the same event.
+_TRANSFORMED = "stream-blr:transformed"
 _NOT_AN_OBJECT = Unusable("invalid_json", "the event is not a JSON object")
 
 
@@ -44,22 +47,28 @@ def _parse_all(values: Sequence[Any]) -> list[Any]:
     return contents
 
 
-def parse(value: bytes | None) -> Any:
+def checked(value: bytes | None) -> bytes:
+    """What every format asks of a message."""
     if isinstance(value, Unreadable):
         raise value.problem
     if not value:
         raise Unusable("empty", "the message has no value")
     if len(value) > MAX_EVENT_BYTES:
         raise Unusable("too_large", "the event is larger than 1 MiB")
+    return value
+
+
+def parse(value: bytes | None) -> Any:
+    value = checked(value)
     try:
         try:
             document = _decode(value)
         except ValueError:
             document = _parse_leniently(value)
     except RecursionError:
-        raise Unusable("too_deep", _TOO_DEEP) from None
+        raise TOO_DEEP from None
     if value.count(b"{") + value.count(b"[") > MAX_NESTING and _is_too_deep(document):
-        raise Unusable("too_deep", _TOO_DEEP)
+        raise TOO_DEEP
     return document
 
 
@@ -93,16 +102,19 @@ def dump(document: Any) -> bytes:
 class Envelope:
     def __init__(self, settings: SourceSettings) -> None:
         self._base64_field, self._batch_field = settings.base64, settings.batch
+        self._program = import_module("jq").compile(settings.transform) if settings.transform else None
 
-    def read(self, messages: Sequence[bytes | None]) -> Fields:
-        documents, problems = self.open(messages), {}
+    def read(self, messages: Sequence[bytes | None], parsed: list[Any] | None = None) -> Fields:
+        """`parsed` is what the messages hold, where they are not plain JSON."""
+        documents, problems = self.open(messages, parsed), {}
         message, place = np.arange(len(messages)), np.zeros(len(messages), np.int64)
-        is_batch = [False] * len(messages)
+        is_batch, filtered = [False] * len(messages), 0
         if set(map(type, documents)) != {dict}:
             documents = [_checked(content) if type(content) is list else content for content in documents]
             is_batch = [type(content) is list for content in documents]
             batches = [content if type(content) is list else (content,) for content in documents]
             sizes = np.array(list(map(len, batches)), np.int64)
+            filtered = int(np.count_nonzero(sizes == 0)) if self._program else 0
             documents, message = list(chain.from_iterable(batches)), np.repeat(message, sizes)
             place = np.arange(len(documents)) - (sizes.cumsum() - sizes)[message]
             odd = ((row, document) for row, document in enumerate(documents) if type(document) is not dict)
@@ -112,11 +124,11 @@ class Envelope:
             # Keeping the whole batch with each of its events would multiply its size.
             return self.seal(dump(documents[row])) if is_batch[message[row]] else messages[message[row]] or b""
 
-        return Fields(partial(column_at, documents), message, place, original, problems, messages)
+        return Fields(partial(column_at, documents), message, place, original, problems, messages, None, filtered)
 
-    def open(self, messages: Sequence[bytes | None]) -> list[Any]:
+    def open(self, messages: Sequence[bytes | None], parsed: list[Any] | None = None) -> list[Any]:
         """For each, one document, a list of them for a batch, or an Unusable."""
-        contents = _parse_all(messages)
+        contents = _parse_all(messages) if parsed is None else parsed
         if DECIMAL.encode() in b"".join(filter(None, messages)):
             for whole in (each for each in contents if type(each) is dict and "payload" in each):
                 whole["payload"] = with_decimals(whole["payload"], whole.get("schema"))
@@ -127,19 +139,44 @@ class Envelope:
                 contents = _parse_all(list(map(_strict_base64, texts)))
             except (TypeError, ValueError):
                 contents = _parse_all(list(map(self._from_base64, texts)))
-        if self._batch_field:
+        if self._program:
+            contents = list(map(self._transformed, contents))
+        elif self._batch_field:
             batches = zip(contents, column_at(contents, self._batch_field), strict=True)
             contents = [batch if type(batch) is list and type(whole) is dict else whole for whole, batch in batches]
         return contents
 
     def seal(self, value: bytes) -> bytes:
         """The message in which `open` finds this JSON."""
+        value = b'{"%b":%b}' % (_TRANSFORMED.encode(), value) if self._program else value
         return dump({self._base64_field: b64encode(value).decode()}) if self._base64_field else value
 
     def amend(self, message: bytes, changes: Document) -> bytes:
         """A single event with other values. A dotted name needs no nesting, since a literal name wins."""
         (event,) = self.open([message])
+        event = event[0] if self._program and type(event) is list and len(event) == 1 else event
         return self.seal(dump(event | changes)) if type(event) is dict else message
+
+    def _transformed(self, content: Any) -> list[Any] | Unusable:
+        """The events that the program yields, singly, in lists, or under the batch field."""
+        if isinstance(content, Unusable):
+            return content
+        if type(content) is dict and content.keys() == {_TRANSFORMED}:
+            return [content[_TRANSFORMED]]
+        assert self._program
+        events, size = [], 0
+        try:
+            for output in islice(self._program.input_text(dump(content).decode()), MAX_BATCH + 1):
+                batch = column_at([output], self._batch_field)[0] if self._batch_field else None
+                events += batch if type(batch) is list else output if type(output) is list else [output]
+                size += len(text := msgspec.json.encode(output))
+                if len(events) > MAX_BATCH or size > _MOST_TRANSFORMED_BYTES:
+                    return Unusable("too_large", f"the transform yields more than {MAX_BATCH} events or 16 MiB")
+                if text.count(b"{") + text.count(b"[") > MAX_NESTING and _is_too_deep(output):
+                    return TOO_DEEP
+        except (ValueError, RecursionError) as error:
+            return Unusable("transform_failed", f"the transform failed: {str(error)[:200]}")
+        return events
 
     def _from_base64(self, text: object) -> bytes | Unusable:
         if isinstance(text, Unusable):

@@ -29,7 +29,7 @@ def is_document(first_lines: list[bytes], batch: str | None) -> bool:
     return end is not None and "\n" in text[:end]
 
 
-def split_document(chunks: Iterable[bytes], label: str, batch: str | None) -> Iterator[Lines]:
+def split_document(chunks: Iterable[bytes], label: str, batch: str | None, is_whole: bool = False) -> Iterator[Lines]:
     """Each event's text, as though it were a line. A `batch` too large for a message is taken apart."""
     decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
     text, line, open_arrays, skipped = "", 1, 0, Skipped(label)
@@ -37,7 +37,7 @@ def split_document(chunks: Iterable[bytes], label: str, batch: str | None) -> It
     for chunk in chain(chunks, [None]):
         text += decoder.decode(chunk or b"", final=chunk is None)
         numbers, events, done = [], [], 0
-        while gap := (_BETWEEN_ITEMS if opening else _BETWEEN_EVENTS).match(text, done):
+        while gap := (_BETWEEN_ITEMS if opening or is_whole else _BETWEEN_EVENTS).match(text, done):
             line += gap[0].count("\n")
             open_arrays += gap[0].count("[") - gap[0].count("]")
             done = gap.end()

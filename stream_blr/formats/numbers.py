@@ -5,6 +5,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
+import numpy as np
+
 BLANKS = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none"}
 # Full-width digits, the typeset minus, and no-break and thin spaces.
 _TYPOGRAPHY = str.maketrans("０１２３４５６７８９．，－−\xa0\u2009\u202f", "0123456789.,--   ")
@@ -98,7 +100,8 @@ class NumberReader:
             return text if value is None else value
         by_point, by_comma = read_number(text, "."), read_number(text, ",")
         if by_point is None:
-            return text if by_comma is None else by_comma
+            # The points beside it are read as decimal, so this cell is the odd one.
+            return text if by_comma is None or (self._points_are_decimal and self._doubts[","]) else by_comma
         if by_comma in (None, by_point) or (self._points_are_decimal and "," not in text):
             return by_point
         return Ambiguous(text)
@@ -115,3 +118,8 @@ class NumberReader:
         except ValueError:
             return None
         return None if math.inf in values or -math.inf in values else values
+
+
+def shortest_float(single: float) -> float:
+    """A 32-bit 14.1 is 14.100000381 in 64 bits. This gives the 14.1 that its sender would write in JSON."""
+    return float(str(np.float32(single)))

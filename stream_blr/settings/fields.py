@@ -3,6 +3,7 @@
 import codecs
 import re
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -70,6 +71,16 @@ def _known_zone(text: str) -> str:
     return text
 
 
+def _jq_program(text: str) -> str:
+    import jq
+
+    try:
+        jq.compile(text)
+    except ValueError as error:
+        raise ValueError(f"it is no jq program: {str(error).splitlines()[0].removeprefix('jq: error: ')}") from None
+    return text
+
+
 Zone = Annotated[str, AfterValidator(_known_zone)]
 
 
@@ -99,7 +110,13 @@ class SourceSettings(Section):
     repeated_hour: Literal["first", "second"] | None = None
     batch: Name | None = None
     base64: Name | None = None
+    transform: Annotated[Name, AfterValidator(_jq_program)] | None = None
     long: LongFormat | None = None  # files and frames only
+    # Topics only.
+    format: Literal["json", "avro", "protobuf"] = "json"
+    key_format: Literal["text", "json", "registry"] = "text"
+    schema_file: Path | None = None
+    message: Name | None = None
     # Files only. Each is found from the file unless that is ambiguous.
     encoding: str | None = None
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
@@ -147,6 +164,18 @@ class SourceSettings(Section):
             if low is not None and high is not None and low > high:
                 raise ValueError(f"the range of {name!r} must be [lowest, highest]")
         return self
+
+    @model_validator(mode="after")
+    def _schema_fits_the_format(self) -> Self:
+        if self.schema_file and self.format == "json":
+            raise ValueError("schema_file needs format to be avro or protobuf")
+        if bool(self.message) != bool(self.schema_file and self.format == "protobuf"):
+            raise ValueError("message goes with a schema_file for protobuf, which needs it")
+        return self
+
+    @property
+    def needs_registry(self) -> bool:
+        return self.key_format == "registry" or (self.format != "json" and not self.schema_file)
 
     def serving(self, channels: dict[str, Self]) -> Self:
         """A copy that knows what each channel takes from this source."""

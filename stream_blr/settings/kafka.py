@@ -1,15 +1,40 @@
 """The settings that say how Kafka is reached, and which topics are used."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from stream_blr.settings.fields import Section, TopicName
 
 
 def comma_separated(value: Any) -> Any:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def _web_address(text: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/@?#]+(/\S*)?", text):
+        raise ValueError("must start with http:// or https://, and hold no user name or password")
+    return text
+
+
+Url = Annotated[str, AfterValidator(_web_address)]
+
+
+class RegistrySettings(Section):
+    url: Url | None = None
+    username: str | None = None
+    password: SecretStr | None = None
+    password_file: Path | None = None
+    ssl_cafile: Path | None = None
+    ssl_strict: bool | None = None
+
+    @model_validator(mode="after")
+    def _login_is_complete(self) -> Self:
+        if bool(self.password) + bool(self.password_file) != bool(self.username):
+            raise ValueError("a login needs username, and either password or password_file")
+        return self
 
 
 class KafkaSettings(Section):
@@ -26,11 +51,17 @@ class KafkaSettings(Section):
     session_timeout_seconds: float = Field(15, ge=1, le=300)
     transaction_timeout_seconds: float = Field(10, ge=1, le=900)
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    sasl_mechanism: (
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM", "GSSAPI"] | None
+    ) = None
     sasl_username: str | None = None
     sasl_password: SecretStr | None = None
     sasl_password_file: Path | None = None
+    sasl_token_url: Url | None = None
+    sasl_scope: str | None = None
+    sasl_extensions: dict[str, str] | None = None
     ssl_cafile: Path | None = None
+    ssl_strict: bool | None = None
     ssl_certfile: Path | None = None
     ssl_keyfile: Path | None = None
     ssl_password: SecretStr | None = None
@@ -48,8 +79,14 @@ class KafkaSettings(Section):
             if {f"{layer}_password", f"{layer}_password_file"} <= given:
                 raise ValueError(f"set {layer}_password or {layer}_password_file, not both")
         has_password = self.sasl_password or self.sasl_password_file
-        if "SASL" in self.security_protocol and not (self.sasl_mechanism and self.sasl_username and has_password):
+        is_ambient = self.sasl_mechanism in ("AWS_MSK_IAM", "GSSAPI")  # Their libraries find the credentials.
+        is_complete = is_ambient or (self.sasl_mechanism and self.sasl_username and has_password)
+        if "SASL" in self.security_protocol and not is_complete:
             raise ValueError("SASL needs sasl_mechanism, sasl_username, and sasl_password or sasl_password_file")
+        if (self.sasl_mechanism == "OAUTHBEARER") != bool(self.sasl_token_url):
+            raise ValueError("sasl_token_url goes with the sasl_mechanism OAUTHBEARER, which needs it")
+        if self.sasl_mechanism == "AWS_MSK_IAM" and self.security_protocol != "SASL_SSL":
+            raise ValueError("AWS_MSK_IAM needs the security_protocol SASL_SSL")
         return self
 
     def own_topic(self, role: Literal["state", "rejected", "control", "routed", "periods"]) -> str:

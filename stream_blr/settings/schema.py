@@ -8,7 +8,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from stream_blr.settings.channels import ChannelSettings, Limits, check_names, with_inherited
 from stream_blr.settings.fields import InputSettings, ReferenceSettings, Section, Zone, as_list, in_seconds
-from stream_blr.settings.kafka import KafkaSettings, comma_separated
+from stream_blr.settings.kafka import KafkaSettings, RegistrySettings, comma_separated
 from stream_blr.settings.model import ModelSettings
 
 Hazard = Literal["input_gap", "new_input", "lost_state", "damaged_state", "changed_settings"]
@@ -32,6 +32,7 @@ class OutputSettings(Section):
     periods: Annotated[list[str], BeforeValidator(as_list), AfterValidator(_calendar_periods)] = []
     timezone: Zone = "UTC"
     bounds: Limits | None = None
+    format: Literal["json", "avro"] = "json"
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -74,6 +75,7 @@ class Settings(BaseSettings):
     )
 
     kafka: KafkaSettings = KafkaSettings()
+    schema_registry: RegistrySettings = RegistrySettings()
     input: InputSettings = InputSettings()
     reference: ReferenceSettings | None = None
     model: ModelSettings = ModelSettings()

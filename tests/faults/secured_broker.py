@@ -20,6 +20,18 @@ def make_certificates(folder):
     signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
     issue("ca", "-nodes", "-addext", "keyUsage=keyCertSign")
     issue("stranger", "-nodes")
+    issue("lax", "-nodes")  # as the tutorials make them: without a key usage
+    issue(
+        "service",
+        "-nodes",
+        "-CA",
+        "lax.crt",
+        "-CAkey",
+        "lax.key",
+        *signed[4:],
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+    )
     issue("broker", "-nodes", *signed, "-addext", "subjectAltName=IP:127.0.0.1")
     issue("admitted", "-passout", f"pass:{KEY_PASSWORD}", *signed)
     (folder / "broker.pem").write_text((folder / "broker.key").read_text() + (folder / "broker.crt").read_text())
@@ -43,7 +55,8 @@ class SecuredBroker(Broker):
             "ssl.truststore.type": "PEM",
             "ssl.truststore.location": certificates / "ca.crt",
             "listener.name.mutual.ssl.client.auth": "required",
-            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
+            "listener.name.sasltls.oauthbearer.connections.max.reauth.ms": 60_000,
             "listener.name.sasl.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256",
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": "User:ANONYMOUS;User:admitted;User:CN=admitted",
@@ -54,6 +67,7 @@ class SecuredBroker(Broker):
             "scram-sha-256": "scram.ScramLoginModule required",
             "scram-sha-512": "scram.ScramLoginModule required",
         }
+        modules["oauthbearer"] = 'oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker"'
         for listener in ("sasltls", "sasl"):
             for mechanism, module in modules.items():
                 name = f"listener.name.{listener}.{mechanism}.sasl.jaas.config"

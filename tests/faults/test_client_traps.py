@@ -8,8 +8,9 @@ import pytest
 from kafka.record.util import calc_crc32c
 from kafka.structs import ConsumerGroupMetadata
 
+from stream_blr.errors import Unavailable
 from stream_blr.settings.kafka import KafkaSettings
-from stream_blr.transport.kafka.client import Partition, Unavailable
+from stream_blr.transport.kafka.client import Partition
 from stream_blr.transport.kafka.columns import Outputs
 from stream_blr.transport.kafka.group import Group
 from stream_blr.transport.kafka.publish import Transactions

@@ -1,13 +1,21 @@
 import base64
 import re
+import ssl
+import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ACLResourcePatternType, ResourcePattern, ResourceType
 
+from stream_blr.errors import Unavailable
+from stream_blr.settings.kafka import RegistrySettings
+from stream_blr.transport.registry import Registry
 from tests.faults.secured_broker import KEY_PASSWORD, LISTENERS, PASSWORD, SecuredBroker, make_certificates
 from tests.faults.staging import Feed
+from tests.support import services
 from tests.support.product import wait_for
+from tests.support.services import TokenService
 
 pytestmark = pytest.mark.slow
 
@@ -100,6 +108,35 @@ def test_wrong_credentials_stop_the_daemon(deployment, connect, listener, settin
     daemon = deployment.start(connect(listener, **settings))
     assert named in daemon.wait_for_failure()
     assert_keeps_secrets(daemon.log)
+
+
+def test_oauth_goes_on_past_the_expiry_of_its_tokens(deployment, connect):
+    with closing(TokenService(login=f"admitted:{PASSWORD}")) as tokens:
+        login = {"sasl_mechanism": "OAUTHBEARER", "sasl_token_url": tokens.url}
+        refused = deployment.start(connect("SASLTLS", **login, sasl_password=WRONG_PASSWORD))
+        assert "the token service refused the login" in refused.wait_for_failure()
+        daemon, feed = deployment.start(connect("SASLTLS", **login, sasl_password=PASSWORD)), Feed(deployment)
+        daemon.wait_until_ready()
+        for _ in range(4 * tokens.lifetime):
+            feed.send(100)
+            time.sleep(1)
+        assert daemon.metric("interruptions_total") == 0 and 5 < len(tokens.requests) < 30
+        deployment.assert_equals_replay(feed.events)
+    assert_keeps_secrets(daemon.log + refused.log)
+
+
+def test_an_authority_that_only_a_strict_check_refuses_names_the_remedy(certificates):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificates / "service.crt", certificates / "service.key")
+    with closing(services.Registry(tls=context)) as service:
+
+        def register(is_strict):
+            settings = RegistrySettings(url=service.url, ssl_cafile=certificates / "lax.crt", ssl_strict=is_strict)
+            return Registry(settings).register("subject", '"string"')
+
+        with pytest.raises(Unavailable, match=r"set schema_registry\.ssl_strict to false"):
+            register(True)
+        assert register(False) == 1
 
 
 def test_a_wrong_password_for_the_key_is_a_wrong_setting(deployment, connect):

@@ -9,10 +9,10 @@ import confluent_kafka
 import pytest
 from kafka.admin import ConfigResource
 
-from stream_blr.errors import Failure
+from stream_blr.errors import Failure, Unavailable
 from stream_blr.settings.kafka import KafkaSettings
 from stream_blr.transport.kafka import client
-from stream_blr.transport.kafka.client import Partition, Unavailable
+from stream_blr.transport.kafka.client import Partition
 from stream_blr.transport.kafka.cluster import Cluster
 from stream_blr.transport.kafka.columns import Outputs, Records
 from stream_blr.transport.kafka.group import Group

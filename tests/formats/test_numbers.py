@@ -69,7 +69,7 @@ def test_filter_cells_match_despite_a_decimal_comma(read):
 
 def test_a_few_cells_typed_by_hand_do_not_turn_the_others_into_thousands(read):
     rows = ["1.400,8.850"] * 30 + ['1.050,"7,5"'] + ["1.400,8.850"] * 9
-    assert read.column("y", "\n".join(["x,y", *rows]))[29:32] == [8.85, 7.5, 8.85]
+    assert read.column("y", "\n".join(["x,y", *rows]))[29:32] == [8.85, "7,5", 8.85]
     assert "set input.decimal" in read.refusal(table(*["1.400"] * 100, *["7,5"] * 6))
     assert "set input.decimal" in read.refusal(table("7.5", *["1,400"] * 20))
 

@@ -185,8 +185,8 @@ CHANGES = {
 def test_a_client_that_does_not_fit_gets_the_public_path_and_one_warning(change, monkeypatch, request):
     warnings = []
     monkeypatch.setattr(logging.getLogger(client.__name__), "warning", lambda *parts: warnings.append(parts))
-    client._seams_fit.cache_clear()
-    request.addfinalizer(client._seams_fit.cache_clear)
+    client.seams_fit.cache_clear()
+    request.addfinalizer(client.seams_fit.cache_clear)
     if change:
         change(monkeypatch)
     assert not client.uses_whole_batches(KafkaSettings(whole_batches=False)) and not warnings

@@ -14,16 +14,18 @@ from kafka.admin import ConfigResource
 from kafka.consumer.fetcher import Fetcher
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 from kafka.coordinator.consumer import ConsumerCoordinator
+from kafka.net.sasl.oauth import AbstractTokenProvider
 from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
 from kafka.partitioner import murmur2
 from kafka.record import default_records, legacy_records
 
-from stream_blr.errors import Failure, UsageError
+from stream_blr.errors import Failure, Unavailable, UsageError
 from stream_blr.settings.kafka import KafkaSettings
 from stream_blr.transport.kafka import workarounds
 from stream_blr.transport.kafka.assignment import with_one_router
 from stream_blr.transport.kafka.columns import Records
 from stream_blr.transport.kafka.options import RESERVED_OPTIONS, connection_options
+from stream_blr.transport.security import distrust
 
 if TYPE_CHECKING:
     from stream_blr.transport.kafka.seams import BatchSender
@@ -51,10 +53,6 @@ class Partition(NamedTuple):
         return kafka.TopicPartition(*self)
 
 
-class Unavailable(Failure):
-    """Something that may pass. The daemon drops what is uncommitted and starts over; other commands fail."""
-
-
 _PERMISSIONS = {
     errors.TopicAuthorizationFailedError: "a topic",
     errors.GroupAuthorizationFailedError: "the consumer group",
@@ -70,8 +68,6 @@ _REFUSALS = {
     errors.InconsistentGroupProtocolError: "kafka.group_id, which another application is using",
     errors.FencedInstanceIdError: "group_instance_id, which another replica is using",
     errors.MessageSizeTooLargeError: "a message as too large: raise max.message.bytes on the topics that it writes",
-    errors.InvalidReplicationFactorError: "the default replication of a new topic: create the topics by hand",
-    errors.PolicyViolationError: "a new topic by its policy: create the topics by hand",
 }
 
 
@@ -86,10 +82,7 @@ def _explain(error: BaseException, doing: str) -> Failure:
         if isinstance(error, kind):
             return Failure(f"cannot {doing}: the broker refused {refused}")
     if isinstance(error, ssl.SSLCertVerificationError):
-        return Failure(
-            f"cannot {doing}: the broker's TLS certificate is not trusted ({error.verify_message}); "
-            "check kafka.ssl_cafile"
-        )
+        return Failure(f"cannot {doing}: the broker's {distrust(error, 'kafka')}")
     if isinstance(error, ssl.SSLError) and "ALERT" in (error.reason or ""):
         return Failure(
             f"cannot {doing}: the broker refused the TLS handshake ({error.reason}); check kafka.ssl_certfile"
@@ -131,6 +124,17 @@ def check_client_options(settings: KafkaSettings) -> None:
             raise UsageError(f"kafka.client_options has {name!r}, which kafka-python does not know")
 
 
+def _token_provider(token: Callable[[], str], extensions: dict[str, str]) -> Any:
+    def within_the_client() -> str:
+        try:
+            return token()
+        except Failure as failure:  # The client tries again, and the next session meets the cause itself.
+            raise errors.KafkaConnectionError(str(failure)) from None
+
+    methods = {"token": staticmethod(within_the_client), "extensions": staticmethod(lambda: extensions)}
+    return type("Tokens", (AbstractTokenProvider,), methods)()
+
+
 def _open(kind: Any, settings: KafkaSettings, **own: Any) -> Any:
     check_client_options(settings)
     networks = []
@@ -141,6 +145,8 @@ def _open(kind: Any, settings: KafkaSettings, **own: Any) -> Any:
         return networks[-1]
 
     options = connection_options(settings) | own | settings.client_options | {"kafka_client": network}
+    if tokens := options.pop("tokens", None):
+        options["sasl_oauth_token_provider"] = _token_provider(tokens, settings.sasl_extensions or {})
     logged, logger = _ConnectionErrors(), logging.getLogger("kafka")
     logger.addHandler(logged)
     try:
@@ -185,7 +191,7 @@ def open_producer(settings: KafkaSettings, batch_bytes: int, transactional_id: s
 
 
 @cache
-def _seams_fit() -> bool:
+def seams_fit() -> bool:
     from stream_blr.transport.kafka.seams import misfit  # compiles, which only the daemon has use for
 
     if cause := misfit(kafka):
@@ -196,7 +202,7 @@ def _seams_fit() -> bool:
 
 
 def uses_whole_batches(settings: KafkaSettings) -> bool:
-    return settings.whole_batches and _seams_fit()
+    return settings.whole_batches and seams_fit()
 
 
 def batch_sender(settings: KafkaSettings, producer: Producer) -> "BatchSender | None":
@@ -283,6 +289,12 @@ def isolation(is_committed: bool) -> Any:
 
 def topic_config_query(topic: str) -> list[Any]:
     return [ConfigResource("topic", topic, ["cleanup.policy", "max.message.bytes"])]
+
+
+def refuses_settings(error_code: int) -> bool:
+    """Whether a broker will never create the topic as it was asked for."""
+    kinds = errors.InvalidConfigurationError, errors.PolicyViolationError, errors.InvalidReplicationFactorError
+    return errors.for_code(error_code) in kinds
 
 
 def topic_is_absent(topic: str, error_code: int) -> bool:

@@ -1,15 +1,19 @@
 """Questions to the cluster about topics and offsets."""
 
+import logging
 import time
 from typing import NamedTuple
 
-from stream_blr.errors import Failure
+from stream_blr.errors import Failure, Unavailable
 from stream_blr.settings.kafka import KafkaSettings
 from stream_blr.transport.kafka import client
-from stream_blr.transport.kafka.client import Partition, Unavailable, attempt
+from stream_blr.transport.kafka.client import Partition, attempt
+
+log = logging.getLogger(__name__)
 
 DEFAULT_SIZE_LIMIT = 2**20
 _PATIENCE_SECONDS = 5
+_TXN_OFFSET_COMMIT = 28
 
 
 class Topic(NamedTuple):
@@ -43,9 +47,7 @@ class Cluster:
         """Creates a missing topic with the cluster's default replication."""
         if name not in (found := self.describe(name)):
             with attempt(f"create the topic {name}"):
-                wanted = {name: {"num_partitions": partitions, "configs": configs or {}}}
-                outcome = self._admin.create_topics(wanted, raise_errors=False)
-                client.topic_is_absent(name, outcome["topics"][0]["error_code"])
+                self._create(name, partitions, configs or {})
                 self._admin.wait_for_topics([name])
             # Brokers learn of a new topic one by one.
             deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -54,6 +56,24 @@ class Cluster:
                     raise Unavailable(f"the new topic {name} is not ready yet")
                 time.sleep(0.1)
         return found[name]
+
+    def _create(self, name: str, partitions: int, configs: dict[str, str]) -> None:
+        wanted = {name: {"num_partitions": partitions, "configs": configs}}
+        (outcome,) = self._admin.create_topics(wanted, raise_errors=False)["topics"]
+        if not client.refuses_settings(outcome["error_code"]):
+            client.topic_is_absent(name, outcome["error_code"])
+            return
+        words, essential = outcome.get("error_message") or "no reason", configs.keys() & {"cleanup.policy"}
+        if essential == configs.keys():
+            how = "".join(f" with {key}={value}" for key, value in configs.items())
+            raise Failure(f"the broker refuses to create the topic {name} ({words}): create it by hand{how}")
+        log.info("the broker refuses the settings of %s (%s), so it gets the cluster's own", name, words)
+        self._create(name, partitions, {key: configs[key] for key in essential})
+
+    def check_fences(self) -> None:
+        """Only from version 3 does a transaction's offset commit say which generation of the group it is from."""
+        if self._admin.api_versions().get(_TXN_OFFSET_COMMIT, (0, 0))[1] < 3:
+            raise Failure("the brokers are older than Kafka 2.5, and could let a replaced replica commit: upgrade them")
 
     def _config(self, topic: str, name: str) -> str | None:
         """The client hides the error code, so None is a missing permission or a broker that lags."""

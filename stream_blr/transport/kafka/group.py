@@ -8,9 +8,10 @@ import time
 from collections import deque
 from typing import Any, NamedTuple
 
+from stream_blr.errors import Unavailable
 from stream_blr.settings.kafka import KafkaSettings
 from stream_blr.transport.kafka import client
-from stream_blr.transport.kafka.client import GroupMetadata, Partition, Unavailable, attempt
+from stream_blr.transport.kafka.client import GroupMetadata, Partition, attempt
 from stream_blr.transport.kafka.columns import Records
 
 _JOINING_POLL_SECONDS = 0.1
@@ -88,11 +89,15 @@ class Group:
         return records
 
     def start(self, partition: Partition, position: int) -> None:
+        self.seek(partition, position)
+        self.set_paused(partition, False)
+
+    def seek(self, partition: Partition, position: int) -> None:
         self._consumer.seek(partition.native, position)
-        self._consumer.resume(partition.native)
 
     def set_paused(self, partition: Partition, is_paused: bool) -> None:
-        (self._consumer.pause if is_paused else self._consumer.resume)(partition.native)
+        if partition.native in self._consumer.assignment():  # A rebalance may have taken it since the last poll.
+            (self._consumer.pause if is_paused else self._consumer.resume)(partition.native)
 
     def position(self, partition: Partition) -> int | None:
         with attempt(f"look up the position in {partition}"):

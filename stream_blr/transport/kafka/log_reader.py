@@ -4,8 +4,9 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from stream_blr.errors import Unavailable
 from stream_blr.transport.kafka import client
-from stream_blr.transport.kafka.client import Partition, Unavailable, attempt
+from stream_blr.transport.kafka.client import Partition, attempt
 from stream_blr.transport.kafka.cluster import Cluster
 from stream_blr.transport.kafka.columns import Records
 

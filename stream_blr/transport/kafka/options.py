@@ -1,13 +1,11 @@
 """Settings to the client options that every connection shares."""
 
 import ssl
-from pathlib import Path
 from typing import Any
 
-from pydantic import SecretStr
-
-from stream_blr.errors import UsageError
+from stream_blr.errors import UsageError, require
 from stream_blr.settings.kafka import KafkaSettings
+from stream_blr.transport.security import secret, trusting
 
 # The guarantee rests on these, or a setting of ours stands for them.
 RESERVED_OPTIONS = frozenset(
@@ -26,6 +24,7 @@ RESERVED_OPTIONS = frozenset(
         "partition_assignment_strategy",
         "partitioner",
         "retries",
+        "sasl_oauth_token_provider",
         "sasl_plain_password",
         "security_protocol",
         "session_timeout_ms",
@@ -39,25 +38,15 @@ RESERVED_OPTIONS = frozenset(
 )
 
 
-def _secret(value: SecretStr | None, file: Path | None, setting: str) -> str | None:
-    if file is None:
-        return value.get_secret_value() if value else None
-    try:
-        return file.read_text(encoding="utf-8-sig").rstrip("\r\n")
-    except (OSError, UnicodeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-        raise UsageError(f"kafka.{setting}_file cannot be read: {cause}") from None
+# What a mechanism needs beside kafka-python: a package, and the extra that installs it.
+_LIBRARIES = {"OAUTHBEARER": ("urllib3", "http"), "AWS_MSK_IAM": ("botocore", "msk"), "GSSAPI": ("gssapi", "kerberos")}
 
 
 def _tls_context(settings: KafkaSettings) -> ssl.SSLContext:
-    """Built here, so that a bad file is named at once rather than retried as a network fault."""
-    try:
-        context = ssl.create_default_context(cafile=settings.ssl_cafile)
-    except OSError as error:
-        raise UsageError(f"kafka.ssl_cafile cannot be used: {error.strerror}") from None
+    context = trusting(settings.ssl_cafile, settings.ssl_strict, "kafka")
     context.check_hostname = bool(settings.client_options.get("ssl_check_hostname", True))
     if settings.ssl_certfile:
-        password = _secret(settings.ssl_password, settings.ssl_password_file, "ssl_password")
+        password = secret(settings.ssl_password, settings.ssl_password_file, "kafka.ssl_password")
         try:
             # Without a password OpenSSL would prompt on the terminal.
             context.load_cert_chain(settings.ssl_certfile, settings.ssl_keyfile, password or "")
@@ -82,7 +71,19 @@ def connection_options(settings: KafkaSettings) -> dict[str, Any]:
     if "SSL" in settings.security_protocol:
         options["ssl_context"] = _tls_context(settings)
     if "SASL" in settings.security_protocol:
-        options["sasl_mechanism"] = settings.sasl_mechanism
-        options["sasl_plain_username"] = settings.sasl_username
-        options["sasl_plain_password"] = _secret(settings.sasl_password, settings.sasl_password_file, "sasl_password")
+        options |= _login(settings)
     return options
+
+
+def _login(settings: KafkaSettings) -> dict[str, Any]:
+    mechanism, user = settings.sasl_mechanism, settings.sasl_username
+    password = secret(settings.sasl_password, settings.sasl_password_file, "kafka.sasl_password")
+    if mechanism in _LIBRARIES:
+        require(*_LIBRARIES[mechanism], f"kafka.sasl_mechanism {mechanism}")
+    if not settings.sasl_token_url:
+        return {"sasl_mechanism": mechanism, "sasl_plain_username": user, "sasl_plain_password": password}
+    from stream_blr.transport.tokens import tokens_for
+
+    given = settings.sasl_token_url, user, password, settings.sasl_scope, settings.ssl_cafile, settings.ssl_strict
+    (token := tokens_for(*given).current)()  # here a refusal can be named
+    return {"sasl_mechanism": mechanism, "tokens": token}

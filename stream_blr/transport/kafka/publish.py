@@ -6,10 +6,10 @@ from functools import cache, partial
 from time import monotonic, time
 from typing import Any
 
-from stream_blr.errors import Failure
+from stream_blr.errors import Failure, Unavailable
 from stream_blr.settings.kafka import KafkaSettings
 from stream_blr.transport.kafka import client
-from stream_blr.transport.kafka.client import GroupMetadata, Partition, Producer, Unavailable, attempt
+from stream_blr.transport.kafka.client import GroupMetadata, Partition, Producer, attempt
 from stream_blr.transport.kafka.cluster import Cluster
 from stream_blr.transport.kafka.columns import Outgoing as Outgoing
 from stream_blr.transport.kafka.columns import Outputs

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import NamedTuple
 
+from stream_blr.errors import Unavailable
 from stream_blr.records import Changes, pack
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.kafka import topology
-from stream_blr.transport.kafka.client import Partition, Unavailable
+from stream_blr.transport.kafka.client import Partition
 from stream_blr.transport.kafka.cluster import Cluster
 from stream_blr.transport.kafka.columns import Outputs, Records
 from stream_blr.transport.kafka.control import ControlLog
@@ -45,6 +46,7 @@ class _Progress:
     committed: Marker | None
     first: Place
     rejected_until: int
+    paused_until: float = 0.0
     held: Place | None = None  # the first event that was handed out and is not done
 
 
@@ -73,6 +75,10 @@ class Session:
         return len(self._restorer.waiting)
 
     def poll(self, timeout: float, max_records: int, after_a_rest: bool = False) -> Arrivals:
+        for partition, progress in self._owned.items():
+            if 0 < progress.paused_until < time.monotonic():
+                progress.paused_until = 0.0
+                self.group.set_paused(partition, False)
         polled = self.group.poll(0 if self.restoring else timeout, max_records, after_a_rest)
         for partition in polled.revoked:
             self._owned.pop(partition, None)
@@ -146,7 +152,13 @@ class Session:
     def hold(self, partition: Partition, first: Place | None, is_full: bool) -> None:
         """Keeps the partition's marker at an event that is not done yet, and stops reading while it is full."""
         self._owned[partition].held = first
-        self.group.set_paused(partition, is_full)
+        self.group.set_paused(partition, is_full or self._owned[partition].paused_until > 0)
+
+    def put_back(self, partition: Partition, offset: int, seconds: float) -> None:
+        """The records from this offset on are handed out again, after a pause."""
+        self._owned[partition].position, self._owned[partition].paused_until = offset, time.monotonic() + seconds
+        self.group.set_paused(partition, True)
+        self.group.seek(partition, offset)
 
     def _follow_positions(self) -> None:
         """A transactional input ends in control records, which move the position without being handed out."""

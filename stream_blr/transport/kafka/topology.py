@@ -4,9 +4,9 @@ import logging
 from dataclasses import dataclass
 from typing import Literal
 
-from stream_blr.errors import Failure
+from stream_blr.errors import Failure, Unavailable
 from stream_blr.settings.schema import Settings
-from stream_blr.transport.kafka.client import Partition, Unavailable
+from stream_blr.transport.kafka.client import Partition
 from stream_blr.transport.kafka.cluster import Cluster, Topic
 from stream_blr.transport.kafka.control import ControlLog
 
@@ -87,6 +87,7 @@ def ensure_control_topic(cluster: Cluster) -> Topic:
 
 
 def find_sources(cluster: Cluster, settings: Settings) -> dict[Role, Topic]:
+    cluster.check_fences()
     names: dict[Role, str] = {"input": settings.kafka.input_topic}
     if settings.reference and settings.reference.topic:
         names["reference"] = settings.reference.topic

@@ -1,0 +1,98 @@
+"""The schemas that a process has met, and how often it may ask for ones that turn out not to exist."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from stream_blr.errors import Unusable, UsageError, require
+from stream_blr.formats.framing import Reader, Schema, SchemaId
+from stream_blr.formats.json import parse
+from stream_blr.settings.fields import SourceSettings
+from stream_blr.settings.kafka import RegistrySettings
+
+if TYPE_CHECKING:
+    from stream_blr.transport.registry import Registry
+
+_MOST_KNOWN, _MOST_UNKNOWN = 1000, 10_000
+_MISSES, _WINDOW_SECONDS = 25, 60  # for likely ids, and as many again for others
+_NEAR = 20  # Registries count upwards, so a new id is likely to lie near a known one.
+_FLOOD = Unusable("unknown_schema", "its schema was not looked up, as too many unknown ids came just before")
+
+
+class Known(NamedTuple):
+    kind: str
+    read: Reader
+
+
+def load_library(kind: str) -> None:
+    if kind in ("AVRO", "PROTOBUF"):
+        require("fastavro" if kind == "AVRO" else "google.protobuf", kind.lower(), f"the format {kind.lower()}")
+
+
+def _reader(schema: Schema) -> Reader:
+    load_library(schema.kind)
+    if schema.kind == "AVRO":
+        from stream_blr.formats import avro
+
+        return avro.reader(schema)
+    if schema.kind == "PROTOBUF":
+        from stream_blr.formats import protobuf
+
+        return protobuf.reader(schema)
+    return lambda body, _: parse(body)
+
+
+def reader_from_file(settings: SourceSettings, section: str) -> Reader | None:
+    if settings.schema_file is None:
+        return None
+    try:
+        content = settings.schema_file.read_bytes()
+        if settings.format == "avro":
+            return _reader(Schema("AVRO", content.decode("utf-8-sig"), {}))
+        from stream_blr.formats import protobuf
+
+        return protobuf.reader_from_file(content, str(settings.message))
+    except (OSError, UnicodeError, Unusable) as error:
+        raise UsageError(f"{section}.schema_file: {getattr(error, 'strerror', None) or error}") from None
+
+
+class Schemas:
+    def __init__(self, settings: RegistrySettings) -> None:
+        self.has_registry, self._settings = bool(settings.url), settings
+        self._known: dict[SchemaId, Known] = {}
+        self._unknown: dict[SchemaId, Unusable] = {}
+        self._misses: Counter[bool] = Counter()
+        self._window_end = 0.0
+
+    @cached_property
+    def registry(self) -> "Registry":
+        require("urllib3", "http", "schema_registry.url")
+        from stream_blr.transport.registry import Registry
+
+        return Registry(self._settings)
+
+    def find(self, identities: Iterable[SchemaId | None]) -> dict[SchemaId | None, Known | Unusable]:
+        """Raises Unavailable while the registry cannot say."""
+        if time.monotonic() > self._window_end or len(self._unknown) > _MOST_UNKNOWN:
+            self._window_end, self._unknown, self._misses = time.monotonic() + _WINDOW_SECONDS, {}, Counter()
+        counted = Counter(identities).most_common()
+        return {identity: self._find(identity, count) for identity, count in counted if identity is not None}
+
+    def _find(self, identity: SchemaId, count: int) -> Known | Unusable:
+        if found := self._known.get(identity) or self._unknown.get(identity):
+            return found
+        near = range(identity - _NEAR, identity + _NEAR) if isinstance(identity, int) else ()
+        is_likely = count > 2 or any(each == 1 or each in self._known for each in near)
+        if self._misses[is_likely] >= _MISSES:
+            return _FLOOD
+        try:
+            schema = self.registry.schema(identity)
+            known = Known(schema.kind, _reader(schema))
+        except Unusable as problem:
+            self._misses[is_likely] += 1
+            return self._unknown.setdefault(identity, problem.with_traceback(None))
+        if len(self._known) >= _MOST_KNOWN:
+            del self._known[next(iter(self._known))]
+        return self._known.setdefault(identity, known)

@@ -1,0 +1,118 @@
+"""Protobuf bodies to what the same events would be in JSON. It needs protobuf."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
+
+from stream_blr.errors import Unusable
+from stream_blr.formats.connect import scaled
+from stream_blr.formats.framing import MAX_NESTING, TOO_DEEP, Reader, Schema
+from stream_blr.formats.numbers import shortest_float
+
+_Field = descriptor_pb2.FieldDescriptorProto
+_STANDARD = ("any", "descriptor", "duration", "empty", "field_mask", "struct", "timestamp", "wrappers")
+# Registries know this one, and never list it among a schema's references.
+_DECIMAL = descriptor_pb2.FileDescriptorProto(
+    name="confluent/type/decimal.proto", package="confluent.type", syntax="proto3"
+)
+_DECIMAL.message_type.add(name="Decimal").field.extend(
+    [_Field(name="value", number=1, type=_Field.TYPE_BYTES), _Field(name="scale", number=3, type=_Field.TYPE_INT32)]
+)
+
+
+def reader(schema: Schema) -> Reader:
+    """For a registry's schema, whose texts are descriptors in base64."""
+    files = []
+    try:
+        for name, text in (*schema.references.items(), ("/", schema.text)):
+            files.append(descriptor_pb2.FileDescriptorProto.FromString(b64decode(text, validate=True)))
+            files[-1].name = name
+        pool = _pool(files)
+    except Exception as error:  # The library's errors differ between its implementations.
+        raise Unusable("bad_schema", f"the Protobuf schema cannot be used: {str(error)[:200]}") from None
+
+    @lru_cache(256)
+    def message_at(indexes: tuple[int, ...]) -> Callable[[bytes], Any]:
+        names, choices = [files[-1].package], files[-1].message_type
+        for index in indexes:
+            if index >= len(choices):
+                raise Unusable("bad_body", "the message's indexes name nothing in its schema")
+            names.append(choices[index].name)
+            choices = choices[index].nested_type
+        return _message_reader(pool, ".".join(filter(None, names)))
+
+    return lambda body, indexes: message_at(indexes)(body)
+
+
+def reader_from_file(descriptor_set: bytes, message: str) -> Reader:
+    try:
+        read = _message_reader(_pool(descriptor_pb2.FileDescriptorSet.FromString(descriptor_set).file), message)
+    except Exception as error:
+        advice = "make it with protoc --include_imports --descriptor_set_out"
+        raise Unusable("bad_schema", f"it is no descriptor set with {message} ({str(error)[:200]}): {advice}") from None
+    return lambda body, _: read(body)
+
+
+def _pool(files: Iterable[descriptor_pb2.FileDescriptorProto]) -> Any:
+    pool, added = descriptor_pool.DescriptorPool(), set[str]()
+    standard = (import_module(f"google.protobuf.{name}_pb2").DESCRIPTOR.serialized_pb for name in _STANDARD)
+    for file in (*map(descriptor_pb2.FileDescriptorProto.FromString, standard), _DECIMAL, *files):
+        if file.name not in added:
+            # An import that only gives options need not be there. One that gives a type is then missed.
+            file.dependency[:], file.public_dependency[:] = [name for name in file.dependency if name in added], []
+            pool.AddSerializedFile(file.SerializeToString())
+            added.add(file.name)
+    return pool
+
+
+def _message_reader(pool: Any, name: str) -> Callable[[bytes], Any]:
+    kind = message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
+
+    def read(body: bytes) -> Any:
+        try:
+            message = kind.FromString(body)
+        except Exception:
+            raise Unusable("bad_body", "the message does not fit its Protobuf schema") from None
+        return _as_json(message, MAX_NESTING)
+
+    return read
+
+
+def _as_json(message: Any, depth: int) -> Any:
+    """A field that was not sent is zero, unless its schema lets it be absent."""
+    descriptor = message.DESCRIPTOR
+    if not depth:
+        raise TOO_DEEP
+    if descriptor.full_name == "confluent.type.Decimal":
+        return scaled(message.value, message.scale) if len(message.value) < 200 else None
+    if descriptor.file.name == "google/protobuf/wrappers.proto":
+        return _value(descriptor.fields[0], message.value, depth)
+    if descriptor.file.package == "google.protobuf":
+        with suppress(Exception):  # such as a time beyond the year 9999
+            return json_format.MessageToDict(message)
+        return None
+    event: dict[str, Any] = {}
+    for field in descriptor.fields:
+        value = getattr(message, field.name)
+        if field.message_type and field.message_type.GetOptions().map_entry:
+            event[field.name] = {str(key): _value(field.message_type.fields[1], value[key], depth - 1) for key in value}
+        elif field.is_repeated:
+            event[field.name] = [_value(field, item, depth - 1) for item in value]
+        elif not field.has_presence or message.HasField(field.name):
+            event[field.name] = _value(field, value, depth)
+    return event
+
+
+def _value(field: Any, value: Any, depth: int) -> Any:
+    if field.message_type:
+        return _as_json(value, max(depth - 1, 0))
+    if field.enum_type:
+        return getattr(field.enum_type.values_by_number.get(value), "name", value)
+    if field.type == _Field.TYPE_FLOAT:
+        return shortest_float(value)
+    return b64encode(value).decode() if type(value) is bytes else value
