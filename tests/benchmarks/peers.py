@@ -3,25 +3,19 @@
 Run as `python -m tests.benchmarks.peers NAME ARGUMENTS`. The Kafka ones run until they are terminated.
 """
 
+import csv
 import gc
 import sys
 import tempfile
-import time
 import uuid
 from collections import defaultdict
+from itertools import islice
 
 import msgspec
 
 decode, encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
 
 CHECKPOINT_SECONDS = 0.2
-CONSUMER = {
-    "max_partition_fetch_bytes": 2**22,
-    "auto_offset_reset": "earliest",
-    "max_poll_records": 2000,
-    "metrics_enabled": False,
-}
-PRODUCER = {"batch_size": 10**6, "max_request_size": 2**23, "linger_ms": 200, "metrics_enabled": False}
 
 
 def calibrate(model, event, topic, partition, offset):
@@ -46,10 +40,14 @@ def calibrate(model, event, topic, partition, offset):
     }
 
 
-def river_fleet():
+def river_models():
     from river.linear_model import BayesianLinearRegression
 
-    models = defaultdict(BayesianLinearRegression)
+    return defaultdict(BayesianLinearRegression)
+
+
+def river_fleet():
+    models = river_models()
 
     def predict(value, *source):
         event = decode(value)
@@ -71,41 +69,14 @@ def river_file(path):
             write(predict(line, path, 0, offset) + b"\n")
 
 
-def river_kafka_python(address, source, target):
-    from kafka import KafkaConsumer, KafkaProducer
-
-    predict = river_fleet()
-    consumer = KafkaConsumer(source, bootstrap_servers=address, group_id=target, **CONSUMER)
-    producer = KafkaProducer(bootstrap_servers=address, **PRODUCER)
+def river_csv(path):
+    models, write = river_models(), sys.stdout.buffer.write
     calm_the_collector()
-    while True:
-        for records in consumer.poll(1000).values():
-            for r in records:
-                producer.send(target, predict(r.value, r.topic, r.partition, r.offset), r.key, partition=r.partition)
-
-
-def copy_kafka_python(address, source, target):
-    from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata
-
-    exactly_once = {"enable_auto_commit": False, "isolation_level": "read_committed"}
-    consumer = KafkaConsumer(source, bootstrap_servers=address, group_id=target, **exactly_once, **CONSUMER)
-    producer = KafkaProducer(bootstrap_servers=address, transactional_id=target, retry_backoff_ms=10, **PRODUCER)
-    producer.init_transactions()
-    calm_the_collector()
-    offsets, due = {}, 0.0
-    while True:
-        for partition, records in consumer.poll(200 if offsets else 1000).items():
-            if not offsets:
-                producer.begin_transaction()
-                due = time.monotonic() + CHECKPOINT_SECONDS
-            for record in records:
-                producer.send(target, record.value, record.key, partition=record.partition)
-            offsets[partition] = OffsetAndMetadata(records[-1].offset + 1, "", -1)
-        if offsets and time.monotonic() >= due:
-            producer.flush()
-            producer.send_offsets_to_transaction(offsets, consumer.group_metadata())
-            producer.commit_transaction()
-            offsets = {}
+    with open(path, newline="") as lines:  # noqa: PTH123
+        for offset, (sensor, moment, raw, rh, temp, y) in enumerate(islice(csv.reader(lines), 1, None)):
+            x = {"raw": float(raw), "rh": float(rh), "temp": float(temp)}
+            event = {"sensor": sensor, "time": moment, "x": x, "y": float(y)}
+            write(encode(calibrate(models[sensor], event, path, 0, offset)) + b"\n")
 
 
 def river_confluent(address, source, target):

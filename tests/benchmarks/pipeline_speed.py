@@ -1,9 +1,12 @@
 """`replay` and `run` against their peers, and the daemon at scale. Name parts to run only those."""
 
+import csv
+import json
 import sys
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -11,61 +14,85 @@ import numpy as np
 from confluent_kafka import Producer
 from kafka import KafkaConsumer, TopicPartition
 
-from tests.benchmarks.workload import PARTITIONS, Bench, cost_at_exit, events, launch, peer
+from tests.benchmarks.workload import (
+    EARLIER,
+    OURS,
+    PARTITIONS,
+    Bench,
+    Load,
+    cost_at_exit,
+    events,
+    launch,
+    peer,
+)
 from tests.support.broker import Broker
-from tests.support.product import COMMAND
+from tests.support.product import write_config
 
 REPEATS = 3
 # The cost of a short run is taken off that of a long one, which leaves out start-up and the sensors' warm-up.
 SHORT, LONG = 30_000, 330_000
-
-KAFKA_PEERS = {
-    "river_kafka_python": "River on kafka-python, no state or transactions",
-    "copy_kafka_python": "kafka-python alone, copying in transactions",
-    "river_confluent": "River on confluent-kafka, no state or transactions",
-    "river_quix": "Quix Streams with River in its state store, exactly-once",
-}
+SINGLY = (("batch.num.messages", 1),)
 
 
 def compare(names, measure, repeats=REPEATS):
-    """Each one's microseconds per event, and its seconds for the long run. They take turns, to share the noise."""
+    """Each one's microseconds per event. They take turns, to share the noise."""
     runs = {name: [] for name in names}
     for _ in range(repeats):
         for name in names:
             runs[name].append((measure(name, SHORT), measure(name, LONG)))
     costs = {name: [median(column) for column in zip(*pairs, strict=True)] for name, pairs in runs.items()}
-    return {name: (1e6 * (long - short) / (LONG - SHORT), long) for name, (short, long) in costs.items()}
+    return {name: 1e6 * (long - short) / (LONG - SHORT) for name, (short, long) in costs.items()}
 
 
-def show(work, costs, titles):
-    ours, our_total = costs["stream-blr"]
-    print(f"\n| `{work}` against | CPU µs per event | Over ours | With start-up |\n|---|---|---|---|")
-    for name, title in {"stream-blr": "stream-blr itself", **titles}.items():
-        cost, total = costs[name]
-        print(f"| {title} | {cost:.1f} | {cost / ours:.2f}× | {total / our_total:.2f}× |", flush=True)
+def show(work, costs):
+    ours = costs.pop(OURS)
+    for name, cost in costs.items():
+        print(f"{work}: {ours:.1f} µs an event; {name} {cost:.1f} µs, {cost / ours:.2f}× ours", flush=True)
 
 
 def replay(bench):
+    config = write_config(bench.folder / "csv.yaml", {"input": {"x": ["raw", "rh", "temp"]}})
     for count in (SHORT, LONG):
-        (bench.folder / f"{count}.jsonl").write_bytes(b"".join(value + b"\n" for _, value in events(count, 1000)))
+        lines = [value for _, value in events(count, 1000)]
+        (bench.folder / f"{count}.jsonl").write_bytes(b"".join(line + b"\n" for line in lines))
+        with (bench.folder / f"{count}.csv").open("w", newline="") as file:
+            rows = ((e["sensor"], e["time"], *e["x"].values(), e["y"]) for e in map(json.loads, lines))
+            csv.writer(file).writerows([("sensor", "time", "raw", "rh", "temp", "y"), *rows])
 
-    def measure(name, count):
-        file = bench.folder / f"{count}.jsonl"
-        return cost_at_exit(
-            launch([*COMMAND, "replay", file] if name == "stream-blr" else peer(name, file))
-        ).cpu_seconds
+    def measure(suffix, options, name, count):
+        file = bench.folder / f"{count}.{suffix}"
+        command = [*bench.commands[name], "replay", file, *options] if name in bench.commands else peer(name, file)
+        return cost_at_exit(launch(command)).cpu_seconds
 
-    show("replay", compare(["stream-blr", "river_file"], measure, 3 * REPEATS), {"river_file": "River in a plain loop"})
+    for suffix, options, river in (("jsonl", [], "river_file"), ("csv", ["--config", config], "river_csv")):
+        show(f"replay of {suffix}", compare([OURS, EARLIER, river], partial(measure, suffix, options), 2 * REPEATS - 1))
+
+
+def compare_runs(bench, names, load):
+    return compare(names, lambda name, count: bench.run(name, count, load).discard().cost.cpu_seconds)
 
 
 def run(bench):
-    costs = compare(["stream-blr", *KAFKA_PEERS], lambda name, count: bench.run(name, count).discard().cost.cpu_seconds)
-    show("run", costs, KAFKA_PEERS)
+    show("run", compare_runs(bench, [OURS, EARLIER, "river_confluent", "river_quix"], Load()))
 
 
-def latency(bench, rate=1000, seconds=20):
+def loads(bench):
+    for work, load in {
+        "one record a batch": Load(producer=SINGLY),
+        "one record a batch, zstd": Load(producer=(*SINGLY, ("compression.type", "zstd"))),
+        "a late reference, routed": Load(late_reference=True),
+    }.items():
+        show(f"run, {work}", compare_runs(bench, [OURS, EARLIER], load))
+
+
+def latency(bench):
+    for name in (OURS, EARLIER):
+        live(bench, name)
+
+
+def live(bench, name, rate=1000, seconds=20):
     deployment = bench.deployment()
-    daemon = deployment.start().wait_until_ready()
+    daemon = deployment.start(command=bench.commands[name]).wait_until_ready()
 
     def cpu_share(work):
         started, before = time.monotonic(), daemon.metric("process_cpu_seconds_total")
@@ -97,8 +124,8 @@ def latency(bench, rate=1000, seconds=20):
     finally:
         daemon.stop()
     p50, p99 = 1000 * np.percentile(delays[2 * rate :], [50, 99])  # the first seconds open connections
-    print(f"\nAt {rate:,} events/s with checkpoints every 200 ms: p50 {p50:.0f} ms, p99 {p99:.0f} ms,")
-    print(f"{busy:.0%} of a core, {state:,.0f} state bytes per event. Idle: {idle:.1%} of a core.", flush=True)
+    print(f"{name} at {rate:,} events/s: p50 {p50:.0f} ms, p99 {p99:.0f} ms,", end=" ")
+    print(f"{busy:.1%} of a core, {state:,.0f} state bytes per event. Idle: {idle:.1%} of a core.", flush=True)
 
 
 def bare_read_seconds(address, topic):
@@ -120,36 +147,53 @@ def restore_seconds(deployment):
         daemon.wait_for_log("reads")
         started = time.monotonic()
         daemon.wait_for(lambda: daemon.log.count("restored") == PARTITIONS, "the restore", 600)
-        return time.monotonic() - started, daemon.metric("process_resident_memory_bytes")
+        seconds = time.monotonic() - started
     finally:
-        daemon.stop()
+        daemon.process.terminate()
+    return seconds, cost_at_exit(daemon.process).peak_bytes
 
 
-def scale(bench):
-    base = median(bench.run("stream-blr", SHORT).discard().cost.cpu_seconds for _ in range(REPEATS))
-    print("\n| Sensors | Events | CPU µs per event | Peak memory, MB | State bytes per event |\n|---|---|---|---|---|")
-    for sensors, count, repeats in ((1000, LONG, REPEATS), (1000, 10 * LONG, 1), (100_000, 1_500_000, 1)):
-        runs = [bench.run("stream-blr", count, sensors) for _ in range(repeats)]
-        cpu, peak, state = (
-            median(column) for column in zip(*((*each.cost, each.state_bytes) for each in runs), strict=True)
-        )
-        cost = 1e6 * (cpu - base) / (count - SHORT)
-        print(f"| {sensors:,} | {count:,} | {cost:.1f} | {peak / 1e6:.0f} | {state / count:,.0f} |", flush=True)
-    deployment = runs[0].deployment
-    turns = [
-        (bare_read_seconds(bench.address, f"{deployment.group}-state"), *restore_seconds(deployment))
-        for _ in range(REPEATS)
-    ]
-    bare, restore, memory = (median(column) for column in zip(*turns, strict=True))
-    print(f"\nRestoring those 100,000: {restore:.1f} s, {restore / bare:.2f}× a bare read ({bare:.1f} s),")
-    print(f"with {memory / 1e6:.0f} MB resident after it.")
+def large(bench, name, count, sensors, title="", **sections):
+    """One run, less the start-up of a short one."""
+    base = median(bench.run(name, SHORT, **sections).discard().cost.cpu_seconds for _ in range(REPEATS))
+    done = bench.run(name, count, Load(sensors), **sections)
+    cost = 1e6 * (done.cost.cpu_seconds - base) / (count - SHORT)
+    print(f"{name}{title}, {sensors:,} sensors, {count:,} events: {cost:.1f} µs an event,", end=" ")
+    print(f"{done.cost.peak_bytes / 1e6:.0f} MB, {done.state_bytes / count:,.0f} state bytes an event", flush=True)
+    return done
+
+
+def restore(bench, deployment, repeats):
+    state = f"{deployment.group}-state"
+    turns = [(bare_read_seconds(bench.address, state), *restore_seconds(deployment)) for _ in range(repeats)]
+    bare, seconds, memory = (median(column) for column in zip(*turns, strict=True))
+    print(f"restoring them: {seconds:.1f} s, {seconds / bare:.2f}× a bare read, {memory / 1e6:.0f} MB", flush=True)
+
+
+def length(bench):
+    for count in (LONG, 10 * LONG):
+        large(bench, OURS, count, 1000).discard()
+
+
+def fleet(bench):
+    large(bench, EARLIER, 1_500_000, 100_000).discard()
+    done = large(bench, OURS, 1_500_000, 100_000)
+    restore(bench, done.deployment, REPEATS)
+    done.discard()
+
+
+def million(bench):
+    done = large(bench, OURS, 2_000_000, 1_000_000)
+    restore(bench, done.deployment, 1)
+    done.discard()
 
 
 def main():
-    parts = {part.__name__: part for part in (replay, run, latency, scale)}
+    parts = {part.__name__: part for part in (replay, run, loads, latency, length, fleet, million)}
     with tempfile.TemporaryDirectory() as folder, Broker() as broker:
         bench = Bench(broker.address, Path(folder))
-        bench.run("stream-blr", SHORT).discard()  # compiles the kernels, and warms the broker up
+        for name in (OURS, EARLIER):
+            bench.run(name, SHORT).discard()  # compiles the kernels, and warms the broker up
         for name in sys.argv[1:] or parts:
             parts[name](bench)
 

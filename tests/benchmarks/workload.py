@@ -5,18 +5,22 @@ import subprocess
 import sys
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import closing
 from datetime import UTC, datetime
+from itertools import product
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 from confluent_kafka import Consumer, Producer, TopicPartition
 
+from tests.support import earlier_release
 from tests.support.deployment import Deployment
-from tests.support.product import clean_environment
+from tests.support.product import COMMAND, clean_environment
 
-PARTITIONS = 4
+PARTITIONS, START = 4, 1_772_000_000
+OURS, EARLIER = "stream-blr", earlier_release.COMMIT
 # Peers run on one thread too, or idle BLAS threads would be counted against them.
 ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
 
@@ -26,16 +30,16 @@ class Cost(NamedTuple):
     peak_bytes: int
 
 
-def events(count, sensors):
+def events(count, sensors, has_y=True):
     """Keys and values. The sensors take turns, a minute apart, with three features and a y."""
     draw = np.random.default_rng(0)
     for first in range(0, count, 10_000):
         x = draw.uniform([0, 20, -5], [60, 90, 35], (min(10_000, count - first), 3)).round(2)
         y = (2 + x @ [0.8, -0.05, 0.1] + draw.normal(0, 0.5, len(x))).round(2)
         for number, ((raw, rh, temp), value) in enumerate(zip(x.tolist(), y.tolist(), strict=True), first):
-            sensor, moment = f"s{number % sensors}", datetime.fromtimestamp(1_772_000_000 + number // sensors * 60, UTC)
-            event = {"sensor": sensor, "time": moment, "x": {"raw": raw, "rh": rh, "temp": temp}, "y": value}
-            yield sensor.encode(), msgspec.json.encode(event)
+            sensor, moment = f"s{number % sensors}", datetime.fromtimestamp(START + number // sensors * 60, UTC)
+            event = {"sensor": sensor, "time": moment, "x": {"raw": raw, "rh": rh, "temp": temp}}
+            yield sensor.encode(), msgspec.json.encode(event | {"y": value} if has_y else event)
 
 
 def launch(command):
@@ -56,11 +60,27 @@ def cost_at_exit(process):
     return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 
 
+class Load(NamedTuple):
+    """What the input topic holds, and the settings that go with it."""
+
+    sensors: int = 1000
+    producer: tuple = ()  # librdkafka's options
+    late_reference: bool = False
+    encode: Callable | None = None  # from an event to its value, for another format than JSON
+
+
+def hourly_references(count, sensors):
+    hours = range(START // 3600, (START + count // sensors * 60) // 3600 + 1)
+    for hour, number in product(hours, range(sensors)):
+        yield f"s{number}".encode(), msgspec.json.encode({"time": 3600 * hour, "y": 20 + hour % 7})
+
+
 class Bench:
     """A broker, and input topics that every contender reads in full."""
 
     def __init__(self, address, folder):
         self.address, self.folder = address, folder
+        self.commands = {OURS: COMMAND, EARLIER: earlier_release.unpack(folder / "earlier")}
         self._topics = {}
 
     def deployment(self, source=None):
@@ -71,16 +91,26 @@ class Bench:
         deployment.create_topic(deployment.output, PARTITIONS)
         return deployment
 
-    def topic(self, count, sensors=1000):
-        if (count, sensors) not in self._topics:
-            name = self._topics[count, sensors] = self.deployment().input
-            producer = Producer({"bootstrap.servers": self.address, "linger.ms": 50})
-            for number, (key, value) in enumerate(events(count, sensors)):
-                producer.produce(name, value, key)
-                if number % 50_000 == 0:
-                    producer.flush()
-            assert producer.flush(60) == 0
-        return self._topics[count, sensors]
+    def fill(self, records, options=()):
+        name = self.deployment().input
+        producer = Producer({"bootstrap.servers": self.address, "linger.ms": 50, **dict(options)})
+        for number, (key, value) in enumerate(records):
+            producer.produce(name, value, key)
+            if number % 50_000 == 0:
+                producer.flush()
+        assert producer.flush(300) == 0
+        return name
+
+    def topics(self, count, load):
+        """The input topic, and the settings that name the reference topic."""
+        if (count, load) not in self._topics:
+            records, settings = events(count, load.sensors, has_y=not load.late_reference), {}
+            if load.encode:
+                records = ((key, load.encode(msgspec.json.decode(value))) for key, value in records)
+            if load.late_reference:
+                settings["reference"] = {"topic": self.fill(hourly_references(count, load.sensors)), "stamp": "start"}
+            self._topics[count, load] = self.fill(records, load.producer), settings
+        return self._topics[count, load]
 
     def reader(self, topic):
         options = {"group.id": uuid.uuid4().hex, "isolation.level": "read_committed", "enable.auto.commit": False}
@@ -95,18 +125,16 @@ class Bench:
                 assert process.poll() is None and time.monotonic() < deadline, f"{process.args} did not finish"
                 count -= len(reader.consume(10_000, 0.1))
 
-    def run(self, name, count, sensors=1000):
+    def run(self, name, count, load=Load(), outputs=1, **sections):  # noqa: B008
         """The cost of one contender from its start until a read_committed reader has every output."""
-        source = self.topic(count, sensors)
+        source, settings = self.topics(count, load)
         deployment = self.deployment(source)
-        if name == "stream-blr":
-            daemon = deployment.start()
-            process = daemon.process
-        else:
-            process = launch(peer(name, self.address, source, deployment.output))
+        deployment.configure(**settings, **sections)
+        daemon = deployment.start(command=self.commands[name]) if name in self.commands else None
+        process = daemon.process if daemon else launch(peer(name, self.address, source, deployment.output))
         try:
-            self.wait_for_output(deployment.output, count, process)
-            state_bytes = daemon.metric("state_written_bytes_total") if name == "stream-blr" else 0
+            self.wait_for_output(deployment.output, count * outputs, process)
+            state_bytes = daemon.metric("state_written_bytes_total") if daemon else 0
         finally:
             process.terminate()
         return Run(cost_at_exit(process), state_bytes, deployment)

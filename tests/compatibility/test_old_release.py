@@ -1,28 +1,17 @@
 """The release that knew only format 1, run from the repository's history beside this one."""
 
 import subprocess
-import sys
-import tarfile
-from io import BytesIO
-from pathlib import Path
 
 import pytest
 
+from tests.support import earlier_release
 from tests.support.product import by_sensor, fleet_events, stream_blr, write_events
-
-FORMAT_1_COMMIT = "cd21fea"
 
 
 @pytest.fixture(scope="module")
 def old_release(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("old")
-    command = ["git", "archive", FORMAT_1_COMMIT, "stream_blr"]
-    archive = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this checkout does not have the commit {FORMAT_1_COMMIT}")
-    with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-    return [sys.executable, "-c", f"import sys; sys.path[0] = {str(folder)!r}; import stream_blr.__main__"]
+    command = earlier_release.unpack(tmp_path_factory.mktemp("old"))
+    return command or pytest.skip(f"this checkout does not have the commit {earlier_release.COMMIT}")
 
 
 def test_it_stops_at_a_state_file_or_an_export_of_format_2_and_changes_nothing(old_release, tmp_path):
