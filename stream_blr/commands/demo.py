@@ -21,6 +21,9 @@ def demo(
     figure: Annotated[
         Path | None, typer.Option(metavar="FILE.png", help="Only draw how epistemic uncertainty behaves.")
     ] = None,
+    sample: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Only write simulated files and their settings there.")
+    ] = None,
     feed: Annotated[
         float | None,
         typer.Option(metavar="SECONDS", help="Only send the fleet to the input topic, in real time; inf has no end."),
@@ -30,6 +33,13 @@ def demo(
     """Calibrate a simulated fleet of drifting sensors, and watch error and uncertainty fall."""
     if figure is not None and (feed is not None or bootstrap_servers is not None):
         raise UsageError("--figure only draws, so it takes neither --feed nor --bootstrap-servers")
+    if sample is not None:
+        if (figure, feed, bootstrap_servers) != (None, None, None):
+            raise UsageError("--sample only writes files, so it takes no other option")
+        from stream_blr.demo.sample import write_sample
+
+        say(f"wrote {', '.join(write_sample(sample))} to {sample}")
+        return
     if feed is not None and not feed > 0:
         raise UsageError("--feed takes a positive number of seconds, or inf")
     settings = start(config, runs_model=True)

@@ -9,7 +9,7 @@ import numpy as np
 from tests import public_data
 from tests.benchmarks import accuracy_scoring as scoring
 from tests.benchmarks import accuracy_series as data
-from tests.benchmarks import rare_references
+from tests.benchmarks import fleets, looking_back, period_coverage, rare_references
 from tests.benchmarks.accuracy_scoring import Predictor, Schedule, always, windows
 from tests.benchmarks.accuracy_series import Series
 
@@ -92,13 +92,15 @@ def print_table(title: str, rows: Iterator[Row], top: float = 1.0) -> None:
 def main() -> None:
     print_table("Simulations", simulations())
     rare_references.print_simulations()
+    fleets.print_simulations()
     if not public_data.data_folder().is_dir():
         raise SystemExit(f"The other tables need the public data in {public_data.data_folder()}.")
     print_table("UCI and Denver", models())
     print_table("Other units and schedules", units_and_schedules())
     print_table("Held out", held_out())
     print_table("Highest 5% of predictions", _both_ways("Peaks", data.main_series()), top=0.05)
-    rare_references.print_public_data()
+    for tables in (rare_references, fleets, looking_back, period_coverage):
+        tables.print_public_data()
 
 
 if __name__ == "__main__":
