@@ -9,6 +9,7 @@ from stream_blr.errors import UsageError
 from stream_blr.settings.complaints import known_keys
 from stream_blr.settings.loading import load_settings
 from stream_blr.settings.schema import Settings
+from tests.support.manual import table_keys
 
 ROOT = Path(__file__).parent.parent
 
@@ -57,7 +58,7 @@ def test_the_commented_sections_of_the_shipped_file_work(load):
 
 def test_the_manual_lists_exactly_the_settings_that_exist():
     manual = (ROOT / "docs/settings.md").read_text()
-    documented = set(re.findall(r"^\| `(\w+\.\w+)`", manual, re.MULTILINE))
+    documented = table_keys(manual)
     existing = {f"{section}.{key}" for section in known_keys([]) for key in known_keys([section]) or ()}
     shared_with_input = {f"reference.{key}" for key in known_keys(["input"]) if key not in ("stamp", "site")} & existing
     assert documented == existing - shared_with_input

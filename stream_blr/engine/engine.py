@@ -192,6 +192,7 @@ class Engine:
             sensor.state_before_period = cohort.states[row].copy()
 
     def _watch_uncalibrated(self, predictions: Predictions) -> None:
+        predictions = predictions[predictions.estimates.pairs == 0]
         watched, last = self.fleet.uncalibrated, dict(zip(predictions.readings.sensor.tolist(), count()))
         if names := list(filterfalse(self.fleet.sensors.__contains__, last)):
             columns = latest_columns(predictions.readings.time, predictions.estimates)

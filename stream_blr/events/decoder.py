@@ -191,7 +191,9 @@ class Decoder(ABC):
             is_stamped = absent(values) & (timestamps >= 0) & (timestamps < _YEAR_9999)
             seconds = np.where(is_stamped & np.isnan(seconds), timestamps / 1000, seconds)
         rows = np.flatnonzero(np.isnan(seconds) & sheet.is_open)
-        seconds[rows] = self._times.parse_usual([values[row] for row in rows.tolist()])
+        seconds[rows] = self._times.parse_usual(
+            values if len(rows) == len(values) else [values[row] for row in rows.tolist()]
+        )
         sheet.singly(sheet.rows, np.isnan(seconds), read, seconds)
         return seconds
 

@@ -1,6 +1,7 @@
 """Fields to readings."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any
@@ -66,6 +67,11 @@ class ReadingDecoder(Decoder):
             yield layout, sheet.rows, [fields.column(self._features[name]) for name in layout.names]
             return
         xs = fields.column(self._x_field)
+        if set(map(type, xs)) == {dict} and len(set(map(len, xs))) == 1:
+            with suppress(KeyError, Unusable):
+                layout, columns = self._layout(tuple(xs[0])), {key: list(map(itemgetter(key), xs)) for key in xs[0]}
+                yield layout, sheet.rows, [columns[name] for name in layout.names]
+                return
         shapes, places = factorize([tuple(x) if type(x) is dict else len(x) if type(x) is list else None for x in xs])
         by_shape = np.split(np.argsort(places, kind="stable"), np.bincount(places).cumsum()[:-1])
         for shape, rows in zip(shapes, by_shape, strict=False):

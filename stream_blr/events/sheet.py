@@ -53,7 +53,10 @@ class Sheet:
     def names(self, values: list[Any], field: str, is_required: bool = True) -> list[Any]:
         """None where there is none that can be used."""
         # Up to this length, a name has no more than 256 bytes in any script.
-        names = [value if type(value) is str and 0 < len(value) <= MAX_NAME_BYTES // 4 else None for value in values]
+        lengths = range(1, MAX_NAME_BYTES // 4 + 1)
+        if set(map(type, values)) == {str} and set(map(len, values)).issubset(lengths):
+            return values
+        names = [value if type(value) is str and len(value) in lengths else None for value in values]
         if None in names:
             is_odd = absent(names) & (is_required or np.array([value not in (None, "") for value in values]))
             self.singly(self.rows, is_odd, lambda row: read_name(values[row], field), names)
@@ -71,6 +74,8 @@ class Sheet:
         numbers = _plain_numbers(values)
         # Equal to the limit could be a larger whole number, rounded.
         is_odd = ~(np.abs(numbers) < limit)
+        if not is_odd.any() and not self._missing.numbers:
+            return numbers
         if not is_required and np.count_nonzero(is_odd) == values.count(None):
             is_odd[:] = False
         for marker in self._missing.numbers:
@@ -94,9 +99,11 @@ def _plain_numbers(values: list[Any]) -> Floats:
     kinds = set(map(type, values)) - {type(None)}
     with suppress(OverflowError, ValueError):
         if kinds <= {float, int}:
-            return np.array(values, np.float64)
+            return np.fromiter(values, np.float64, len(values))
         texts = list(filter(None, values)) if kinds == {str} else None
         if texts and _PLAIN_NUMBERS.fullmatch("".join(texts)) and max(map(len, texts)) < LONGEST_NUMBER:
+            if len(texts) == len(values):
+                return np.fromiter(map(float, texts), np.float64, len(texts))
             numbers = np.full(len(values), np.nan)
             numbers[np.fromiter(map(bool, values), np.bool_)] = list(map(float, texts))
             return numbers

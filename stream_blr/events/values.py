@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_blr.errors import Unusable
+from stream_blr.settings.fields import PRESENT
 
 MAX_NAME_BYTES = 256
 LONGEST_NUMBER = 400  # as text
@@ -38,6 +39,8 @@ class ValueSet:
         return isinstance(value, int | float) and (value in self.numbers or (self._has_nan and value != value))
 
     def holds(self, values: list[Any]) -> NDArray[np.bool_]:
+        if PRESENT in self._texts:
+            return np.array([value is not None and value != "" for value in values], np.bool_)
         is_hashable = {dict, list}.isdisjoint(map(type, values))
         test = lru_cache(None, typed=True)(self.__contains__) if is_hashable else self.__contains__
         return np.fromiter(map(test, values), np.bool_, len(values))

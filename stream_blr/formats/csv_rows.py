@@ -1,6 +1,7 @@
 """A table's rows as columns, keyed as the settings spell each field."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 
 from stream_blr.errors import UsageError
 from stream_blr.formats.header import HeaderSearch
@@ -45,9 +46,7 @@ class CsvRows:
         """A scan looks only at names and times."""
         for records in RecordSplitter(self._search, self._text).split(blocks):
             columns: dict[str, Sequence[object]] = {} if is_scan else {**self._read_numbers(records)}
-            columns |= {
-                name: [text or None for text in self._texts(records, name)] for name in records.header.fields("name")
-            }
+            columns |= {name: self._names(records, name) for name in records.header.fields("name")}
             columns |= {name: self._filter_values(records, name) for name in records.header.fields("filter")}
             columns |= {name: self._time_texts(records, name) for name in records.header.fields("time")}
             if not is_scan:
@@ -90,11 +89,9 @@ class CsvRows:
             settled = next(
                 (at for at, row in rows if numbers.observe(dict(zip(cells, zip(row), strict=True)), is_all=True)), 0
             )
-        values = {
-            name: numbers.read_column(column[:settled], None) + numbers.read_column(column[settled:], numbers.mark)
-            for name, column in cells.items()
-        }
-        for name, read in values.items():
+        values = {name: numbers.read_column(column, numbers.mark) for name, column in cells.items()}
+        for name, read in values.items() if settled or not numbers.mark else ():
+            read[:settled] = numbers.read_column(cells[name][:settled], None)
             for row, value in enumerate(read) if Ambiguous in map(type, read) else ():
                 if isinstance(value, Ambiguous):
                     records.reject(row, self._decimal_doubt(name, value))
@@ -105,7 +102,10 @@ class CsvRows:
 
     def _texts(self, records: Records, name: str) -> list[str]:
         # Fixed-width exports pad with zero bytes.
-        return [cell.strip(" \t\n\0\xa0") for cell in records.column(name)]
+        return list(map(str.strip, records.column(name), repeat(" \t\n\0\xa0")))
+
+    def _names(self, records: Records, name: str) -> Sequence[str | None]:
+        return texts if all(texts := self._texts(records, name)) else [text or None for text in texts]
 
     def _filter_values(self, records: Records, name: str) -> list[str]:
         """The cells, with a wanted number spelt as `where` spells it."""
@@ -117,9 +117,11 @@ class CsvRows:
         respelt = {text: by_number.get(read_either(text, self._numbers.mark), text) for text in others}
         return [respelt.get(text, text) for text in texts]
 
-    def _time_texts(self, records: Records, name: str) -> list[str | None]:
-        blanks = BLANKS.union(self._settings.missing)
-        return [None if text in blanks or text.lower() in BLANKS else text for text in self._texts(records, name)]
+    def _time_texts(self, records: Records, name: str) -> Sequence[str | None]:
+        texts, blanks = self._texts(records, name), BLANKS.union(self._settings.missing)
+        if set(map(len, blanks)).isdisjoint(map(len, texts)):
+            return texts
+        return [None if text in blanks or text.lower() in BLANKS else text for text in texts]
 
     def _settle_decimal_mark(self) -> None:
         doubt, blocks = None, split_lines(self._text.scan(), self._text.label)

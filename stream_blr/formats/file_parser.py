@@ -17,7 +17,7 @@ from stream_blr.formats.lines import MAX_LINE_BYTES, Lines, Skipped, split_lines
 from stream_blr.formats.rows import Rows
 from stream_blr.formats.text import Text
 from stream_blr.formats.timeline import Stamp, Timeline
-from stream_blr.formats.wanted import FileSettings
+from stream_blr.formats.wanted import FileSettings, fields_of
 
 # How far the start of the data is looked for.
 _HEAD_LINES, _HEAD_BYTES = 200, 4 * MAX_LINE_BYTES
@@ -40,7 +40,7 @@ class FileParser:
         self._text, self._settings = Text(label, settings.encoding, rescan), settings
         self._table: CsvRows | None = None
         self._split: Callable[[Iterator[bytes], str], Iterator[Lines]] = split_lines
-        self._envelope = Envelope(settings)
+        self._envelope = Envelope(settings, [each.name for each in fields_of(settings) if each.role != "number"])
         self._timeline = Timeline(settings, label, is_pipe=not rescan)
         if rescan:
             list(self._recognise(self._scan()))
@@ -132,4 +132,6 @@ class FileParser:
 
 def _json_rows(block: Lines) -> Rows:
     is_filled = list(map(bytes.strip, block.content))
+    if all(is_filled):
+        return Rows(block.content, block.numbers)
     return Rows(list(compress(block.content, is_filled)), list(compress(block.numbers, is_filled)))

@@ -3,12 +3,12 @@
 import json
 from base64 import b64encode
 from binascii import a2b_base64
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from itertools import chain, islice, repeat
-from typing import Any
+from itertools import chain, islice
+from typing import Any, TypedDict, cast
 
 import msgspec
 import numpy as np
@@ -32,12 +32,27 @@ _TRANSFORMED = "stream-blr:transformed"
 _NOT_AN_OBJECT = Unusable("invalid_json", "the event is not a JSON object")
 
 
-def _parse_all(values: Sequence[Any]) -> list[Any]:
+def _decoder_of(paths: Iterable[str]) -> Callable[[bytes], Any]:
+    """It skips an object's members that lead to none of the paths."""
+    keys = {path[:end] for path in paths for end, letter in enumerate(f"{path}.") if letter == "."}
+    members: Any = cast(Any, TypedDict)("Members", dict.fromkeys(keys, Any), total=False)
+    return msgspec.json.Decoder(members | list).decode
+
+
+def _are_plain(values: Sequence[bytes]) -> bool:
+    """Whether none can be too large or too deep."""
+    lengths = np.fromiter(map(len, values), np.int64, len(values))
+    if lengths.max() > MAX_EVENT_BYTES:
+        return False
+    openings = np.flatnonzero(np.frombuffer(b"".join(values), np.uint8) | 32 == ord("{"))  # and [
+    return bool(np.diff(np.searchsorted(openings, lengths.cumsum()), prepend=0).max() <= MAX_NESTING)
+
+
+def _parse_all(values: Sequence[Any], decode: Callable[[bytes], Any]) -> list[Any]:
     """With an Unusable in the place of each that fails, or that is one already."""
     with suppress(TypeError, ValueError, RecursionError):
-        brackets = sum(max(map(bytes.count, values, repeat(bracket))) for bracket in b"{[")
-        if brackets <= MAX_NESTING and max(map(len, values)) <= MAX_EVENT_BYTES:
-            return list(map(_decode, values))
+        if _are_plain(values):
+            return list(map(decode, values))
     contents = []
     for value in values:
         try:
@@ -100,8 +115,13 @@ def dump(document: Any) -> bytes:
 
 
 class Envelope:
-    def __init__(self, settings: SourceSettings) -> None:
+    def __init__(self, settings: SourceSettings, only: Iterable[str] | None = None) -> None:
+        """With `only`, other fields may be left out."""
         self._base64_field, self._batch_field = settings.base64, settings.batch
+        is_whole = only is None or settings.transform
+        self._decode = (
+            _decode if is_whole else _decoder_of(filter(None, [*(only or ()), settings.base64, settings.batch]))
+        )
         self._program = import_module("jq").compile(settings.transform) if settings.transform else None
 
     def read(self, messages: Sequence[bytes | None], parsed: list[Any] | None = None) -> Fields:
@@ -128,7 +148,7 @@ class Envelope:
 
     def open(self, messages: Sequence[bytes | None], parsed: list[Any] | None = None) -> list[Any]:
         """For each, one document, a list of them for a batch, or an Unusable."""
-        contents = _parse_all(messages) if parsed is None else parsed
+        contents = _parse_all(messages, self._decode) if parsed is None else parsed
         if DECIMAL.encode() in b"".join(filter(None, messages)):
             for whole in (each for each in contents if type(each) is dict and "payload" in each):
                 whole["payload"] = with_decimals(whole["payload"], whole.get("schema"))
@@ -136,9 +156,9 @@ class Envelope:
             pairs = zip(contents, column_at(contents, self._base64_field), strict=True)
             texts = [text if type(whole) is dict else whole for whole, text in pairs]
             try:
-                contents = _parse_all(list(map(_strict_base64, texts)))
+                contents = _parse_all(list(map(_strict_base64, texts)), self._decode)
             except (TypeError, ValueError):
-                contents = _parse_all(list(map(self._from_base64, texts)))
+                contents = _parse_all(list(map(self._from_base64, texts)), self._decode)
         if self._program:
             contents = list(map(self._transformed, contents))
         elif self._batch_field:

@@ -11,7 +11,7 @@ from stream_blr.errors import DamagedFile, Failure
 MAX_LINE_BYTES = 2**20
 _MOST_SKIPPED_BYTES = 2**27
 _SKIPPED_PER_KEPT = 10
-_NOT_ALPHANUMERIC = b" ,;" + bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
+_NOT_ALPHANUMERIC = b'{[" ,;' + bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
 
 Item = TypeVar("Item")
 
@@ -32,7 +32,7 @@ class Skipped:
 
     def count(self, lines: int, size: int, rows: Sequence[bytes]) -> None:
         """Of so many lines and bytes, only the rows that hold a letter or a digit are data."""
-        kept = list(compress(rows, map(bytes.strip, rows, repeat(_NOT_ALPHANUMERIC))))
+        kept = list(compress(rows, map(bytes.lstrip, rows, repeat(_NOT_ALPHANUMERIC))))
         self.lines += lines - (1 + _SKIPPED_PER_KEPT) * len(kept)
         self.size += size - (1 + _SKIPPED_PER_KEPT) * sum(map(len, kept))
         if self.lines > self.most_lines or self.size > _MOST_SKIPPED_BYTES:

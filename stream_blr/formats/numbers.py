@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -114,10 +115,12 @@ class NumberReader:
         if mark == ",":
             cells = [cell.replace(",", ".") for cell in cells]
         try:
-            values: list[float | str | None] = [float(cell) if cell else None for cell in cells]
+            values: list[Any] = (
+                list(map(float, cells)) if all(cells) else [float(cell) if cell else None for cell in cells]
+            )
         except ValueError:
             return None
-        return None if math.inf in values or -math.inf in values else values
+        return values if math.isfinite(sum(filter(None, values))) else None
 
 
 def shortest_float(single: float) -> float:

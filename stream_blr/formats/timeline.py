@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timezone
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from stream_blr.formats.numbers import read_number
 from stream_blr.formats.repeated_hour import RepeatedHours, is_repeated
 from stream_blr.formats.times import EARLIEST, ISO_START, LATEST, TimeError, TimeParser, to_datetime, to_iso
 from stream_blr.formats.wanted import FileSettings, section_of, series_field
-from stream_blr.settings.fields import parse_timezone
+from stream_blr.settings.fields import PRESENT, parse_timezone
 
 _COUNT = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?", re.ASCII)
 _SHORT_YEAR = re.compile(r"(\d\d)[-/.](\d\d)[-/.](\d\d)(?!\d)")
@@ -62,6 +63,7 @@ class Timeline:
             kept = {
                 each for each in set(values) if {each, each.lower()} & {*wanted} or read_number(each, ".") in numbers
             }
+            kept = set(values) - {"None", ""} if PRESENT in wanted else kept
             texts = [text if value in kept else "" for text, value in zip(texts, values, strict=True)]
         rows = map(Stamp, map(lines.__getitem__, fields.message.tolist()), self._series(fields), texts)
         return [stamp for stamp in rows if stamp.text]
@@ -70,6 +72,8 @@ class Timeline:
         """Each row's time fields joined, or "" unless they are all text."""
         parts = list(map(fields.column, self._settings.time_fields))
         if len(parts) == 1:
+            with suppress(TypeError):
+                return list(map(str.strip, parts[0]))
             return [text.strip() if type(text) is str else "" for text in parts[0]]
         return [" ".join(row).strip() if set(map(type, row)) == {str} else "" for row in zip(*parts, strict=True)]
 

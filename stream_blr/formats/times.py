@@ -22,6 +22,9 @@ _LARGEST_COUNT = 1e11
 _LONGEST_TEXT = 64
 _END_OF_DAY = re.compile(r"(?<=[Tt ])24(?=:00(:00([.,]0+)?)?(?![:.,]?\d))")
 ISO_START = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d\d:\d\d(?![.,]))", re.ASCII)
+_ISO_PARTS = re.compile(
+    r"(?P<local>\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?)(?P<zone>Z|[+-]\d\d:\d\d)?", re.ASCII
+)
 _COUNT = re.compile(r"\d{1,19}(\.\d{0,9})?", re.ASCII)
 _ISO_PLACES = {"%Y": (0, 4), "%m": (5, 2), "%d": (8, 2), "%H": (11, 2), "%M": (14, 2), "%S": (17, 2)}
 _NAIVE_EPOCH, _ZERO, _MICROSECOND, _DAY = datetime(1970, 1, 1), timedelta(), timedelta(microseconds=1), 86400 * 10**6
@@ -56,6 +59,9 @@ class TimeParser:
         with suppress(ValueError, OverflowError):
             if kinds == {str} and self._pattern:
                 seconds = self.localize(_fixed_width(values, self._pattern))
+            elif kinds == {str} and (alike := _alike_iso(values)):
+                local, offsets = alike
+                seconds = self.localize(local) if offsets is None else _as_seconds(local, offsets)
             elif kinds == {str} and all(map(ISO_START.match, values)) and max(map(len, values)) <= _LONGEST_TEXT:
                 moments = list(map(datetime.fromisoformat, values))
                 if all(map(attrgetter("tzinfo"), moments)):
@@ -78,8 +84,7 @@ class TimeParser:
         midnights = (_NAIVE_EPOCH + timedelta(day) for day in days.tolist())
         ends = [[self._zone.utcoffset(start + span) for span in _AROUND_A_DAY] for start in midnights]
         offsets = np.array([(before or _ZERO) / _MICROSECOND if before == after else np.nan for before, after in ends])
-        is_exact = np.abs(microseconds) < 2**52
-        return np.where(is_exact, (microseconds - offsets[places]) / 1e6, np.nan)
+        return _as_seconds(microseconds, offsets[places])
 
     def resolve(self, moment: datetime) -> float:
         """Place a time that may carry no zone."""
@@ -128,6 +133,27 @@ class TimeParser:
         while self._ticks_per_second is None and abs(count) >= _LARGEST_COUNT * ticks and ticks < 10**9:
             ticks *= 1000
         return _in_range(round(count / ticks, 6))
+
+
+def _as_seconds(microseconds: NDArray[np.int64], offsets: NDArray[Any]) -> Seconds:
+    return np.where(np.abs(microseconds) < 2**52, (microseconds - offsets) / 1e6, np.nan)
+
+
+def _alike_iso(texts: list[str]) -> tuple[NDArray[np.int64], NDArray[np.int64] | None] | None:
+    """Local times and any zones' offsets, in microseconds, if the texts differ only in their digits."""
+    if not (first := _ISO_PARTS.fullmatch(texts[0])) or len(set(map(len, texts))) > 1:
+        return None
+    letters = np.frombuffer("".join(texts).encode("ascii"), np.uint8).reshape(len(texts), -1)
+    is_digit = letters[0] - ord("0") < 10
+    if not (letters - np.where(is_digit, np.uint8(ord("0")), letters[0]) <= np.uint8(9) * is_digit).all():
+        return None
+    width, zone = min(first.end("local"), len("2000-01-01T00:00:00.000000")), first["zone"]
+    local = letters[:, :width].copy().view(f"S{width}")[:, 0].astype("datetime64[us]").view(np.int64)
+    if zone in (None, "Z"):
+        return local, np.zeros_like(local) if zone else None
+    minutes: Any = (letters[:, [-5, -4, -2, -1]] - ord("0")) @ np.array([600, 60, 10, 1])
+    is_usual = minutes.max() < 24 * 60 and letters[:, -2].max() < ord("6")
+    return (local, int(f"{zone[0]}60_000_000") * minutes) if is_usual else None
 
 
 def _fixed_width(texts: list[str], pattern: str) -> NDArray[np.int64]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
-from stream_blr.settings.fields import Bounds, Features, InputSettings, Name, ReferenceSettings, Section, Values
+from stream_blr.settings.fields import Bounds, Features, InputSettings, Name, ReferenceSettings, Section, Wanted
 from stream_blr.settings.model import ModelSettings
 
 MOST_CHANNELS = 64
@@ -28,7 +28,7 @@ Limits = Annotated[Bounds, AfterValidator(_in_order)]
 class ChannelSettings(Section):
     x: Features
     y: Name | None = None
-    where: dict[str, Values] = {}
+    where: dict[str, Wanted] = {}
     ranges: dict[str, Limits] = {}
     unit: Annotated[str, Field(min_length=1, max_length=64)] | None = None
     bounds: Limits | None = None

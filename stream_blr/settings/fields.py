@@ -44,9 +44,13 @@ def _as_text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool) else value
 
 
+PRESENT = "\0present"  # stands for {present: true} among the values that `where` wants
+_SPELLINGS_OF_PRESENT = {"present": True}, {"present": "true"}
+
 Name = Annotated[str, Field(min_length=1)]
 TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 Values = Annotated[list[Annotated[str, BeforeValidator(_as_text)]], BeforeValidator(as_list)]
+Wanted = Annotated[Values, BeforeValidator(lambda given: PRESENT if given in _SPELLINGS_OF_PRESENT else given)]
 
 Features = Name | Annotated[list[Name], Field(min_length=1)] | Annotated[dict[Name, Name], Field(min_length=1)]
 Bounds = tuple[float | None, float | None]
@@ -102,7 +106,7 @@ class SourceSettings(Section):
 
     time: Name | Annotated[list[Name], Field(min_length=1)] | None = None
     y: Name = "y"
-    where: dict[str, Values] = {}
+    where: dict[str, Wanted] = {}
     missing: Values = []
     ranges: dict[str, Bounds] = {}
     time_format: str = "auto"

@@ -14,6 +14,7 @@ from stream_blr.demo.simulation import SENSORS
 from tests.deploy.programs import ALERTS, ALERTS_FILE, DEPLOY, ROOT, RULES, program
 from tests.support import late
 from tests.support.broker import free_port
+from tests.support.manual import table_keys
 from tests.support.product import COMMAND, as_bytes, clean_environment, wait_for
 
 DASHBOARD = json.loads(JSON_FILE.read_text())
@@ -124,7 +125,7 @@ def test_a_real_prometheus_answers_every_query_from_the_real_daemon(deploy, tmp_
     # The names are a promise, so none may come or go without the manual.
     exported = set(re.findall(r"^# TYPE stream_blr_(?!process_)(\w+)", daemon.get("/metrics")[1], re.MULTILINE))
     manual = (ROOT / "docs/monitoring.md").read_text()
-    assert exported == set(re.findall(r"^\| `([a-z]\w+)[`{]", manual, re.MULTILINE))
+    assert exported == table_keys(manual)
     daemon.stop()
 
 

@@ -1,17 +1,22 @@
 import json
+import math
 import re
 from base64 import b64encode
 from pathlib import Path
 
 import pytest
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
 from stream_blr.commands.sending import keyed_messages
 from stream_blr.events.decoder import Origin
 from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.events.rejections import REASONS
+from stream_blr.formats.times import TimeParser
 from stream_blr.settings.schema import Settings
 from tests.support.in_process import decode, listed
+from tests.support.manual import table_keys
 
 DOCS = Path(__file__).parents[2] / "docs"
 RECIPES = re.findall(r"## ([^\n]+)\n.*?```json\n(.*?)```.*?```yaml\n(.*?)```", (DOCS / "payloads.md").read_text(), re.S)
@@ -39,7 +44,7 @@ def test_each_recipe_reads_its_sample_directly_and_after_send(title, samples, se
 
 def test_the_docs_have_every_recipe_and_reason():
     assert len(RECIPES) == 6
-    assert all(f"| `{reason}` |" in (DOCS / "events.md").read_text() for reason in REASONS)
+    assert table_keys((DOCS / "events.md").read_text().split("## Rejections")[1]) == set(REASONS)
 
 
 @pytest.mark.parametrize(
@@ -117,3 +122,31 @@ def test_a_connect_decimal_takes_its_scale_from_the_schema(held, y):
     decimal = {"field": "y", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}}
     message = {"schema": {"fields": [{"field": "in", "fields": [decimal]}]}, "payload": {"x": 1, "in": {"y": held}}}
     assert only(decode(message, input={"x": "payload.x", "y": "payload.in.y"})).y == y
+
+
+@pytest.mark.parametrize(
+    ("title", "others"),
+    [
+        ("ChirpStack 4", [{"deviceInfo": {"devEui": "a1", "deviceName": "s17"}, "batteryLevel": 75}, {"object": None}]),
+        ("The Things Stack", [{"join_accept": {}}, {"uplink_message": {"f_port": 0}}]),
+    ],
+)
+def test_a_network_server_s_messages_without_a_reading_are_filtered(title, others):
+    _, sample, settings = next(recipe for recipe in RECIPES if recipe[0] == title)
+    decoded = decode([*others, json.loads(sample)], **yaml.safe_load(settings))
+    assert (only(decoded).sensor, decoded.filtered) == ("s17", len(others))
+
+
+@given(
+    st.lists(st.lists(st.sampled_from("0012345679"), min_size=27, max_size=27), min_size=1, max_size=3),
+    st.sampled_from(
+        ["20##-0#-1#T1#:##", "####-##-## ##:##:##", "19##-1#-2#T2#:#0:##.###", "2026-03-2#T0#:30:0#.#########"]
+    ),
+    st.sampled_from(["", "Z", "+0#:#0", "-##:##"]),
+)
+def test_a_column_of_times_reads_as_each_does_alone(digits, clock, zone):
+    parser = TimeParser(Settings(input={"timezone": "Europe/Rome"}).input, "input")
+    texts = [(clock + zone).replace("#", "{}").format(*each) for each in digits]
+    for text, seconds in zip(texts, parser.parse_usual(texts), strict=True):
+        assert math.isnan(seconds) or seconds == parser.parse(text)
+    assert parser.parse_usual(["2026-03-01T05:01:00.250-05:00"] * 2).tolist() == [MOMENT + 0.25] * 2
