@@ -23,6 +23,7 @@ from tests.benchmarks.workload import (
     cost_at_exit,
     events,
     launch,
+    peak_bytes,
     peer,
 )
 from tests.support.broker import Broker
@@ -62,14 +63,14 @@ def replay(bench):
     def measure(suffix, options, name, count):
         file = bench.folder / f"{count}.{suffix}"
         command = [*bench.commands[name], "replay", file, *options] if name in bench.commands else peer(name, file)
-        return cost_at_exit(launch(command)).cpu_seconds
+        return cost_at_exit(launch(command))
 
     for suffix, options, river in (("jsonl", [], "river_file"), ("csv", ["--config", config], "river_csv")):
         show(f"replay of {suffix}", compare([OURS, EARLIER, river], partial(measure, suffix, options), 2 * REPEATS - 1))
 
 
 def compare_runs(bench, names, load):
-    return compare(names, lambda name, count: bench.run(name, count, load).discard().cost.cpu_seconds)
+    return compare(names, lambda name, count: bench.run(name, count, load).discard().cpu_seconds)
 
 
 def run(bench):
@@ -147,19 +148,18 @@ def restore_seconds(deployment):
         daemon.wait_for_log("reads")
         started = time.monotonic()
         daemon.wait_for(lambda: daemon.log.count("restored") == PARTITIONS, "the restore", 600)
-        seconds = time.monotonic() - started
+        return time.monotonic() - started, peak_bytes(daemon.process)
     finally:
-        daemon.process.terminate()
-    return seconds, cost_at_exit(daemon.process).peak_bytes
+        daemon.stop()
 
 
 def large(bench, name, count, sensors, title="", **sections):
     """One run, less the start-up of a short one."""
-    base = median(bench.run(name, SHORT, **sections).discard().cost.cpu_seconds for _ in range(REPEATS))
+    base = median(bench.run(name, SHORT, **sections).discard().cpu_seconds for _ in range(REPEATS))
     done = bench.run(name, count, Load(sensors), **sections)
-    cost = 1e6 * (done.cost.cpu_seconds - base) / (count - SHORT)
+    cost = 1e6 * (done.cpu_seconds - base) / (count - SHORT)
     print(f"{name}{title}, {sensors:,} sensors, {count:,} events: {cost:.1f} µs an event,", end=" ")
-    print(f"{done.cost.peak_bytes / 1e6:.0f} MB, {done.state_bytes / count:,.0f} state bytes an event", flush=True)
+    print(f"{done.peak_bytes / 1e6:.0f} MB, {done.state_bytes / count:,.0f} state bytes an event", flush=True)
     return done
 
 

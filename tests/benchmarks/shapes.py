@@ -1,9 +1,11 @@
-"""The cost of each documented payload and of a late reference over the default shape, and that of `Calibrator`."""
+"""What each documented payload, feature and format costs over the default. Name parts to run only those."""
 
 import json
+import sys
 import tempfile
 import time
 from base64 import b64encode
+from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 from statistics import median
@@ -13,11 +15,14 @@ import pandas as pd
 import yaml
 
 from stream_blr import Calibrator
-from tests.benchmarks.workload import cost_at_exit, events, launch
+from tests.benchmarks.pipeline_speed import LONG, SHORT, compare
+from tests.benchmarks.workload import OURS, Bench, Load, cost_at_exit, events, launch
 from tests.events.test_payloads import RECIPES
+from tests.support import serializers, services
+from tests.support.broker import Broker
 from tests.support.product import COMMAND, write_config, write_events
 
-REPEATS, SHORT, LONG, FRAME_ROWS, SENSORS = 5, 30_000, 330_000, 1_000_000, 1000
+REPEATS, FRAME_ROWS, SENSORS = 5, 1_000_000, 1000
 
 
 def seconds(event):
@@ -86,16 +91,80 @@ def jobs(folder, count):
 
 
 def replay_seconds(arguments):
-    return cost_at_exit(launch([*COMMAND, "replay", *arguments])).cpu_seconds
+    return cost_at_exit(launch([*COMMAND, "replay", *arguments]))
+
+
+def show_ratios(costs):
+    """Each is a cost in seconds for each round, and the first is the base."""
+    base = next(iter(costs.values()))
+    for name, own in costs.items():
+        ratio = median(one / other for one, other in zip(own, base, strict=True))
+        print(f"{name}: {1e6 * median(own):.1f} µs an event, {ratio:.2f}×", flush=True)
+
+
+def replays(short, long, events_between=LONG - SHORT, repeats=REPEATS):
+    rounds = [{name: replay_seconds(long[name]) - replay_seconds(short[name]) for name in long} for _ in range(repeats)]
+    show_ratios({f"replay, {name}": [each[name] / events_between for each in rounds] for name in long})
 
 
 def shapes(folder):
-    short, long = jobs(folder, SHORT), jobs(folder, LONG)
-    rounds = [{name: replay_seconds(long[name]) - replay_seconds(short[name]) for name in long} for _ in range(REPEATS)]
-    print("\n| `replay` of | CPU µs per event | Over the default shape |\n|---|---|---|")
-    for name in long:
-        cost = 1e6 * median(each[name] for each in rounds) / (LONG - SHORT)
-        print(f"| {name} | {cost:.1f} | {median(each[name] / each['The default shape'] for each in rounds):.2f}× |")
+    replays(jobs(folder, SHORT), jobs(folder, LONG))
+
+
+def channels(folder):
+    def channel_jobs(count):
+        devices = (e | {"a": e["x"], "b": e["x"], "c": e["x"], "x": None} for e in two_features(count))
+        file = write_events(folder / f"devices-{count}.jsonl", devices)
+        sections = {title: {name: {"x": name, "y": "y"} for name in title} for title in ("a", "abc")}
+        return {
+            f"{len(own)} channel(s)": [file, "--config", write_config(folder / f"{title}.yaml", {"channels": own})]
+            for title, own in sections.items()
+        }
+
+    replays(channel_jobs(SHORT), channel_jobs(LONG))
+
+
+def prior(folder, sensors=100_000, rounds=30):
+    """Nine units in ten never have a reference. The others pass the pairs at which they join the prior."""
+
+    def prior_jobs(count):
+        with (file := folder / f"fleet-{count}.jsonl").open("wb") as lines:
+            for number, (_, value) in enumerate(events(count, sensors)):
+                lines.write(value.partition(b',"y"')[0] + b"}\n" if number % 10 else value + b"\n")
+        settings = {
+            is_on: write_config(folder / f"{is_on}.yaml", {"model": {"fleet_prior": is_on}}) for is_on in (False, True)
+        }
+        return {
+            f"{sensors:,} sensors, fleet_prior {is_on}": [file, "--config", each] for is_on, each in settings.items()
+        }
+
+    # The difference is taken once the prior is in use.
+    replays(prior_jobs(rounds * sensors), prior_jobs(2 * rounds * sensors), rounds * sensors, repeats=3)
+
+
+def formats(folder):
+    with Broker() as broker, closing(services.Registry()) as registry:
+        bench, known = Bench(broker.address, folder), {"schema_registry": {"url": registry.url}}
+
+        def written_by(write):
+            def encode(event):
+                return write({"time": seconds(event), "x": {k: event["x"][k] for k in ("raw", "rh")}, "y": event["y"]})
+
+            return Load(encode=encode)
+
+        plain = written_by(lambda event: json.dumps(event).encode())
+        cases = {"plain JSON": (plain, {}), "a jq transform": (plain, {"input": {"transform": "{time, x, y}"}})}
+        for kind in ("json", "avro", "protobuf"):
+            cases[f"framed {kind}"] = (
+                written_by(serializers.serializer(kind, registry)),
+                known | {"input": {"format": kind}},
+            )
+        cases["Avro output"] = plain, known | {"output": {"format": "avro"}}
+
+        def measure(name, count):
+            return bench.run(OURS, count, cases[name][0], **cases[name][1]).discard().cpu_seconds
+
+        show_ratios({f"run, {name}": [cost / 1e6] for name, cost in compare(cases, measure).items()})
 
 
 def frames(folder):
@@ -121,6 +190,7 @@ def frames(folder):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        shapes(Path(scratch))
-        frames(Path(scratch))
+    parts = {part.__name__: part for part in (shapes, frames, channels, prior, formats)}
+    for chosen in sys.argv[1:] or parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[chosen](Path(scratch))

@@ -1,6 +1,7 @@
 """The events that the pipeline benchmarks use, and how a process's cost is taken."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from contextlib import closing
 from datetime import UTC, datetime
 from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -23,11 +25,6 @@ PARTITIONS, START = 4, 1_772_000_000
 OURS, EARLIER = "stream-blr", earlier_release.COMMIT
 # Peers run on one thread too, or idle BLAS threads would be counted against them.
 ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
-
-
-class Cost(NamedTuple):
-    cpu_seconds: float
-    peak_bytes: int
 
 
 def events(count, sensors, has_y=True):
@@ -53,11 +50,16 @@ def peer(name, *arguments):
 
 
 def cost_at_exit(process):
-    """User and system time of all its threads."""
+    """Seconds of user and system time, in all its threads."""
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     assert process.returncode in (0, -15), f"{process.args} ended with status {process.returncode}"
-    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+    return usage.ru_utime + usage.ru_stime
+
+
+def peak_bytes(process):
+    """The figure that comes with its exit would count the memory of its parent."""
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
 
 
 class Load(NamedTuple):
@@ -125,7 +127,7 @@ class Bench:
                 assert process.poll() is None and time.monotonic() < deadline, f"{process.args} did not finish"
                 count -= len(reader.consume(10_000, 0.1))
 
-    def run(self, name, count, load=Load(), outputs=1, **sections):  # noqa: B008
+    def run(self, name, count, load=Load(), **sections):  # noqa: B008
         """The cost of one contender from its start until a read_committed reader has every output."""
         source, settings = self.topics(count, load)
         deployment = self.deployment(source)
@@ -133,15 +135,17 @@ class Bench:
         daemon = deployment.start(command=self.commands[name]) if name in self.commands else None
         process = daemon.process if daemon else launch(peer(name, self.address, source, deployment.output))
         try:
-            self.wait_for_output(deployment.output, count * outputs, process)
+            self.wait_for_output(deployment.output, count, process)
             state_bytes = daemon.metric("state_written_bytes_total") if daemon else 0
+            peak = peak_bytes(process)
         finally:
             process.terminate()
-        return Run(cost_at_exit(process), state_bytes, deployment)
+        return Run(cost_at_exit(process), peak, state_bytes, deployment)
 
 
 class Run(NamedTuple):
-    cost: Cost
+    cpu_seconds: float
+    peak_bytes: int
     state_bytes: float
     deployment: Deployment
 

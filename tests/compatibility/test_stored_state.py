@@ -1,16 +1,22 @@
 """State that a release stored must open in every later one. Add a folder for a new format; never change one."""
 
 import json
+import re
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
+from typing import get_args
 
+import msgspec
 import pytest
 
-from stream_blr.engine.stored import Imported
+from stream_blr.engine.stored import Imported, Kind
+from stream_blr.engine.summaries import Board, Summary
 from stream_blr.events.readings import Source
 from stream_blr.events.routed import decode_routed
-from stream_blr.records import FORMAT, unpack
-from stream_blr.transport.kafka.control import Order, _Routing, _StateTopic
+from stream_blr.records import FORMAT, EarlierInput, unpack
+from stream_blr.transport.kafka.control import Order, _Routing, _StateTopic, _Summary
 from stream_blr.transport.kafka.markers import Marker
 from tests.support.in_process import listed
 from tests.support.product import json_lines, stream_blr
@@ -48,8 +54,13 @@ def as_format_1_showed(calibrations):
     ]
 
 
-def test_the_present_format_has_samples():
-    assert {path.name for path in SAMPLES if path.parent.name == f"format-{FORMAT}"} == {"exact", "adaptive", "late"}
+def test_the_present_format_has_a_sample_of_every_kind_of_record():
+    kinds = set()
+    for sample in (path for path in SAMPLES if path.parent.name == f"format-{FORMAT}"):
+        with closing(sqlite3.connect(f"file:{sample / 'state.db'}?immutable=1", uri=True)) as database:
+            keys = (key.decode() for (key,) in database.execute("select key from records"))
+            kinds |= {re.match(r"(channel:\w+:)?(marker:\w+|\w+)", key)[2] for key in keys}
+    assert kinds == {*get_args(Kind), "meaning", "marker:file", "marker:rows", "marker:windows"}
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.name}")
@@ -77,13 +88,14 @@ def test_a_stored_sample_opens_whole_and_continues(sample, tmp_path):
     assert_close(continued, expected)
 
 
-def test_the_records_that_only_kafka_holds_open():
-    stored = json.loads((HERE / "format-1" / "kafka.json").read_text())
+def kafka_records(version):
+    stored = json.loads((HERE / f"format-{version}" / "kafka.json").read_text())
     records = {key.encode(): bytes.fromhex(value) for key, value in stored.items()}
+    return records, lambda key, kind: unpack(key, records[key], kind)
 
-    def read(key, kind):
-        return unpack(key, records[key], kind)
 
+def test_the_records_that_only_kafka_holds_open_from_format_1():
+    records, read = kafka_records(1)
     assert read(b"marker:input:0", Marker) == Marker("sensor-events", "id-1", 42, "id-2", 3)
     assert (read(b"routing:0", _Routing).routed, read(b"state-topic", _StateTopic).id) == (True, "id-3")
     assert read(b"reset:s0", Order) == Order()
@@ -95,3 +107,22 @@ def test_the_records_that_only_kafka_holds_open():
         ("s0", 3600, None, (), 2.5, None, Source(None, 0, 0, 0)),
     ]
     assert (next(routed.originals()), routed.y_variance[1]) == (b"{}", 0.25)
+
+
+def test_the_records_that_only_kafka_holds_open_from_format_2():
+    records, read = kafka_records(2)
+    assert read(b"marker:input:0", Marker) == Marker("sensor-events", "id-1", 42, "id-2", 3, 5, 44)
+    assert (read(b"routing:0", _Routing).routed, read(b"state-topic", _StateTopic)) == (True, _StateTopic("id-3", 6))
+    assert read(b"earlier-input", EarlierInput) == EarlierInput("sensor-events", 2)
+    assert (read(b"reset:s0", Order), read(b"retract@a@0:s0", Order)) == (Order(), Order(retract=(40, 60), channel="a"))
+    imported = unpack(b"s0", read(b"import:s0", Order).calibration, Imported)
+    assert imported.watch and imported.history and (imported.record.serial, imported.retracted) == ("A", [(40, 60)])
+    (board := Board()).post({0: msgspec.msgpack.decode(read(b"summary:0:a", _Summary).content, type=Summary)})
+    assert {key: prior.numbers.sites for key, prior in board.priors.items()} == {(("intercept", "raw", "rh"), "f"): 2}
+    routed = decode_routed([(0, records[b"routed"])], "t", False).readings
+    columns = routed.channel, routed.time, routed.y, routed.family, routed.site
+    assert list(zip(*columns, strict=True)) == [
+        ("a", 60, 2, "f", "park"),
+        ("b", 60, 2, "f", "park"),
+        ("a", 3600, 2.5, None, None),
+    ]

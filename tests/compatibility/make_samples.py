@@ -1,0 +1,96 @@
+"""Writes the samples of the present format, which between them hold every kind of record. It replaces none."""
+
+import json
+from pathlib import Path
+
+import msgspec
+
+from stream_blr.engine.channels import Channels
+from stream_blr.engine.stored import HistoryRecord, Imported, Meaning, SensorRecord, Watch
+from stream_blr.events.readings import REFERENCE, Readings
+from stream_blr.events.routed import bundle, encode_events
+from stream_blr.records import FORMAT, EarlierInput, pack, unpack
+from stream_blr.settings.schema import Settings
+from stream_blr.transport.kafka.control import Order, _Routing, _StateTopic, _Summary
+from stream_blr.transport.kafka.markers import Marker
+from stream_blr.transport.local.store import open_store
+from tests.support.in_process import decode
+from tests.support.product import fleet_events, stream_blr, write_config, write_events
+
+START, SEEN = 1_772_000_000, 130
+HISTORY = {"history": {"pairs": 100}}
+SETTINGS = {
+    "exact": {"model": {"kind": "exact"}, "input": {"serial": "serial"}, **HISTORY},
+    "adaptive": {
+        "channels": {"a": {"x": "x", "y": "y", "unit": "ppb"}, "b": {"x": ["x.raw"], "y": "y"}},
+        "input": {"family": "family", "site": "site"},
+        "model": {"fleet_prior": True},
+        "output": {"periods": ["1m"]},
+    },
+    "late": {"reference": {"stamp": "start", "period_seconds": 4}, **HISTORY},
+}
+
+
+def write_sample(folder, settings):
+    def run(*arguments):
+        return stream_blr(*arguments, "--state", "state.db", cwd=folder).stdout
+
+    folder.mkdir(parents=True)
+    write_config(folder / "config.yaml", settings)
+    events = [each | {"serial": "A", "family": "f", "site": each["sensor"]} for each in fleet_events(SEEN + 10, 2)]
+    options = ["--windows", "100s/110s"] if "channels" in settings else []
+    if "reference" in settings:
+        # One sensor's periods wait for their references, and the other's references for their periods.
+        def references(site, periods):
+            return [{"site": site, "time": START + 4 * period, "y": 15 + period * 7 % 11} for period in periods]
+
+        events, options = [each | {"y": None} for each in events], ["--reference", "references.jsonl"]
+        write_events(folder / "references.jsonl", references("s0", range(28)) + references("s1", range(35)))
+    run("replay", write_events(folder / "events.jsonl", events[:SEEN]).name, *options)
+    if "history" in settings:
+        run("retract", "s0", "--from", str(START + 40), "--until", str(START + 60))
+    run("export", "export.json")
+    stored, options = (folder / "state.db").read_bytes(), options if "reference" in settings else []
+    if options:
+        write_events(folder / "references.jsonl", references("s0", range(28, 35)))
+    (folder / "predictions.jsonl").write_text(
+        run("replay", write_events(folder / "events.jsonl", events).name, *options)
+    )
+    (folder / "state.db").write_bytes(stored)
+    (folder / "state.db.lock").unlink(missing_ok=True)
+
+
+def kafka_records(folder):
+    """Those that only Kafka holds."""
+
+    def stored(name):
+        with open_store(folder / name / "state.db") as store:
+            return store.read()
+
+    exact = stored("exact")
+    kinds = {b"meaning": Meaning, b"sensor:s0": SensorRecord, b"watch:s0": Watch, b"history:s0": HistoryRecord}
+    imported = Imported(*(unpack(key, exact[key], kind) for key, kind in kinds.items()), [(40.0, 60.0)])
+    summary = Channels(Settings(**SETTINGS["adaptive"]), stored("adaptive")).engines["a"].priors.summarise()
+    contents = {
+        b"marker:input:0": Marker("sensor-events", "id-1", 42, "id-2", 3, event=5, rejected_until=44),
+        b"routing:0": _Routing(True),
+        b"state-topic": _StateTopic("id-3", 6),
+        b"earlier-input": EarlierInput("sensor-events", 2),
+        b"reset:s0": Order(),
+        b"import:s0": Order(pack(b"s0", imported)),
+        b"retract@a@0:s0": Order(retract=(40.0, 60.0), channel="a"),
+        b"summary:0:a": _Summary(msgspec.msgpack.encode(summary)),
+    }
+    event = {"sensor": "s0", "time": 60, "x": {"raw": 1.5}, "y": 2, "family": "f", "site": "park"}
+    reference = Readings.of(1, kind=REFERENCE, sensor="s0", time=3600, y=2.5, y_variance=0.25, channel="a")
+    routed = Readings.joined([decode(event, **SETTINGS["adaptive"]).readings, reference])
+    records = {key.decode(): pack(key, content) for key, content in contents.items()}
+    return records | {"routed": next(bundle(encode_events(routed), 10**6))}
+
+
+if __name__ == "__main__":
+    samples = Path(__file__).parent / f"format-{FORMAT}"
+    for name, sections in SETTINGS.items():
+        write_sample(samples / name, sections)
+    spelt = {key: value.hex() for key, value in kafka_records(samples).items()}
+    (samples / "kafka.json").write_text(json.dumps(spelt, indent=1) + "\n")
