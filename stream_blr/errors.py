@@ -35,11 +35,6 @@ class Unreadable(bytes):
     """Stands in for a message that the transport could not unpack."""
 
     problem: Unusable
-    # As a key, it must not pass for the readable one with the same bytes.
-    __hash__ = object.__hash__
-
-    def __eq__(self, other: object) -> bool:
-        return self is other
 
     @classmethod
     def because(cls, reason: str, message: str, content: bytes = b"") -> "Unreadable":

@@ -100,7 +100,8 @@ def _as_name(key: bytes | None, content: Any) -> bytes:
     with suppress(Unusable):
         return read_name(content, "key").encode()
     problem = content if isinstance(content, Unusable) else Unusable("bad_value", "it holds no single name")
-    return Unreadable.because(problem.reason, f"the key does not fit key_format: {problem}", key or b"")
+    # Its first byte is never UTF-8, so that it equals no key that holds a name.
+    return Unreadable.because(problem.reason, f"the key does not fit key_format: {problem}", b"\xff" + (key or b""))
 
 
 class Wire:

@@ -45,17 +45,23 @@ class Cohort:
             self._prior_rows[key] = self.allocate(None, self.blueprint.initial_state(key))
         return self._prior_rows[key]
 
-    def allocate(self, owner: str | None, state: Floats, learned_until: float = -math.inf) -> int:
+    def allocate(self, owner: str | None, state: Floats) -> int:
+        self.fill(row := self.claim(owner), state)
+        return row
+
+    def claim(self, owner: str | None) -> int:
+        """A row, which has yet to be filled."""
         if not self._free_rows:
-            if len(self.owners) == len(self.states):
-                self._grow()
+            self.reserve(1)
             self._free_rows.append(len(self.owners))
             self.owners.append(None)
         row = self._free_rows.pop()
-        self.states[row], self.latest[row], self.learned_until[row] = state, math.nan, learned_until
-        self.scored[row] = math.nan
-        self.owners[row], self._is_owned[row], self.watches[row] = owner, owner is not None, 0.0
+        self.owners[row], self._is_owned[row] = owner, owner is not None
         return row
+
+    def fill(self, rows: int | Integers, states: Floats, learned_until: float | Floats = -math.inf) -> None:
+        self.states[rows], self.watches[rows], self.learned_until[rows] = states, 0.0, learned_until
+        self.latest[rows] = self.scored[rows] = math.nan
 
     def release(self, row: int) -> None:
         self.owners[row] = None
@@ -63,10 +69,12 @@ class Cohort:
         self.changed_watches.discard(row)
         self._free_rows.append(row)
 
-    def _grow(self) -> None:
+    def reserve(self, more: int) -> None:
+        if (wanted := len(self.owners) + more) <= len(self.states):
+            return
         for name in ("latest", "scored", "learned_until", "_is_owned", "watches", "states"):
-            old = getattr(self, name)
-            new = np.zeros((2 * len(old) + 2, *old.shape[1:]), old.dtype)  # pages cost memory only once they are used
+            old = getattr(self, name)[: len(self.owners)]
+            new = np.zeros((2 * wanted, *old.shape[1:]), old.dtype)  # pages cost memory only once they are used
             new[: len(old)] = old
             setattr(self, name, new)
 

@@ -1,9 +1,11 @@
 """Which sensors a partition has calibrated, where their states are, and what has changed."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
@@ -45,26 +47,45 @@ class Sensor:
         return int(self.model.pairs(self.cohort.states)[self.row])
 
 
-def read_state(key: bytes, raw: bytes, blueprint: Blueprint) -> Floats:
+def _rows(raws: list[bytes]) -> Floats:
+    """Raises ValueError unless all have one length."""
+    (size,) = set(map(len, raws))
+    return np.frombuffer(b"".join(raws), "<f8").reshape(len(raws), size // 8)
+
+
+def _read_states(key: bytes, raws: list[bytes], blueprint: Blueprint) -> Floats:
     """A row of format 1 is known by its length."""
     with suppress(ValueError):
-        state = np.frombuffer(raw, "<f8").astype(np.float64)
-        if len(state) != blueprint.model.width:
-            state = migrate_row(blueprint.kind, len(blueprint.features.columns), state)
-        if blueprint.model.is_valid(state):
-            return state
+        states = _rows(raws)
+        if states.shape[1] != blueprint.model.width:
+            states = np.array(
+                [migrate_row(blueprint.kind, len(blueprint.features.columns), row) for row in states.copy()]
+            )
+        if blueprint.model.is_valid(states):
+            return states
     raise DamagedRecord(key, "its numbers are not a state of this model")
 
 
-def read_watch(key: bytes, watch: Watch, blueprint: Blueprint) -> Floats:
+def read_state(key: bytes, raw: bytes, blueprint: Blueprint) -> Floats:
+    state: Floats = _read_states(key, [raw], blueprint)[0].astype(np.float64)
+    return state
+
+
+def read_watches(key: bytes, watches: list[Watch], blueprint: Blueprint) -> Floats:
     with suppress(ValueError):
-        if blueprint.model.is_valid_watch(numbers := np.frombuffer(watch.numbers, "<f8")):
+        if blueprint.model.is_valid_watch(numbers := _rows([watch.numbers for watch in watches])):
             return numbers
     raise DamagedRecord(key, "its numbers are not a watch of this model")
 
 
 def as_bytes(numbers: Floats) -> bytes:
     return numbers.astype("<f8", copy=False).tobytes()
+
+
+def _views(table: Floats, rows: list[int]) -> list[Any]:
+    """What `as_bytes` would give for each row, without the copies."""
+    data, size = table.astype("<f8", copy=False).reshape(-1).view(np.uint8).data, 8 * table.shape[1]
+    return [data[row * size : (row + 1) * size] for row in rows]
 
 
 class Fleet:
@@ -135,18 +156,25 @@ class Fleet:
             raise Unusable("state_full", "a new sensor would take the partition past checkpoint.max_state_bytes")
         return self._replace(name, Sensor(cohort, cohort.allocate(name, cohort.states[prior]), serial))
 
-    def load(self, name: str, record: SensorRecord) -> None:
-        sensor = self.sensors[name] = self._from_record(name, record)
-        self.state_bytes += self._cost(sensor.cohort)
+    def load(self, records: dict[str, SensorRecord], of: int) -> None:
+        """Some of so many. If any is damaged none is loaded, and the error names the first of its kind."""
+        for names, sensors in self._from_records(records, of):
+            self.sensors.update(zip(names, sensors, strict=True))
+            self.state_bytes += len(names) * self._cost(sensors[0].cohort)
 
-    def load_watch(self, name: str, watch: Watch) -> None:
-        cohort, row = self.sensors[name].cohort, self.sensors[name].row
-        cohort.watches[row] = read_watch(key_for("watch", name), watch, cohort.blueprint)
+    def load_watches(self, watches: dict[str, Watch]) -> None:
+        by_cohort = defaultdict[Cohort, list[str]](list)
+        for name in watches:
+            by_cohort[self.sensors[name].cohort].append(name)
+        for cohort, names in by_cohort.items():
+            numbers = read_watches(key_for("watch", names[0]), [watches[name] for name in names], cohort.blueprint)
+            cohort.watches[[self.sensors[name].row for name in names]] = numbers
 
     def adopt(self, name: str, imported: Imported) -> Sensor:
-        sensor = self._replace(name, self._from_record(name, imported.record))
+        ((_, (sensor,)),) = self._from_records({name: imported.record}, 1)
+        self._replace(name, sensor)
         if imported.watch:
-            self.load_watch(name, imported.watch)
+            self.load_watches({name: imported.watch})
         sensor.cohort.changed_rows.add(sensor.row)
         sensor.cohort.changed_watches.add(sensor.row)
         for follow in self.on_adoption:
@@ -154,17 +182,31 @@ class Fleet:
         self.edits += 1
         return sensor
 
-    def _from_record(self, name: str, record: SensorRecord) -> Sensor:
-        key = key_for("sensor", name)
-        try:
-            cohort = self.cohort(record.layout)
-        except Unusable as problem:
-            raise DamagedRecord(key, str(problem)) from None
-        state = read_state(key, record.state, cohort.blueprint)
-        before = record.state_before_period
-        earlier = None if before is None else read_state(key, before, cohort.blueprint)
-        until = -math.inf if record.learned_until is None else record.learned_until
-        return Sensor(cohort, cohort.allocate(name, state, until), record.serial, earlier, record.family, record.site)
+    def _from_records(self, records: dict[str, SensorRecord], of: int) -> Iterator[tuple[list[str], list[Sensor]]]:
+        alike, checked = defaultdict[tuple[Layout, int], list[str]](list), []
+        for name, record in records.items():
+            alike[record.layout, len(record.state)].append(name)
+        for (layout, _), names in alike.items():
+            key, own = key_for("sensor", names[0]), [records[name] for name in names]
+            try:
+                cohort = self.cohort(layout)
+            except Unusable as problem:
+                raise DamagedRecord(key, str(problem)) from None
+            raws = [record.state_before_period for record in own]
+            earlier = [None if raw is None else read_state(key, raw, cohort.blueprint) for raw in raws]
+            checked.append(
+                (cohort, names, own, _read_states(key, [each.state for each in own], cohort.blueprint), earlier)
+            )
+        for cohort, names, own, states, earlier in checked:
+            cohort.reserve(of * len(names) // len(records))  # or it would be copied again and again as it grows
+            rows = list(map(cohort.claim, names))
+            untils = [-math.inf if record.learned_until is None else record.learned_until for record in own]
+            cohort.fill(np.array(rows), states, np.array(untils))
+            given = zip(rows, own, earlier, strict=True)
+            yield (
+                names,
+                [Sensor(cohort, row, each.serial, before, each.family, each.site) for row, each, before in given],
+            )
 
     def _replace(self, name: str, sensor: Sensor) -> Sensor:
         self.remove(name)
@@ -207,23 +249,17 @@ class Fleet:
         changes: Changes = {key_for(kind, name): None for name in self._removed for kind in _KINDS}
         self._removed.clear()
         for cohort in self.cohorts.values():
-            for row in cohort.changed_rows:
-                name = cohort.owners[row]
-                assert name is not None
-                sensor, key, until = self.sensors[name], key_for("sensor", name), float(cohort.learned_until[row])
-                before = sensor.state_before_period
-                record = SensorRecord(
-                    cohort.layout,
-                    as_bytes(cohort.states[row]),
-                    sensor.serial,
-                    None if until == -math.inf else until,
-                    None if before is None else as_bytes(before),
-                    sensor.family,
-                    sensor.site,
-                )
-                changes[key] = pack(key, record)
-            for row in cohort.changed_watches:
-                key = key_for("watch", str(cohort.owners[row]))
-                changes[key] = pack(key, Watch(as_bytes(cohort.watches[row])))
+            rows, owners = sorted(cohort.changed_rows), cast(list[str], cohort.owners)
+            for row, state, until in zip(
+                rows, _views(cohort.states, rows), cohort.learned_until[rows].tolist(), strict=True
+            ):
+                sensor, key = self.sensors[owners[row]], key_for("sensor", owners[row])
+                before = None if sensor.state_before_period is None else as_bytes(sensor.state_before_period)
+                labels = sensor.serial, None if until == -math.inf else until, before, sensor.family, sensor.site
+                changes[key] = pack(key, SensorRecord(cohort.layout, state, *labels))
+            rows = sorted(cohort.changed_watches)
+            for row, numbers in zip(rows, _views(cohort.watches, rows), strict=True):
+                key = key_for("watch", owners[row])
+                changes[key] = pack(key, Watch(numbers))
             cohort.changed_rows, cohort.changed_watches = set(), set()
         return changes

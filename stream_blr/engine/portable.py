@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 
 from stream_blr.engine.blueprint import Blueprint, blueprints_for
-from stream_blr.engine.fleet import as_bytes, read_state, read_watch
+from stream_blr.engine.fleet import as_bytes, read_state, read_watches
 from stream_blr.engine.history import leads_to, read_pairs
 from stream_blr.engine.past import TIME, Past
 from stream_blr.engine.stored import (
@@ -101,7 +101,7 @@ class Describer:
     def describe(self, sensor: str, whole: Imported, with_state: bool) -> Calibration:
         record, watch, blueprint = whole.record, whole.watch, self._blueprint(whole.record.layout.names)
         state = read_state(key_for("sensor", sensor), record.state, blueprint)
-        rests = read_watch(key_for("watch", sensor), watch, blueprint)[RESTS:].tolist() if watch else []
+        rests = read_watches(key_for("watch", sensor), [watch], blueprint)[0, RESTS:].tolist() if watch else []
         vitals, fit = blueprint.model.vitals(state[None]), blueprint.model.coefficients(state)
         last_time = _known(vitals.last_pair_time[0])
         columns, named, correction = blueprint.features.columns, None, None

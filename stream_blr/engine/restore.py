@@ -8,6 +8,7 @@ from stream_blr.engine.stored import (
     MEANING_KEY,
     PAIR_PREFIX,
     SENSOR_PREFIX,
+    WATCH_PREFIX,
     Meaning,
     SensorRecord,
     Watch,
@@ -17,6 +18,8 @@ from stream_blr.engine.stored import (
 from stream_blr.errors import Failure
 from stream_blr.records import DamagedRecord, unpack
 from stream_blr.settings.schema import Settings
+
+_AT_ONCE = 500
 
 
 def restore_engine(
@@ -55,9 +58,20 @@ def restore_engine(
         engine.discarded += records
         records.clear()
     # Sensors come first, since other records belong to them.
-    for key in sorted(records, key=lambda key: not key.startswith(SENSOR_PREFIX)):
+    for prefix in (SENSOR_PREFIX, WATCH_PREFIX):
+        keys = [key for key in records if key.startswith(prefix)]
+        for start in range(0, len(keys), _AT_ONCE):
+            some = {key: records.pop(key) for key in keys[start : start + _AT_ONCE]}
+            try:
+                _load_rows(engine, prefix, some, len(keys) - start)
+            except DamagedRecord:
+                for key, record in some.items():
+                    with reading(key):
+                        _load_rows(engine, prefix, {key: record}, 1)
+    for key in list(records):
         with reading(key):
-            if not _load(engine, key, records.pop(key)):
+            parsed, record = parse_key(key), records.pop(key)
+            if not any(keeper.load(key, parsed, record) for keeper in engine.keepers if parsed.kind in keeper.kinds):
                 engine.discarded.append(key)
     engine.discarded += engine.history.finish_loading()
     engine.obsolete, discarded = len(engine.discarded), engine.discarded + unread
@@ -66,13 +80,12 @@ def restore_engine(
     return engine
 
 
-def _load(engine: Engine, key: bytes, record: bytes) -> bool:
-    """Whether the record still has a use."""
-    parsed = parse_key(key)
-    if parsed.kind == "sensor":
-        engine.fleet.load(parsed.sensor, unpack(key, record, SensorRecord))
-    elif parsed.kind == "watch" and parsed.sensor in engine.fleet.sensors:
-        engine.fleet.load_watch(parsed.sensor, unpack(key, record, Watch))
+def _load_rows(engine: Engine, prefix: bytes, records: dict[bytes, bytes], of: int) -> None:
+    fleet, keys = engine.fleet, {parse_key(key).sensor: key for key in records}
+    if prefix == SENSOR_PREFIX:
+        fleet.load({name: unpack(key, records[key], SensorRecord) for name, key in keys.items()}, of)
     else:
-        return any(keeper.load(key, parsed, record) for keeper in engine.keepers if parsed.kind in keeper.kinds)
-    return True
+        fleet.load_watches(
+            {name: unpack(key, records[key], Watch) for name, key in keys.items() if name in fleet.sensors}
+        )
+        engine.discarded += (key for name, key in keys.items() if name not in fleet.sensors)

@@ -10,10 +10,11 @@ from stream_blr.events.readings import Layout
 from stream_blr.records import DamagedRecord
 from stream_blr.settings.schema import Settings
 
-MEANING_KEY, SENSOR_PREFIX, PAIR_PREFIX = b"meaning", b"sensor:", b"pair:"
+MEANING_KEY, SENSOR_PREFIX, WATCH_PREFIX, PAIR_PREFIX = b"meaning", b"sensor:", b"watch:", b"pair:"
 _CHANNEL_PREFIX = b"channel:"
 
 Kind = Literal["sensor", "watch", "join", "period", "reference", "history", "pair", "retracted", "mean"]
+_KINDS = get_args(Kind)
 Span = tuple[float, float]  # from a time, and up to another
 Bounded = Annotated[float, Meta(ge=-1e200, le=1e200)]
 
@@ -163,7 +164,7 @@ def parse_key(key: bytes) -> Key:
         if kind in ("period", "reference", "pair", "mean"):
             number, sensor = rest.split(":", 1)
             return Key(kind, int(number), sensor)
-        if kind in get_args(Kind):
+        if kind in _KINDS:
             return Key(kind, 0, rest)
     except ValueError:
         pass

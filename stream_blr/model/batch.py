@@ -18,6 +18,11 @@ from stream_blr.model.verification import is_unverified
 from stream_blr.model.watch import CONDITIONS, RESTS, is_x_stuck, watch_reading
 
 
+def is_count(values: Floats, limit: int) -> Bools:
+    fits: Bools = (values >= 0) & (values < limit) & (values % 1 == 0)
+    return fits
+
+
 class CompiledModel(ABC):
     """What the kinds of model share: a row that starts with the ledger, and a kernel that steps it."""
 
@@ -83,16 +88,18 @@ class CompiledModel(ABC):
     def is_warming_up(self, state: Floats) -> bool:
         return bool(state[ledger.PAIRS] < ledger.warm_up_pairs(self._columns))
 
-    def is_valid(self, state: Floats) -> bool:
-        if state.shape != (self.width,):
+    def is_valid(self, states: Floats) -> bool:
+        """Of one row, or of all."""
+        if states.shape[-1] != self.width or not np.isfinite(states).all():
             return False
-        return bool(np.isfinite(state).all() and (state >= self._least).all() and state[ledger.PAIRS] < 2.0**62)
+        return bool((states >= self._least).all() and (states[..., ledger.PAIRS] < 2.0**62).all())
 
-    def is_valid_watch(self, watch: Floats) -> bool:
-        if watch.shape != (WATCH_WIDTH,) or not np.isfinite(watch).all():
+    def is_valid_watch(self, watches: Floats) -> bool:
+        if watches.shape[-1] != WATCH_WIDTH or not np.isfinite(watches).all():
             return False
         # The rests start with the watched column, which is used as an index.
-        return bool(0 <= watch[CONDITIONS] < 2**16 and watch[RESTS] in range(self._columns + 1))
+        conditions, is_column = watches[..., CONDITIONS], is_count(watches[..., RESTS], self._columns + 1)
+        return bool(((conditions >= 0) & (conditions < 2**16) & is_column).all())
 
     def vitals(self, states: Floats, watches: Floats | None = None) -> Vitals:
         def where(count: int, values: Floats) -> Floats:

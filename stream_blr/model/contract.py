@@ -135,10 +135,10 @@ class Model(Protocol):
     def is_warming_up(self, state: Floats) -> bool:
         """Whether so little is learned that another set of features may restart the sensor."""
 
-    def is_valid(self, state: Floats) -> bool:
+    def is_valid(self, states: Floats) -> bool:
         """Whether a row from outside is safe to step."""
 
-    def is_valid_watch(self, watch: Floats) -> bool: ...
+    def is_valid_watch(self, watches: Floats) -> bool: ...
 
     def vitals(self, states: Floats, watches: Floats | None = None) -> Vitals:
         """Without watches, `unverified` and `stuck` are NaN."""

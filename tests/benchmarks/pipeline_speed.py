@@ -87,8 +87,10 @@ def loads(bench):
 
 
 def latency(bench):
+    rounds = [{name: live(bench, name) for name in (OURS, EARLIER)} for _ in range(REPEATS)]
     for name in (OURS, EARLIER):
-        live(bench, name)
+        p50, p99, busy, idle = np.median([each[name] for each in rounds], axis=0)
+        print(f"{name} at 1,000 events/s: p50 {p50:.0f} ms, p99 {p99:.0f} ms, {busy:.1%} of a core; idle {idle:.1%}")
 
 
 def live(bench, name, rate=1000, seconds=20):
@@ -120,13 +122,10 @@ def live(bench, name, rate=1000, seconds=20):
     try:
         busy = cpu_share(feed)
         producer.flush(10)
-        state = daemon.metric("state_written_bytes_total") / len(values)
-        idle = cpu_share(lambda: time.sleep(15))
+        idle = cpu_share(lambda: time.sleep(8))
     finally:
         daemon.stop()
-    p50, p99 = 1000 * np.percentile(delays[2 * rate :], [50, 99])  # the first seconds open connections
-    print(f"{name} at {rate:,} events/s: p50 {p50:.0f} ms, p99 {p99:.0f} ms,", end=" ")
-    print(f"{busy:.1%} of a core, {state:,.0f} state bytes per event. Idle: {idle:.1%} of a core.", flush=True)
+    return *1000 * np.percentile(delays[2 * rate :], [50, 99]), busy, idle  # the first seconds open connections
 
 
 def bare_read_seconds(address, topic):

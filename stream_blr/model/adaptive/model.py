@@ -9,7 +9,7 @@ from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive import workspace as ws
 from stream_blr.model.adaptive.coefficients import read_coefficients
 from stream_blr.model.adaptive.kernel import step_adaptive
-from stream_blr.model.batch import CompiledModel
+from stream_blr.model.batch import CompiledModel, is_count
 from stream_blr.model.contract import Coefficients, Drift, Floats
 from stream_blr.model.factors import diagonal_indices
 from stream_blr.model.fleet_prior.moments import moments_of_fits
@@ -76,18 +76,15 @@ class AdaptiveModel(CompiledModel):
     def _run_kernel(self, *arrays: Any) -> None:
         step_adaptive(self._options, self._rates, self._curve, ws.new_workspace(self._columns), *arrays)
 
-    def is_valid(self, state: Floats) -> bool:
-        if not super().is_valid(state):
+    def is_valid(self, states: Floats) -> bool:
+        if not super().is_valid(states):
             return False
-        learned, buffered, level_share, on_trial, trial_noise, hazard, disputed = state[self._checked].tolist()
+        learned, buffered, level_share, on_trial, trial_noise, hazard, disputed = states[..., self._checked].T
         # The counts of pairs kept are used as indices, and compiled code checks no bounds.
-        if buffered not in range(warm_up_pairs(self._columns)):
-            return False
-        if learned == 0:
-            return True
-        if on_trial not in range(disputed > 0, at.TRIAL_PAIRS + 1) or (on_trial and min(trial_noise, hazard) <= 0):
-            return False
-        return bool(level_share < 1 and (state >= self._least_in_bank).all())
+        is_sound = is_count(on_trial, at.TRIAL_PAIRS + 1) & (level_share < 1)
+        is_sound &= np.where(on_trial > 0, np.minimum(trial_noise, hazard) > 0, disputed <= 0)
+        is_sound &= (states >= self._least_in_bank).all(axis=-1)
+        return bool((is_count(buffered, warm_up_pairs(self._columns)) & (is_sound | (learned == 0))).all())
 
     def moments(self, states: Floats) -> tuple[Floats, Floats]:
         places = np.arange(float(self.width))

@@ -1,6 +1,8 @@
 """Whole record batches to columns, and back."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import cast
 
 import numpy as np
 from crc32c import crc32c
@@ -106,25 +108,30 @@ class BatchReader:
         return b"".join(bodies), batches
 
 
-def _flattened(column: Sequence[bytes | None]) -> tuple[Bytes, Integers, Integers]:
-    """The bytes, and each field's place and size in them."""
-    sizes = np.array([-1 if field is None else len(field) for field in column], np.int64)
-    lengths = np.maximum(sizes, 0)
-    return _array(b"".join(filter(None, column))), lengths.cumsum() - lengths, sizes
+def _sizes(column: Sequence[bytes | None]) -> Integers:
+    with suppress(TypeError):
+        return np.fromiter(map(len, cast(Sequence[bytes], column)), np.int64, len(column))
+    return np.array([-1 if field is None else len(field) for field in column], np.int64)
 
 
 def batch_bodies(outputs: Outputs, batch_bytes: int) -> Iterator[tuple[int, int, memoryview]]:
     """Each batch's partition, its number of records, and their bytes, which the next batch overwrites."""
-    table = np.empty(len(outputs.values), kernels.OUTPUT)
-    keys, table["key"], table["key_size"] = _flattened(outputs.keys)
-    values, table["value"], table["value_size"] = _flattened(outputs.values)
-    largest = int((table["key_size"] + table["value_size"]).max()) + kernels.MOST_RECORD_FRAMING
-    out = np.empty(max(batch_bytes, largest), np.uint8)
     partitions = np.array(outputs.partitions, np.int64)
     order = partitions.argsort(kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(partitions[order])) + 1):
-        partition, left = int(partitions[rows[0]]), table.take(rows)
-        while len(left):
-            count, size = kernels.write_records(keys, values, left, batch_bytes - HEAD_BYTES, out)
-            yield partition, count, out[:size].data
-            left = left[count:]
+    partitions, table, columns = partitions[order], np.empty(len(order), kernels.OUTPUT), {}
+    for name, column in (("key", outputs.keys), ("value", outputs.values)):
+        table[f"{name}_size"], columns[name] = _sizes(column)[order], np.fromiter(column, object, len(order))[order]
+    lengths = {name: np.maximum(table[f"{name}_size"], 0) for name in columns}
+    sizes = lengths["key"] + lengths["value"] + kernels.LEAST_RECORD_FRAMING
+    out, ends = np.empty(max(batch_bytes, int(sizes.max()) + kernels.MOST_RECORD_FRAMING), np.uint8), sizes.cumsum()
+    start = 0
+    while start < len(order):
+        # Only about a batch is joined at a time, which then stays in the processor's cache.
+        end = min(ends.searchsorted(ends[start] + batch_bytes), partitions.searchsorted(partitions[start], "right"))
+        rows, joined = slice(start, end), []
+        for name, fields in columns.items():
+            table[name][rows] = lengths[name][rows].cumsum() - lengths[name][rows]
+            joined.append(_array(b"".join(filter(None, fields[rows].tolist()))))
+        count, size = kernels.write_records(joined[0], joined[1], table[rows], batch_bytes - HEAD_BYTES, out)
+        yield int(partitions[start]), count, out[:size].data
+        start += count

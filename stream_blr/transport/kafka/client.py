@@ -232,7 +232,7 @@ def open_consumer(settings: KafkaSettings, in_group: bool, is_bulk: bool = False
         enable_auto_commit=False,
         isolation_level="read_committed",
         auto_offset_reset="none",
-        fetch_max_bytes=2**24,
+        fetch_max_bytes=2**22,
         # In a backlog, long runs from one partition touch fewer sensors per checkpoint.
         max_partition_fetch_bytes=2**22,
         **(group if in_group else {"fetch_max_wait_ms": 50}),

@@ -18,7 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., object])
 
 HEAD_BYTES, CHECKED_FROM = 61, 21  # of a batch
 CODEC_BITS, _APPEND_TIME_BIT, _CONTROL_BIT = 0x07, 0x08, 0x20
-MOST_RECORD_FRAMING = 24
+LEAST_RECORD_FRAMING, MOST_RECORD_FRAMING = 7, 24
 
 
 def _table(fields: str) -> np.dtype[Any]:

@@ -46,6 +46,11 @@ class LogReader:
         if self._ends.pop(partition, None) is not None:
             self._consumer.pause(partition.native)
 
+    def prefer(self, first: Partition | None) -> None:
+        """The others wait for it. With None, all are read."""
+        for partition in self._ends:
+            (self._consumer.resume if first in (None, partition) else self._consumer.pause)(partition.native)
+
     def has_grown(self, partition: Partition) -> bool:
         with attempt(f"look up the end of {partition}"):
             timeout_ms = self._cluster.settings.transaction_timeout_seconds * 1000

@@ -9,6 +9,9 @@ from stream_blr.transport.kafka.log_reader import LogReader, keep_latest
 from stream_blr.transport.kafka.markers import marker_key
 from stream_blr.transport.kafka.topology import Topology
 
+# Records are held until their partition is complete, so large partitions are read one after another.
+_LARGE_BYTES = 2**23
+
 
 class Stored(NamedTuple):
     partition: Partition
@@ -20,6 +23,7 @@ class Stored(NamedTuple):
 class _Read:
     waiting: set[Partition]
     records: dict[bytes, bytes] = field(default_factory=dict)
+    size: int = 0
 
 
 def state_partition(topology: Topology, partition: Partition) -> Partition:
@@ -63,6 +67,9 @@ class Restorer:
                     (offset, key, value) for offset, key, value in entries if key and key.startswith(MARKER_PREFIX)
                 ]
             keep_latest(read.records, entries)
+            read.size += records.value_bytes
+        first = max(self._reads.keys() - finished, key=lambda state: self._reads[state].size, default=None)
+        self._reader.prefer(first if first and self._reads[first].size > _LARGE_BYTES else None)
         return [stored for state in finished for stored in self._hand_out(self._reads.pop(state))]
 
     def _hand_out(self, read: _Read) -> list[Stored]:
