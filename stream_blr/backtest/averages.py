@@ -11,7 +11,7 @@ import numpy as np
 from stream_blr.backtest.scores import Score, Scored, Scorer, regression_terms
 from stream_blr.engine.results import Results
 from stream_blr.events.calendar import EARLIEST, LATEST, Calendar
-from stream_blr.events.periods import STAMP_LEADS, Sites
+from stream_blr.events.periods import NUDGE, STAMP_LEADS, Sites
 from stream_blr.events.readings import PERIOD, Readings, runs
 from stream_blr.model.contract import Flag, Floats
 from stream_blr.settings.schema import Settings
@@ -60,7 +60,7 @@ class Averages:
         """Sums for each site, if it is of readings, and sensor, and period."""
         if not len(readings):
             return
-        time = np.clip(readings.time + 5e-7 - self._lead * (readings.kind != PERIOD), EARLIEST, LATEST)
+        time = np.clip(readings.time + NUDGE - self._lead * (readings.kind != PERIOD), EARLIEST, LATEST)
         distinct, places = np.unique(time, return_inverse=True)
         start = np.array([self.calendar.span(each)[0] for each in distinct.tolist()])[places]
         order, firsts = runs(readings.sensor, start, readings.site)

@@ -9,7 +9,6 @@ from stream_blr.errors import Failure, UsageError
 
 if TYPE_CHECKING:
     from stream_blr.commands.stored import Series
-    from stream_blr.engine.engine import Engine
     from stream_blr.engine.stored import Span
     from stream_blr.settings.schema import Settings
 
@@ -43,7 +42,7 @@ def retract(
         # On copies first, so that one refusal leaves everything as it is.
         for channels in stored.partitions():
             for name, engine in channels.engines.items():
-                for each, own in _reached(engine, sensor, site, span) if channel in (None, name) else ():
+                for each, own in engine.reached(sensor, site, span) if channel in (None, name) else ():
                     spans[(name, each), own] = None
                     try:
                         removed += engine.retract(each, own)
@@ -65,24 +64,3 @@ def _time(option: str, text: str, settings: "Settings") -> float:
         return TimeParser(InputSettings(timezone=settings.input.timezone), "input").parse(text)
     except TimeError as error:
         raise UsageError(f"{option} {error}") from None
-
-
-def _reached(engine: "Engine", sensor: str | None, site: str | None, span: "Span") -> list[tuple[str, "Span"]]:
-    """The sensors that are meant, each with the part of the span for which it is."""
-    from stream_blr.events.periods import Sites
-
-    placed = Sites(engine.settings.reference).placed if engine.settings.reference else {}
-    known = {*engine.fleet.sensors, *(engine.join.tracks if engine.join else ())}
-    if site is None:
-        return [(sensor, span)] if sensor is not None and (sensor in known or sensor in placed) else []
-    stays = (
-        (name, max(span[0], since), min(span[1], until))
-        for name, own in placed.items()
-        for where, since, until in own
-        if where == site
-    )
-    reached = [(name, (since, until)) for name, since, until in stays if since < until]
-    for name in sorted(known - {name for name, _ in reached}):
-        stored = engine.fleet.sensors.get(name)
-        reached += [(name, span)] if ((stored and stored.site) or name) == site else []
-    return reached

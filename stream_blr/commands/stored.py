@@ -5,10 +5,10 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
-from stream_blr.daemon.orders import Orders, import_order, read_import
+from stream_blr.daemon.orders import Orders, import_order
 from stream_blr.engine.channels import Channels
-from stream_blr.engine.portable import Calibration, Describer, stored_calibrations
-from stream_blr.engine.stored import Imported, Meaning, Span, channel_prefix, is_from_readings, key_for, split_channels
+from stream_blr.engine.portable import Calibration, stored_calibrations
+from stream_blr.engine.stored import Imported, Span, channel_prefix, is_from_readings, key_for, split_channels
 from stream_blr.records import DamagedRecord, EarlierInput, take_markers, unpack
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.kafka.cluster import Cluster
@@ -57,18 +57,25 @@ class _InFile:
         self._store.write(dict.fromkeys(channel_prefix(name) + key for name, key in keys))
 
     def retract(self, spans: list[tuple[Series, Span]]) -> None:
-        channels = next(self.partitions())
-        for engine in channels:  # what these settings have no use for is not this command's to delete
-            engine.discarded, engine.swept = [], set()
+        channels = self._to_change(())
         for (channel, sensor), span in spans:
             channels.engines[channel].retract(sensor, span)
         self._store.write(channels.take_changes())
 
     def add(self, imports: dict[Series, Imported], replace: bool, earlier: EarlierInput | None) -> None:
-        channels = next(self.partitions())
+        channels = self._to_change(imports)
         for (channel, sensor), imported in imports.items():
             channels.engines[channel].adopt(sensor, imported)
         self._store.write(channels.take_changes())
+
+    def _to_change(self, replaced: Iterable[Series]) -> Channels:
+        """What these settings have no use for is not a command's to delete, unless its sensor is replaced."""
+        channels = next(self.partitions())
+        for name, engine in () if self._settings.recovery.accept else channels.engines.items():
+            sensors = {sensor for channel, sensor in replaced if channel == name}
+            engine.discarded = [key for key in (*engine.discarded, *engine.swept) if is_from_readings(key, sensors)]
+            engine.swept = set()
+        return channels
 
     def input(self) -> None:
         return None
@@ -103,7 +110,7 @@ class _InKafka:
 
     def read(self, only: str | None = None, with_state: bool = False) -> Iterator[Calibration | DamagedRecord]:
         commands = [each for each in (self._log.commands_from(0) if self._log else ()) if only in (None, each.sensor)]
-        waiting = {(each.order.channel, each.sensor): each for each in commands if not each.order.retract}
+        waiting = [(channel, sensor) for channel, sensor in self._imported() if only in (None, sensor)]
         for records, applied in self._stored():
             pending = [each for each in commands if applied is not None and each.offset >= applied]
             if self._log and any(each.order.retract for each in pending):
@@ -112,32 +119,31 @@ class _InKafka:
             for _, sensor, order in pending:
                 if order.calibration is None or order.replace:
                     records.pop(_sensor_key(order.channel, sensor), None)
-            waiting = {series: each for series, each in waiting.items() if _sensor_key(*series) not in records}
+            waiting = [series for series in waiting if _sensor_key(*series) not in records]
             yield from stored_calibrations(records, only, with_state)
-        meanings = {channel: Meaning.of(own) for channel, own in self._settings.by_channel().items()}
-        for (channel, sensor), command in waiting.items():
-            if (
-                (imported := read_import(command))
-                and channel in meanings
-                and not imported.meaning.differences(meanings[channel])
-            ):
-                calibration = Describer(imported.meaning.model).describe(sensor, imported, with_state)
-                calibration.channel = channel
-                yield calibration
+        if self._log and waiting:
+            changes = self._adopted(waiting, self._log).take_changes()
+            yield from stored_calibrations({key: record for key, record in changes.items() if record}, only, with_state)
 
     def partitions(self) -> Iterator[Channels]:
         """The last holds the imports that none has adopted yet."""
         if self._log is None:
             return
-        waiting = {(channel, sensor) for channel, imports in self._orders.imports.items() for sensor in imports}
+        waiting = self._imported()
         for records, applied in self._stored():
             channels = self._orders.restore(records, self._log, applied)
-            waiting = {(name, sensor) for name, sensor in waiting if sensor not in channels.engines[name].fleet.sensors}
+            waiting = [(name, sensor) for name, sensor in waiting if sensor not in channels.engines[name].fleet.sensors]
             yield channels
-        channels = self._orders.restore({}, self._log, None)
+        yield self._adopted(waiting, self._log)
+
+    def _imported(self) -> list[Series]:
+        return [(channel, sensor) for channel, imports in self._orders.imports.items() for sensor in imports]
+
+    def _adopted(self, waiting: list[Series], log: ControlLog) -> Channels:
+        channels = self._orders.restore({}, log, None)
         for channel, sensor in waiting:
             channels.engines[channel].adopt(sensor, self._orders.imports[channel][sensor])
-        yield channels
+        return channels
 
     def reset(self, sensor: str, channels: Iterable[str | None]) -> None:
         self._control().issue((sensor, Order(channel=channel)) for channel in channels)

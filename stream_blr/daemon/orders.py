@@ -17,7 +17,7 @@ def import_order(sensor: str, imported: Imported, replace: bool, channel: str | 
     return Order(pack(sensor.encode(), imported), replace, channel=channel)
 
 
-def read_import(command: Command) -> Imported | None:
+def _read_import(command: Command) -> Imported | None:
     calibration = command.order.calibration
     return unpack(command.sensor.encode(), calibration, Imported) if calibration else None
 
@@ -35,7 +35,7 @@ class Orders:
             if (imports := self.imports.get(command.order.channel)) is None or command.order.retract:
                 continue
             imports.pop(command.sensor, None)
-            if (imported := read_import(command)) is None:
+            if (imported := _read_import(command)) is None:
                 continue
             if not imported.meaning.differences(self._meanings[command.order.channel]):
                 imports[command.sensor] = imported

@@ -74,11 +74,13 @@ class Channels:
             learned.places.append(places)
             is_unknown &= ~is_own
         if is_unknown.any():
-            unknown = batch[is_unknown]
+            unknown, (last, results) = batch[is_unknown], learned.results.popitem()
+            rejections = list(results.rejections)
             for source, sensor, original, name in zip(
                 unknown.sources(), unknown.sensor, unknown.originals(), unknown.channel, strict=True
             ):
                 rejections += _labelled([Rejection.of(_UNKNOWN, source, sensor, original)], name)
+            learned.results[last] = replace(results, rejections=rejections)
         return learned
 
     def publish(self, learned: Learned) -> Results:

@@ -23,6 +23,7 @@ from stream_blr.engine.results import Results
 from stream_blr.engine.retractions import Retractions
 from stream_blr.engine.stored import MEANING_KEY, Imported, Key, Kind, Meaning, Span
 from stream_blr.errors import Unusable
+from stream_blr.events.periods import Sites
 from stream_blr.events.predictions import UNLEARNED, EngineFlag, Predictions
 from stream_blr.events.readings import APART, LATE, PERIOD, REFERENCE, RETRACTED, REVISION, Mask, Readings
 from stream_blr.events.rejections import Rejection
@@ -206,9 +207,28 @@ class Engine:
 
     def reset(self, name: str) -> None:
         self.fleet.remove(name)
+        self.fleet.uncalibrated.pop(name, None)
         for stage in self._stages:
             stage.reset(name)
         self._journal.commit()
+
+    def reached(self, sensor: str | None, site: str | None, span: Span) -> list[tuple[str, Span]]:
+        """The sensors that a retraction means, each with the part of the span for which it does."""
+        placed = Sites(self.settings.reference).placed if self.settings.reference else {}
+        known = {*self.fleet.sensors, *(self.join.tracks if self.join else ())}
+        if site is None:
+            return [(sensor, span)] if sensor is not None and (sensor in known or sensor in placed) else []
+        stays = (
+            (name, max(span[0], since), min(span[1], until))
+            for name, own in placed.items()
+            for where, since, until in own
+            if where == site
+        )
+        reached = [(name, (since, until)) for name, since, until in stays if since < until]
+        for name in sorted(known - {name for name, _ in reached}):
+            stored = self.fleet.sensors.get(name)
+            reached += [(name, span)] if ((stored and stored.site) or name) == site else []
+        return reached
 
     def retract(self, name: str, span: Span) -> int:
         """Returns how many pairs it unlearned. Raises Failure, and changes nothing, if some are beyond reach."""

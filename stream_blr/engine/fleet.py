@@ -129,9 +129,14 @@ class Fleet:
 
     def label(self, steps: Readings, is_learned: Mask) -> None:
         """Notes each sensor's latest family, and the site of its latest pair, or else the first that it names."""
-        if self._settings.input.family:
+        given = self._settings.input
+        if given.serial and (given.family or given.site):  # A unit that was replaced says nothing of its successor.
+            units = zip(map(self.sensors.get, steps.sensor.tolist()), steps.serial.tolist(), strict=True)
+            is_own = np.array([not sensor or serial in (None, sensor.serial) for sensor, serial in units], np.bool_)
+            steps, is_learned = steps[is_own], is_learned[is_own]
+        if given.family:
             self._label("family", steps.sensor, steps.family, replace=True)
-        if self._settings.input.site:
+        if given.site:
             self._label("site", steps.sensor[::-1], steps.site[::-1], replace=False)
             self._label("site", steps.sensor[is_learned], steps.site[is_learned], replace=True)
 

@@ -11,7 +11,7 @@ from stream_blr.engine.journal import Journal
 from stream_blr.engine.past import DESIGN, IS_MEAN, NUMBER, TIME, VARIANCE, Past, Y, slack, teach
 from stream_blr.engine.stored import HistoryRecord, Imported, Key, Kind, PairRecord, Span, key_for
 from stream_blr.events.readings import PERIOD, Readings, runs
-from stream_blr.model.contract import LARGEST_VALUE, Floats, Integers, Model
+from stream_blr.model.contract import Floats, Integers, Model
 from stream_blr.model.watch import take_relearned, watch_for_relearning
 from stream_blr.records import Changes, DamagedRecord, pack, unpack
 
@@ -23,7 +23,7 @@ def read_pairs(key: bytes, raw: bytes, columns: int) -> Floats:
     width = DESIGN - 1 + columns
     if len(raw) % (8 * width) == 0:
         pairs = np.frombuffer(raw, "<f8").reshape(-1, width)
-        if (np.abs(pairs) <= LARGEST_VALUE).all() and (pairs[:, VARIANCE - 1] >= 0).all():
+        if np.isfinite(pairs).all() and (pairs[:, VARIANCE - 1] >= 0).all():
             return np.column_stack([np.arange(len(pairs)), pairs])
     raise DamagedRecord(key, "its numbers are not pairs of this model")
 
@@ -97,13 +97,13 @@ class History:
             if len(changed := pairs[(pairs != before).any(axis=1)]):
                 self._relearn(name, sensor, Past.of(sensor.past.base, pairs), dropped=changed, added=changed)
 
-    def horizon(self, name: str) -> float:
-        """The time of the latest pair that can no longer be changed, or NaN if there is none."""
+    def horizon(self, name: str, before: float = np.inf) -> float:
+        """The time of the latest pair that can no longer be changed, or NaN. Of the base, only the last is known."""
         if (sensor := self._fleet.sensors.get(name)) is None:
             return np.nan
         base = sensor.cohort.states[sensor.row] if sensor.past is None else sensor.past.base
-        fixed = () if sensor.past is None else sensor.past.pairs()[: -self.length, TIME]
-        return float(np.fmax.reduce([*sensor.model.vitals(base[np.newaxis]).last_pair_time, *fixed]))
+        fixed = np.zeros(0) if sensor.past is None else sensor.past.pairs()[: -self.length, TIME]
+        return float(np.fmax.reduce([*sensor.model.vitals(base[np.newaxis]).last_pair_time, *fixed[fixed < before]]))
 
     def remove(self, name: str, span: Span) -> int:
         """Returns how many pairs it unlearned."""

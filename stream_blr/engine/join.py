@@ -149,8 +149,7 @@ class Join:
             time = batch.time.copy()
             time[revisions] = self.grid.middle(self.grid.nearest(time[revisions]))
             batch = replace(batch.marked(np.array(revisions), REVISION), time=time)
-        batch = batch.with_inserted(self._as_rows(list(found.values())), list(found))
-        return batch[batch.kind != REFERENCE]
+        return batch.with_inserted(self._as_rows(list(found.values())), list(found))
 
     def _runs(self, batch: Readings) -> Iterator[_Run]:
         is_reference = batch.kind == REFERENCE

@@ -12,10 +12,9 @@ from statistics import median_high
 
 import numpy as np
 
-from stream_blr.engine.retractions import merged
-from stream_blr.engine.stored import Key, Kind, MeanRecord, OpenMean, Span, key_for
+from stream_blr.engine.stored import Key, Kind, MeanRecord, OpenMean, Span, key_for, merged
 from stream_blr.events.calendar import EARLIEST, LATEST, Calendar
-from stream_blr.events.periods import STAMP_LEADS
+from stream_blr.events.periods import NUDGE, STAMP_LEADS
 from stream_blr.events.predictions import EngineFlag, PeriodMean, Predictions, flag_names
 from stream_blr.formats.times import to_datetimes
 from stream_blr.model import period_means
@@ -67,9 +66,8 @@ class Means:
     def __init__(self, name: str, settings: Settings) -> None:
         self._calendar, self._settings = Calendar(name, settings.output.timezone), settings
         self._grace = min(self._calendar.length, _LONGEST_GRACE)
-        self._horizon = max(
-            3 * self._calendar.length, _SHORTEST_HORIZON
-        )  # A beat from further ahead is a wrong clock's.
+        # A beat from further ahead is a wrong clock's.
+        self._horizon = max(3 * self._calendar.length, _SHORTEST_HORIZON)
         self._tracks: dict[str, _Track] = {}
         self._endings: dict[float, _Ending] = {}
         self._heard = 0
@@ -82,8 +80,7 @@ class Means:
 
     def process(self, predictions: Predictions, outcomes: Counter[str]) -> list[PeriodMean]:
         """The periods that these readings close."""
-        # Half a microsecond, so that rounding never puts a boundary in the period before.
-        time = predictions.readings.time + 5e-7 - STAMP_LEADS[self._settings.input.stamp]
+        time = predictions.readings.time + NUDGE - STAMP_LEADS[self._settings.input.stamp]
         places = np.flatnonzero(~np.isnan(predictions.estimates.mean) & (time > EARLIEST) & (time < LATEST))
         names, tracks, placed = predictions.readings.sensor[places].tolist(), self._tracks, []
         for heard, (name, now) in enumerate(zip(names, time[places].tolist(), strict=True), self._heard + 1):

@@ -7,24 +7,13 @@ import numpy as np
 from stream_blr.engine.fleet import Fleet
 from stream_blr.engine.history import History
 from stream_blr.engine.journal import Journal
-from stream_blr.engine.stored import Imported, Key, Kind, Retracted, Span, key_for
+from stream_blr.engine.stored import Imported, Key, Kind, Retracted, Span, key_for, merged
 from stream_blr.errors import Failure
 from stream_blr.events.readings import PERIOD, READING, RETRACTED, REVISION, Readings
 from stream_blr.formats.times import to_iso
 from stream_blr.records import Changes, pack, unpack
 
 _RECORD_BYTES = 200
-
-
-def merged(spans: list[Span]) -> list[Span]:
-    """In order, with those that touch made one."""
-    result: list[Span] = []
-    for start, end in sorted(spans):
-        if result and start <= result[-1][1]:
-            result[-1] = result[-1][0], max(end, result[-1][1])
-        else:
-            result.append((start, end))
-    return result
 
 
 class Retractions:
@@ -42,7 +31,8 @@ class Retractions:
         """Returns how many pairs it unlearned. Raises Failure, and changes nothing, if some are beyond reach."""
         if any(start <= span[0] and span[1] <= end for start, end in self.spans.get(name, ())):
             return 0
-        if span[0] <= (horizon := self._history.horizon(name)):
+        if span[0] <= self._history.horizon(name, before=span[1]):
+            horizon = self._history.horizon(name)
             raise Failure(
                 f"the history of {name!r} holds only its pairs after {to_iso(horizon)}, and the range starts at or "
                 f"before that (history.pairs is {self._history.length}). Start it later, or reset the sensor."

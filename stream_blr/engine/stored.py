@@ -178,3 +178,14 @@ def is_from_readings(key: bytes, sensors: Collection[str]) -> bool:
     except DamagedRecord:
         return False
     return parsed.sensor in sensors and parsed.kind not in ("reference", "mean")
+
+
+def merged(spans: list[Span]) -> list[Span]:
+    """In order, with those that touch made one."""
+    result: list[Span] = []
+    for start, end in sorted(spans):
+        if result and start <= result[-1][1]:
+            result[-1] = result[-1][0], max(end, result[-1][1])
+        else:
+            result.append((start, end))
+    return result

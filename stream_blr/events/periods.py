@@ -12,6 +12,8 @@ from stream_blr.settings.fields import ReferenceSettings, parse_timezone
 
 # A reading that is stamped at the end of its time belongs to what came just before.
 STAMP_LEADS = {"instant": 0.0, "end": 1e-5}
+# Half a microsecond, so that rounding never puts a boundary in the period before.
+NUDGE = 5e-7
 
 
 class PeriodGrid:
@@ -25,8 +27,7 @@ class PeriodGrid:
         self.offset = offset % self.length
 
     def containing(self, time: Floats) -> Integers:
-        # Half a microsecond, so that rounding never puts a boundary in the period before.
-        return np.floor((time - self.offset + 5e-7) / self.length).astype(np.int64)
+        return np.floor((time - self.offset + NUDGE) / self.length).astype(np.int64)
 
     def of_rows(self, batch: Readings) -> Integers:
         """The period of each reading or reference."""

@@ -75,7 +75,8 @@ class Advice:
                 self._settings.input.y,
             )
         if len(self._first_timers) > 0.9 * _MANY_EVENTS:
-            log.warning(
+            # No warning, since a large fleet looks the same.
+            log.info(
                 "nearly every one of %d events was a new sensor: unless the fleet is that large, "
                 "input.sensor or the key names an event rather than a sensor",
                 _MANY_EVENTS,

@@ -55,6 +55,15 @@ def test_retracting_a_site_is_all_or_nothing(run, tmp_path):
     assert exported(state) == states(learned_from(RIGHT[:50] + RIGHT[60:]), tmp_path)
 
 
+def test_an_import_with_fewer_settings_leaves_the_other_sensors_records(run, tmp_path):
+    learned_from(RIGHT).save(state := tmp_path / "s.db")
+    export = json.loads(run("export", "--state", state).stdout)
+    export["calibrations"] = [export["calibrations"][0] | {"sensor": "new"}]
+    (tmp_path / "one.json").write_text(json.dumps(export))
+    run("import", "one.json", "--state", state, "--config", write_config(tmp_path / "bare.yaml", {}))
+    assert "removed 20 pair(s)" in run("retract", "--site", "park", *RANGE, "--state", state).stderr
+
+
 def test_hindsight_uses_later_references_but_never_a_readings_own(run, tmp_path):
     def estimates(references):
         frame = Calibrator(SETTINGS).process(pd.DataFrame(READINGS), pd.DataFrame(references), hindsight=True)

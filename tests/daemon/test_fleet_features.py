@@ -63,6 +63,16 @@ def test_revisions_and_a_retraction_leave_the_state_of_the_right_data(deploy):
     wait_for(lambda: [each["state"] for each in deployment.calibrations()] == expected, "the right state")
 
 
+def test_an_import_that_no_replica_has_adopted_shows_its_retraction(deploy, tmp_path):
+    deployment, state, file = deploy(history={"pairs": 60}), tmp_path / "s.db", tmp_path / "export.json"
+    pairs = write_events(tmp_path / "in.jsonl", ({"time": n, "x": n % 7, "y": n % 7 + n % 2} for n in range(40)))
+    deployment.command("replay", pairs, "--state", state)
+    deployment.command("export", "--state", state, file)
+    deployment.command("import", file)
+    deployment.command("retract", "default", "--from", "1970-01-01T00:00:20Z", "--until", "1970-01-01T00:00:30Z")
+    assert [each["n"] for each in deployment.calibrations()] == [30]
+
+
 def test_channels_and_their_means_equal_replays_through_kills(deploy):
     channels = {
         "a": {"x": "x", "reference": {"where": {"param": "a"}}},

@@ -170,3 +170,31 @@ def test_history_and_retractions_go_through_an_export():
     del edited.history.pairs[0]
     with pytest.raises(Failure, match="history does not lead"):
         prepare_import(edited, second.settings)
+
+
+def test_a_stray_stamp_that_has_left_the_history_refuses_no_other_range():
+    target = Partition(history={"pairs": 50})
+    target.feed(*({"time": START + HOUR * (10**5 if n == 5 else n), "x": n % 7, "y": n % 7 + n % 2} for n in range(70)))
+    assert target.engine.retract("default", span(60, 65)) == 5
+    with pytest.raises(Failure):
+        target.engine.retract("default", span(10**5, 10**5 + 1))
+
+
+def test_a_pair_at_the_limits_of_what_is_accepted_is_restored():
+    target = Partition(reference={"stamp": "start", "uncertainty": "u"}, history={"pairs": 50})
+    for hour in range(30):
+        target.feed(*late.readings(1, 1, 2, hour), reference(hour, late.truth(hour)) | {"u": 1e50 * (hour == 20)})
+    target.restart()
+    assert target.engine.retract("s0", span(20, 21)) == 1
+
+
+@pytest.mark.parametrize("cut", [40, 41])
+def test_a_new_unit_does_not_inherit_the_site_of_the_old(cut):
+    old = [{"time": n, "x": n % 7, "y": n % 7 + n % 2, "serial": "A", "at": "lab"} for n in range(40)]
+    events, target = (
+        [*old, {"time": 40, "x": 1, "serial": "B", "at": "field"}],
+        Partition(input={"serial": "serial", "site": "at"}),
+    )
+    target.feed(*events[:cut])
+    target.feed(*events[cut:], {"time": 41, "x": 1, "serial": "B", "at": "roof"})
+    assert target.engine.fleet.sensors["default"].site == "field"

@@ -130,7 +130,7 @@ def test_asking_about_a_missing_topic_does_not_create_it(deployment):
 def test_the_send_queue_is_bounded_however_long_the_interval(deploy):
     deployment = deploy(kafka=PATIENT)
     daemon = start_and_settle(deployment, NO_CHECKPOINTS)
-    deployment.produce([b"?" * 2**16] * 400, compression_type="lz4")  # 35 MB of rejections
+    deployment.produce([b"?" * 2**16] * 520, compression_type="lz4")  # 45 MB of rejections, so two checkpoints
     daemon.wait_for(lambda: daemon.metric("events_total", outcome="rejected") > 300, "checkpoints forced by size")
     written, checkpoints = (daemon.metric(f"checkpoint_size_bytes_{part}") for part in ("sum", "count"))
     assert written / (checkpoints - 1) < 2**24 + 2**22  # the allowance and one poll, leaving out the first checkpoint

@@ -123,7 +123,7 @@ def prepare(cluster: Cluster, control: ControlLog, sources: dict[Role, Topic], s
         if "compact" in cluster.cleanup_policy(topic.name):
             log.warning("the topic %s is compacted, so it will keep only each sensor's last record", topic.name)
     if awaited := awaited_topic(sources, settings):
-        log.warning("the reference topic %s does not exist; readings are predicted, and wait for it", awaited)
+        log.info("the reference topic %s does not exist yet; readings are predicted, and wait for it", awaited)
     written = [state, output, rejected, *filter(None, [periods, sources.get("routed")])]
     limits = cluster.size_limits(*(topic.name for topic in written))
     return Topology(sources, state, control.topic, output, rejected, periods, limits, awaited)
