@@ -74,7 +74,7 @@ def test_the_guide_from_backtest_to_publication(deploy, tmp_path):
     daemon.stop()
     assert "WARNING" not in daemon.log
     worst = json.loads(next(each for each in outputs if each.startswith("{")))
-    assert (worst["flagged_sensors"]["unverified"], [each["sensor"] for each in worst["stuck"]]) == (3, ["unit-c"])
+    assert (worst["flagged_sensors"]["unverified"], list(worst["stuck"])) == (3, ["unit-c"])
     assert "removed 72 pair(s) of 3 sensor(s)" in shell.log
     with (shell.folder / "daily.csv").open() as daily:
         assert len(list(csv.DictReader(daily))) == 3 * 77
