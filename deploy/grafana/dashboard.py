@@ -87,7 +87,7 @@ def _fleet_panels() -> list[Any]:
         figure("Lowest coverage", whole, f"min({_fleet('recent_coverage_ratio', 0)})", "percentunit"),
         figure("Oldest reference", whole, f"time() - min({_fleet('last_reference_timestamp_seconds', 0)})", "s"),
         figure("Longest silence", whole, f"time() - min({_fleet('last_reading_timestamp_seconds', 0)})", "s"),
-        figure("Sensors", "Those with a calibration.", f"sum({metric('sensors')})"),
+        figure("Calibrated sensors", "Those with a calibration of their own.", f"sum({metric('sensors')})"),
         _ranked_table(),
         graph(
             "Flagged sensors",

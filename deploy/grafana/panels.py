@@ -90,5 +90,6 @@ def ranking(title: str, description: str, columns: list[Column], link: str) -> t
         .override_by_name("sensor", properties(links=[{"title": "Show this sensor", "url": link}]))
     )
     for column in columns:
-        panel.override_by_name(column.title, properties(unit=column.unit, **_FLAG if column.is_flag else {}))
+        own = {"unit": column.unit, "custom_minWidth": 9 * len(column.title) + 20} | (_FLAG if column.is_flag else {})
+        panel.override_by_name(column.title, properties(**own))
     return panel

@@ -32,7 +32,10 @@ def describe_counts(job: ReplayJob) -> Iterator[str]:
         tracks = engine.join.tracks if engine.join else {}
         if engine.join and predictions and all(track.head.last_learned is None for track in tracks.values()):
             waiting = (brief(tuple(tracks)) or "any sensor") + (f" in {channel}" if channel else "")
-            yield f"no period of {waiting} met a reference: check reference.sites, reference.where and both time zones"
+            yield (
+                f"no period of {waiting} met a reference: check reference.sites, reference.where and both time zones. "
+                "`stream-blr check` shows which references are read, and for which sensors"
+            )
 
 
 def describe_evidence(evidence: Evidence) -> Iterator[str]:

@@ -23,7 +23,10 @@ TARGETS = {
     "epa-pm2.5": Targets("US EPA, PM2.5", "µg/m³", "1d", slope=0.35, r2=0.7, rmse=7, nrmse=0.3),
     "epa-o3": Targets("US EPA, ozone", "ppb", "1h", slope=0.2, r2=0.8, rmse=5, nrmse=None),
 }
-DISCLAIMER = "This compares a backtest with published targets. It is not a certification, and not the protocol's test."
+DISCLAIMER = (
+    "This compares a backtest with published targets. It is not a certification, and not the protocol's test. "
+    "Only with --windows does it show how a sensor does away from its reference."
+)
 
 
 class Verdict(NamedTuple):

@@ -68,9 +68,10 @@ def _show(name: str, decoded: "Decoded", settings: "Settings") -> bool:
         rejections = [each for each in decoded.rejections + results.rejections if (each.channel or channel) == channel]
         values, unit = _values(events), settings.unit(channel)
         label = name + (f", channel {channel}" if channel else "") + (f" in {unit}" if unit else "")
-        lines += [
-            f"{label}: {len(events)} usable, {len(rejections)} rejected and {decoded.filtered} filtered in the sample"
-        ]
+        filtered = f"{decoded.filtered} filtered" + (" by every channel" if channel else "")
+        lines += [f"{label}: {len(events)} usable, {len(rejections)} rejected and {filtered} in the sample"]
+        if not (events or rejections) and (decoded.filtered or len(decoded.readings)):
+            lines.append("  none is selected: does `where` spell its values as the events do?")
         lines += [f"  {_describe(*each)}" for each in zip(events.sensor, events.time, values[:_SHOWN], strict=False)]
         lines += [f"  {text}" for text in _ranges(values)]
         examples = list({rejection.message: rejection for rejection in reversed(rejections)}.values())[:_SHOWN]

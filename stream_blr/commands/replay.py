@@ -50,7 +50,10 @@ def replay(
         typer.Option(metavar="FEATURE", help="The uncalibrated value. The default is the first feature."),
     ] = None,
     targets: Annotated[
-        list[str] | None, typer.Option(metavar="epa-pm2.5|epa-o3", help="Compare the scores with published targets.")
+        list[str] | None,
+        typer.Option(
+            metavar="epa-pm2.5|epa-o3", help="Compare with published targets. With channels, CHANNEL=TARGETS for each."
+        ),
     ] = None,
     output_format: Annotated[Format, typer.Option("--format", help="How predictions are written.")] = Format.jsonl,
     config: Config = None,

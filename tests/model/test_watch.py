@@ -66,3 +66,17 @@ def test_the_means_of_periods_neither_break_a_run_nor_excuse_it(new):
         sensor.model.step(sensor.states, sensor.watches, np.zeros(1, int), mean, *pair, is_mean=np.ones(1, bool))
     assert not any(stuck[:520])
     assert all(stuck[530:])
+
+
+@both_kinds
+def test_two_means_that_are_equal_by_chance_are_no_rest(new):
+    random, sensor, stuck = np.random.default_rng(0), new(2), []
+    for period in range(60):
+        truth = (10.0 if period in (30, 31) else random.uniform(5, 15)) + np.array([-1.0, 0.0, 1.0])
+        design = np.column_stack([np.ones(3), truth if period < 50 else np.full(3, 7.1)])
+        stuck += flagged(sensor.step(design, np.nan), Flag.STUCK).tolist()
+        if period < 50:
+            pair = np.array([[truth.mean() + NOISE * random.normal()], [0.0], [START + 180 * period + 90]])
+            mean = design.mean(axis=0, keepdims=True)
+            sensor.model.step(sensor.states, sensor.watches, np.zeros(1, int), mean, *pair, is_mean=np.ones(1, bool))
+    assert np.flatnonzero(stuck).tolist() == list(range(170, 180))

@@ -33,7 +33,7 @@ def raw_and_calibrated(recorder: Recorder) -> Iterator[Element]:
         chart = Chart(across, shared if is_comparable else own, *_SIZE, is_over_time=False)
         chart.dots(y, value, "inside faint")
         chart.diagonal()
-        caption = tag("figcaption", tag("b", name), in_unit(" upwards, against the reference", unit))
+        caption = tag("figcaption", tag("b", name), in_unit(" (vertical) against the reference", unit))
         charts.append(tag("figure", caption, chart.svg(f"{name} against the reference")))
     yield tag("div", *charts, class_="small-charts", id="scatter")
     thinning = f" One pair in {recorder.scatter.stride:,} is drawn." if recorder.scatter.stride > 1 else ""
