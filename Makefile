@@ -2,7 +2,7 @@ PYTHON ?= python3
 KAFKA_PORT ?= 9092
 BIN := .venv/bin
 
-.PHONY: demo test lint kafka faults soak bench image-test dashboard
+.PHONY: demo test lint compiled kafka faults soak bench image-test dashboard
 
 # $(call install,FOLDER,EXTRAS,CONSTRAINTS)
 define install
@@ -30,16 +30,20 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-# The kernels are compiled first, or every worker would compile them at once.
-test: lint
+# Or every worker would compile the same code at once.
+compiled: .venv/.dev
+	$(BIN)/python -m compileall -q stream_blr
 	$(BIN)/python -c 'from stream_blr.model.compiling import compile_kernels; compile_kernels()'
 	$(BIN)/python -c 'from stream_blr.transport.kafka.client import seams_fit; seams_fit()'
+
+test:
+	@$(MAKE) --no-print-directory -j 2 lint compiled
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
-faults: .venv/.dev
+faults: compiled
 	$(BIN)/pytest -v -m slow
 
-soak: .venv/.dev
+soak: compiled
 	$(BIN)/python -m tests.faults.soak
 
 # The peers pin other versions than the product does, so they get an environment of their own.

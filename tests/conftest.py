@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support import forking
 from tests.support.broker import Broker, NoBroker, jars
 from tests.support.deployment import Deployment
 from tests.support.tools import unavailable
@@ -11,6 +12,16 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    # The longest test goes first, or the other workers would end up waiting for it.
+    items.sort(key=lambda item: item.path.name != "test_install.py")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    forking.is_wanted = not item.get_closest_marker("slow")
 
 
 @pytest.fixture(scope="session")

@@ -31,7 +31,7 @@ def repository(folder):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installed_package_runs_demo_replay_and_the_daemon(origin, deploy, tmp_path):
     source, environment = repository(tmp_path / "source"), tmp_path / "environment"
     pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]

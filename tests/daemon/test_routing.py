@@ -78,14 +78,9 @@ def epa():
     return readings, [{"site": "creek", "time": each.time, "y": each.y} for each in found], {}
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(
-    "arrival",
-    [
-        "a day late, with kills",
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ("on time", "references first", "readings first")),
-    ],
-)
+@pytest.mark.parametrize("arrival", ["a day late, with kills", "on time", "references first", "readings first"])
 def test_the_epa_month_gives_the_same_models_however_the_reference_arrives(deploy, tmp_path, epa, arrival):
     readings, references, oracle = epa
     deployment = deploy(partitions=2)

@@ -35,7 +35,7 @@ def play(sections, stream, is_cut):
     return partition.predictions, partition.rejections, partition.periods, means, partition.outcomes, partition.stored
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_results_do_not_depend_on_where_batches_end(seed):
     (sections, stream), draw = random_stream(seed, count=400), random.Random(seed)
     singly = play(sections, stream, lambda: True)

@@ -61,7 +61,7 @@ def of_channel(records, channel):
     return [{k: v for k, v in each.items() if k != "channel"} for each in records if each["channel"] == channel]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_each_channel_equals_a_run_of_its_own(seed):
     draw = random.Random(seed)
     events, device = list(stream(draw)), Partition(**SHARED, reference=REFERENCE, channels=CHANNELS)

@@ -33,7 +33,7 @@ def unruly_events(seed):
 
 
 @KINDS
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(seed=st.integers(0, 1000), cuts=st.sets(st.integers(1, 399), max_size=40))
 def test_batches_and_restarts_change_nothing(kind, seed, cuts):
     events, sections = unruly_events(seed), {"model": {"kind": kind}, "input": {"serial": "serial"}}

@@ -27,7 +27,9 @@ def assert_waits_calmly(daemon, seconds):
     assert (daemon.get("/healthz")[0], daemon.get("/readyz")[0]) == (200, 503)
 
 
-@pytest.mark.parametrize("outage_seconds", [6, pytest.param(150, marks=[pytest.mark.slow, pytest.mark.timeout(600)])])
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("outage_seconds", [6, 150])
 def test_a_broker_that_comes_late_is_killed_stays_away_and_restarts(deploy, can_run_kafka, outage_seconds):
     with closing(Broker(version=RESTARTABLE_VERSION)) as broker:
         deployment = deploy(partitions=0, address=broker.address)

@@ -50,6 +50,7 @@ def test_a_batch_that_expands_too_far_is_rejected_and_the_next_is_read(deploy, c
     assert all(each["reason"] == "too_large" and "64 MiB" in each["message"] for each in rejections)
 
 
+@pytest.mark.slow
 def test_many_batches_that_each_expand_within_the_limit_take_little_memory_together(deploy):
     deployment, events = deploy(), fleet_events(4000)
     daemon = start_and_settle(deployment)

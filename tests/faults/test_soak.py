@@ -1,12 +1,12 @@
 import pytest
 
 from tests.faults.soak import Verdict, compare, soak
+from tests.faults.workloads import WORKLOADS
 
-ROUTED = ("routed", "unkeyed", "late-reference")
 
-
+@pytest.mark.slow
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("name", ["keyed", *(pytest.param(name, marks=pytest.mark.slow) for name in ROUTED)])
+@pytest.mark.parametrize("name", WORKLOADS)
 def test_a_short_soak(can_run_kafka, tmp_path, name):
     assert soak(tmp_path, name, seed=1, faults=7, events=21_000, sensors=100) == Verdict(0, 0, 0, 0, 0)
 

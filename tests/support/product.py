@@ -7,12 +7,16 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support import forking
 
 COMMAND = [sys.executable, "-m", "stream_blr"]
 
@@ -22,10 +26,24 @@ def clean_environment(extra=None):
     return kept | (extra or {})
 
 
-def stream_blr(*arguments, status=0, stdin=b"", env=None, **options):
+def _run_forked(arguments, environment, cwd="."):
+    with tempfile.TemporaryDirectory() as folder:
+        outputs = Path(folder, "stdout"), Path(folder, "stderr")
+        process = forking.Fork(arguments, environment, *outputs, cwd)
+        try:
+            return subprocess.CompletedProcess(arguments, process.wait(240), *map(Path.read_bytes, outputs))
+        finally:
+            process.kill()
+
+
+def stream_blr(*arguments, status=0, stdin=None, env=None, **options):
     """Runs a command to its end. Its output comes back as text."""
-    command = [*COMMAND, *map(str, arguments)]
-    done = subprocess.run(command, input=stdin, capture_output=True, env=clean_environment(env), timeout=240, **options)
+    arguments, environment = list(map(str, arguments)), clean_environment(env)
+    if forking.is_wanted and stdin is None and options.keys() <= {"cwd"}:
+        done = _run_forked(arguments, environment, **options)
+    else:
+        options |= {"input": stdin or b"", "capture_output": True, "env": environment, "timeout": 240}
+        done = subprocess.run([*COMMAND, *arguments], **options)
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     assert done.returncode == status, done.stderr[-3000:]
     assert "Traceback" not in done.stderr, done.stderr[-3000:]
@@ -82,11 +100,16 @@ def wait_for(condition, what, seconds=90):
 class Daemon:
     """`stream-blr run`, or another command line that stands in for it."""
 
-    def __init__(self, config, log_path, env=None, command=COMMAND):
+    def __init__(self, config, log_path, env=None, command=None):
         self.log_path = log_path
+        arguments, environment = ["run", "--config", str(config)], clean_environment(env)
+        if forking.is_wanted and not command:
+            self.process = forking.Fork(arguments, environment, log_path, log_path)
+            return
         with log_path.open("ab") as log:
-            arguments = [*command, "run", "--config", str(config)]
-            self.process = subprocess.Popen(arguments, stdout=log, stderr=log, env=clean_environment(env))
+            self.process = subprocess.Popen(
+                [*(command or COMMAND), *arguments], stdout=log, stderr=log, env=environment
+            )
 
     @property
     def log(self):
