@@ -31,8 +31,11 @@ def repository(folder):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
-def test_an_installed_package_runs_demo_replay_and_the_daemon(origin, deploy, tmp_path):
+@pytest.mark.parametrize(
+    ("origin", "kind"),  # a new installation compiles its model, and the exact one is quick to compile
+    [("wheel", "exact"), *(pytest.param(origin, "adaptive", marks=pytest.mark.slow) for origin in ("wheel", "git"))],
+)
+def test_an_installed_package_runs_demo_replay_and_the_daemon(origin, kind, deploy, tmp_path):
     source, environment = repository(tmp_path / "source"), tmp_path / "environment"
     pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
     requirement = f"git+{source.as_uri()}"
@@ -45,8 +48,9 @@ def test_an_installed_package_runs_demo_replay_and_the_daemon(origin, deploy, tm
     assert list(environment.glob("lib/*/site-packages/stream_blr/py.typed"))
 
     command, options = environment / "bin" / "stream-blr", {"cwd": tmp_path, "env": clean_environment()}
-    assert "embedded" in run(command, "demo", **options)
-    deployment, events = deploy(), fleet_events(200)
+    if kind == "adaptive":
+        assert "embedded" in run(command, "demo", **options)
+    deployment, events = deploy(model={"kind": kind}), fleet_events(200)
     replayed = run(
         command,
         "replay",

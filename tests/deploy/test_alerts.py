@@ -139,7 +139,8 @@ def count_is(matchers, count):
 def promtool_test(folder, changes, **checks):
     inputs = [{"series": series(key), "values": values} for key, values in (HEALTHY | changes).items() if values]
     tests = [{"interval": "1m", "input_series": inputs, **checks}]
-    (folder / "case.yaml").write_text(yaml.safe_dump({"rule_files": [str(ALERTS_FILE)], "tests": tests}))
+    case = {"rule_files": [str(ALERTS_FILE)], "evaluation_interval": "2m", "tests": tests}
+    (folder / "case.yaml").write_text(yaml.safe_dump(case))
     run("promtool", "test", "rules", folder / "case.yaml")
 
 

@@ -1,5 +1,6 @@
 """What time does to a deployment's topics and offsets."""
 
+import pytest
 from kafka import OffsetAndMetadata, TopicPartition
 from kafka.consumer.fetcher import Fetcher
 
@@ -24,6 +25,7 @@ def leave_an_abort_marker_that_compaction_empties(deployment, topic):
         successor.init_transactions()
 
 
+@pytest.mark.slow
 def test_a_compacted_state_topic_with_an_empty_control_batch(deploy, monkeypatch):
     empty_batches = []
 
