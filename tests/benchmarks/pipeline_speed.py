@@ -1,7 +1,5 @@
 """`replay` and `run` against their peers, and the daemon at scale. Name parts to run only those."""
 
-import csv
-import json
 import sys
 import tempfile
 import time
@@ -25,6 +23,7 @@ from tests.benchmarks.workload import (
     launch,
     peak_bytes,
     peer,
+    write_csv,
 )
 from tests.support.broker import Broker
 from tests.support.product import write_config
@@ -56,9 +55,7 @@ def replay(bench):
     for count in (SHORT, LONG):
         lines = [value for _, value in events(count, 1000)]
         (bench.folder / f"{count}.jsonl").write_bytes(b"".join(line + b"\n" for line in lines))
-        with (bench.folder / f"{count}.csv").open("w", newline="") as file:
-            rows = ((e["sensor"], e["time"], *e["x"].values(), e["y"]) for e in map(json.loads, lines))
-            csv.writer(file).writerows([("sensor", "time", "raw", "rh", "temp", "y"), *rows])
+        write_csv(bench.folder / f"{count}.csv", count)
 
     def measure(suffix, options, name, count):
         file = bench.folder / f"{count}.{suffix}"

@@ -5,7 +5,7 @@ import sys
 import tempfile
 import time
 from base64 import b64encode
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime
 from pathlib import Path
 from statistics import median
@@ -16,7 +16,7 @@ import yaml
 
 from stream_blr import Calibrator
 from tests.benchmarks.pipeline_speed import LONG, SHORT, compare
-from tests.benchmarks.workload import OURS, Bench, Load, cost_at_exit, events, launch
+from tests.benchmarks.workload import OURS, Bench, Load, cost_at_exit, events, launch, peak_bytes, write_csv
 from tests.events.test_payloads import RECIPES
 from tests.support import serializers, services
 from tests.support.broker import Broker
@@ -189,8 +189,26 @@ def frames(folder):
     print(f"{ratio:.2f}× `replay` of them as CSV ({replay:.1f} µs)")
 
 
+def memory(folder):
+    def peak_megabytes(*arguments):
+        process, peak = launch([*COMMAND, "replay", *arguments]), 0
+        while process.poll() is None:
+            with suppress(TypeError):  # a process that has just ended has no figure
+                peak = peak_bytes(process)
+            time.sleep(0.05)
+        assert process.returncode == 0
+        return peak / 1e6
+
+    config = write_config(folder / "memory.yaml", {"input": {"x": ["raw", "rh", "temp"]}})
+    for count in (FRAME_ROWS, 10 * FRAME_ROWS):
+        file = write_csv(folder / "rows.csv", count)
+        for options in ([], ["--hindsight"]):
+            peak = peak_megabytes(file, "--config", config, *options)
+            print(f"{' '.join(['replay', *options])} of {count:,} rows: {peak:,.0f} MB", flush=True)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (shapes, frames, channels, prior, formats)}
+    parts = {part.__name__: part for part in (shapes, frames, channels, prior, formats, memory)}
     for chosen in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
             parts[chosen](Path(scratch))

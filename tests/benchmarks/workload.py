@@ -1,5 +1,6 @@
 """The events that the pipeline benchmarks use, and how a process's cost is taken."""
 
+import csv
 import os
 import re
 import subprocess
@@ -37,6 +38,15 @@ def events(count, sensors, has_y=True):
             sensor, moment = f"s{number % sensors}", datetime.fromtimestamp(START + number // sensors * 60, UTC)
             event = {"sensor": sensor, "time": moment, "x": {"raw": raw, "rh": rh, "temp": temp}}
             yield sensor.encode(), msgspec.json.encode(event | {"y": value} if has_y else event)
+
+
+def write_csv(path, count):
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(("sensor", "time", "raw", "rh", "temp", "y"))
+        decoded = (msgspec.json.decode(value) for _, value in events(count, 1000))
+        writer.writerows((e["sensor"], e["time"], *e["x"].values(), e["y"]) for e in decoded)
+    return path
 
 
 def launch(command):
