@@ -130,8 +130,8 @@ def watch_pair(
     if rests.misfit < limit:
         rests.misfit = max(rests.misfit + min(surprise, limit) - 2, 0.0)
     if is_mean:
-        # Two means are often equal by chance, so the readings must have stood still too.
-        run = 0.0 if has_moved else min(max(watch[RUN], watch[LONGEST_ENDED]), STILL_READINGS)
+        # Two means are often equal by chance, so it takes a third to show a rest.
+        run = 0.0 if has_moved else STILL_READINGS if rests.vouched else 1.0
     else:
         run, watch[LONGEST_ENDED] = watch[RUN], 0.0
     rests.vouched = run if rests.misfit < limit else 0.0

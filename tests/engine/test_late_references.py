@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stream_blr.engine.portable import stored_calibrations
 from tests.support.in_process import Partition
 
 START, HOUR = 1_772_002_800, 3600
@@ -45,6 +46,26 @@ def test_any_interleaving_and_restart_gives_the_same_models(seed, lead, kind):
         if draw.random() < 0.1:
             mixed.restart()
     assert mixed.models == ordered.models and mixed.periods == ordered.periods and len(mixed.periods) > 15
+
+
+@pytest.mark.parametrize(("hours_at_rest", "is_a_rest"), [(2, False), (3, True)])
+def test_the_rests_that_are_learned_do_not_depend_on_when_the_references_come(hours_at_rest, is_a_rest):
+    resting = range(35, 35 + hours_at_rest)
+    left = [
+        *readings(range(35)),
+        *(event | {"x": 1.5} for event in readings(resting)),
+        *readings(range(resting.stop, 45)),
+    ]
+    right = [reference(hour, y=0.1 if hour in resting else None) for hour in range(45)]
+    exports = []
+    for events in ([*left, *right], [*right, *left]):
+        partition = joined()
+        partition.feed(*events)
+        partition.checkpoint()
+        exports += stored_calibrations(partition.stored, None, with_state=True)
+    assert exports[0] == exports[1]
+    _, longest_rest, *_ = exports[0].rests
+    assert (longest_rest >= 20) == is_a_rest
 
 
 def test_the_mean_of_a_power_is_learned_and_not_the_power_of_the_mean():
