@@ -94,8 +94,7 @@ class FrameReader:
         self._columns |= {first: pd.Series([text or None for text in texts], dtype=object)}
         self._columns |= dict.fromkeys(others, pd.Series([""] * len(texts)))
         fields = self._fields(slice(None), None)
-        stamps = timeline.stamps(fields, lines)
-        timeline.survey(lambda: iter([stamps]))
+        timeline.survey(lambda: iter([(fields, lines)]))
         placed = timeline.place(fields, lines, Envelope(self._settings))
         self._columns[first] = pd.Series(placed.column(first), dtype=object)
         assert placed.seconds is not None

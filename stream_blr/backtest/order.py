@@ -72,8 +72,8 @@ class Order:
     def _goes_back(self, scan: Scan) -> Generator[Run, None, bool]:
         """Whether a sensor has a step back that leaving out one stray row, on either side of it, would not mend."""
         last = -math.inf
-        for _, times in self._times(scan):
-            if (np.diff(times, prepend=last) < 0).any():
+        for times in map(self._decoder.times, scan()):  # a quick look, which is enough if all rows are in order
+            if not (times := times[~np.isnan(times)]).any() or (np.diff(times, prepend=last) < 0).any():
                 break
             last = times.max(initial=last)
             yield pause()

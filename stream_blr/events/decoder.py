@@ -19,8 +19,8 @@ from stream_blr.events.values import ValueSet, read_name
 from stream_blr.formats.fields import Fields
 from stream_blr.formats.json import Envelope
 from stream_blr.formats.times import TimeError, TimeParser
+from stream_blr.formats.wanted import FileSettings, fields_of
 from stream_blr.model.contract import LARGEST_VALUE, Floats, Integers
-from stream_blr.settings.fields import SourceSettings
 
 _YEAR_9999 = 253370764800000  # in milliseconds
 _UNKEYED = Unusable(
@@ -59,8 +59,8 @@ class Decoded(NamedTuple):
 
 
 class Decoder(ABC):
-    def __init__(self, settings: SourceSettings, section: str, name_field: str | None, default: str) -> None:
-        self.envelope = Envelope(settings)
+    def __init__(self, settings: FileSettings, section: str, name_field: str | None, default: str) -> None:
+        self.envelope = Envelope(settings, [field.name for field in fields_of(settings)])
         self._settings = settings
         self._channels: Mapping[str, Decoder] = {}
         self._name_is_required = name_field is not None
@@ -126,6 +126,10 @@ class Decoder(ABC):
         is_own = ~absent(self._time_values(fields)) | (fields.seconds is not None and ~np.isnan(fields.seconds))
         return names, np.where(sheet.is_open, time, np.nan), is_own
 
+    def times(self, fields: Fields) -> Floats:
+        """Of every row, used or not: 0 where the transport would give it, and NaN where it cannot be read."""
+        return self._time(self._sheet(fields), fields, 0 * fields.message)
+
     def _sheet(self, fields: Fields) -> Sheet:
         sheet = Sheet(len(fields.message), self._missing)
         for row, problem in fields.problems.items():
@@ -140,7 +144,7 @@ class Decoder(ABC):
 
     def _names(self, sheet: Sheet, fields: Fields, origin: Origin) -> list[Any]:
         values = fields.column(self._name_field)
-        if not self._name_is_required and None in values:
+        if not self._name_is_required and not all(values):
             keys = [origin.keys[at] for at in fields.message.tolist()] if origin.keys else [None] * len(values)
             from_keys = dict.fromkeys(keys, "")
             for key in from_keys:
@@ -168,7 +172,7 @@ class Decoder(ABC):
         if len(parts) == 1:
             return parts[0]
         with suppress(TypeError):
-            if not any("" in part for part in parts):
+            if all(map(all, parts)):
                 return list(map(" ".join, zip(*parts, strict=True)))
         return [
             None if None in row else " ".join([str(part) for part in row if part != ""])
@@ -187,7 +191,7 @@ class Decoder(ABC):
                 raise Unusable("bad_time", f"the field {field!r} {error}") from None
 
         seconds = np.full(len(values), np.nan) if fields.seconds is None else fields.seconds.copy()
-        if self._settings.time is None and None in values:
+        if self._settings.time is None and not all(values):
             is_stamped = absent(values) & (timestamps >= 0) & (timestamps < _YEAR_9999)
             seconds = np.where(is_stamped & np.isnan(seconds), timestamps / 1000, seconds)
         rows = np.flatnonzero(np.isnan(seconds) & sheet.is_open)

@@ -39,10 +39,14 @@ class ValueSet:
         return isinstance(value, int | float) and (value in self.numbers or (self._has_nan and value != value))
 
     def holds(self, values: list[Any]) -> NDArray[np.bool_]:
+        if PRESENT in self._texts and all(values):
+            return np.ones(len(values), np.bool_)
         if PRESENT in self._texts:
             return np.array([value is not None and value != "" for value in values], np.bool_)
-        is_hashable = {dict, list}.isdisjoint(map(type, values))
-        test = lru_cache(None, typed=True)(self.__contains__) if is_hashable else self.__contains__
+        kinds = set(map(type, values))
+        if kinds == {str}:
+            return np.fromiter(map(set(filter(self.__contains__, set(values))).__contains__, values), np.bool_)
+        test = self.__contains__ if kinds & {dict, list} else lru_cache(None, typed=True)(self.__contains__)
         return np.fromiter(map(test, values), np.bool_, len(values))
 
 

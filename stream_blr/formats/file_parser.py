@@ -1,7 +1,7 @@
 """Tells a table from JSON by a file's first lines, and gives its rows."""
 
 import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,7 +16,7 @@ from stream_blr.formats.json_document import is_document, split_document
 from stream_blr.formats.lines import MAX_LINE_BYTES, Lines, Skipped, split_lines, until_damage
 from stream_blr.formats.rows import Rows
 from stream_blr.formats.text import Text
-from stream_blr.formats.timeline import Stamp, Timeline
+from stream_blr.formats.timeline import Timeline
 from stream_blr.formats.wanted import FileSettings, fields_of
 
 # How far the start of the data is looked for.
@@ -45,9 +45,7 @@ class FileParser:
         if rescan:
             list(self._recognise(self._scan()))
         if rescan and (not self._table or self._table.time_fields):
-            if self._table:
-                self._timeline.refuse_disguised_dates(next(self._scan_times(), []))
-            self._timeline.survey(self._scan_times)
+            self._timeline.survey(self._scan_times, is_table=self._table is not None)
         self.runs = self._read(chunks)
 
     @property
@@ -78,14 +76,13 @@ class FileParser:
     def _scan(self) -> Iterator[Lines]:
         return until_damage(self._split(self._text.scan(), self._text.label))
 
-    def _scan_times(self) -> Iterator[list[Stamp]]:
+    def _scan_times(self) -> Iterator[tuple[Fields, Sequence[int]]]:
         has_text_times = self._table is not None
         for rows in filter(None, self._rows(self._scan(), is_scan=True)):
             fields = replace(rows, timeline=None).fields(self._envelope)
             if not (has_text_times := has_text_times or any(self._timeline.texts(fields))):
                 return
-            if stamps := self._timeline.stamps(fields, rows.lines):
-                yield stamps
+            yield fields, rows.lines
 
     def _recognise(self, blocks: Iterator[Lines]) -> Generator[Rows, None, list[Lines]]:
         """Sets the format, and returns the blocks that it took."""

@@ -1,29 +1,35 @@
 """A message's bytes to the fields of the JSON documents in it, and back."""
 
 import json
+import sys
 from base64 import b64encode
 from binascii import a2b_base64
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from itertools import chain, islice
-from typing import Any, TypedDict, cast
+from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_blr.errors import Unreadable, Unusable
 from stream_blr.formats.connect import DECIMAL, with_decimals
 from stream_blr.formats.fields import Fields, column_at
 from stream_blr.formats.framing import MAX_NESTING, TOO_DEEP
+from stream_blr.formats.outline import outline_decoder
 from stream_blr.settings.fields import SourceSettings
 
 Document = dict[str, Any]
+Decode = Callable[[bytes], Any]
 
 MAX_EVENT_BYTES = 2**20
 MAX_BATCH = 10_000
 _MOST_TRANSFORMED_BYTES = 2**24
+_LONGEST_NUMBER = b"0" * sys.int_info.default_max_str_digits
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 _decode = msgspec.json.Decoder().decode
 _strict_base64 = partial(a2b_base64, strict_mode=True)
@@ -32,23 +38,33 @@ _TRANSFORMED = "stream-blr:transformed"
 _NOT_AN_OBJECT = Unusable("invalid_json", "the event is not a JSON object")
 
 
-def _decoder_of(paths: Iterable[str]) -> Callable[[bytes], Any]:
-    """It skips an object's members that lead to none of the paths."""
-    keys = {path[:end] for path in paths for end, letter in enumerate(f"{path}.") if letter == "."}
-    members: Any = cast(Any, TypedDict)("Members", dict.fromkeys(keys, Any), total=False)
-    return msgspec.json.Decoder(members | list).decode
-
-
 def _are_plain(values: Sequence[bytes]) -> bool:
-    """Whether none can be too large or too deep."""
-    lengths = np.fromiter(map(len, values), np.int64, len(values))
-    if lengths.max() > MAX_EVENT_BYTES:
+    """Whether `parse` would refuse none for its size, its depth, its encoding or the length of a number."""
+    lengths, joined = np.fromiter(map(len, values), np.int64, len(values)), b"".join(values)
+    if lengths.max() > MAX_EVENT_BYTES or not (joined.isascii() or joined.decode()):
         return False
-    openings = np.flatnonzero(np.frombuffer(b"".join(values), np.uint8) | 32 == ord("{"))  # and [
+    if lengths.max() > len(_LONGEST_NUMBER) and _LONGEST_NUMBER in joined.translate(_DIGITS_AS_ZEROS):
+        return False
+    openings = np.flatnonzero(np.frombuffer(joined, np.uint8) | 32 == ord("{"))  # and [
     return bool(np.diff(np.searchsorted(openings, lengths.cumsum()), prepend=0).max() <= MAX_NESTING)
 
 
-def _parse_all(values: Sequence[Any], decode: Callable[[bytes], Any]) -> list[Any]:
+def _is_object(kind: type) -> bool:
+    return kind is dict or issubclass(kind, msgspec.Struct)
+
+
+def _are_objects(contents: list[Any]) -> bool:
+    return all(map(_is_object, set(map(type, contents))))
+
+
+def _flattened(contents: list[Any]) -> tuple[list[Any], NDArray[np.int64]]:
+    """The events, and how many each message holds."""
+    if set(map(type, contents)) != {list}:
+        contents = [content if type(content) is list else (content,) for content in contents]
+    return list(chain.from_iterable(contents)), np.fromiter(map(len, contents), np.int64, len(contents))
+
+
+def _parse_all(values: Sequence[Any], decode: Decode) -> list[Any]:
     """With an Unusable in the place of each that fails, or that is one already."""
     with suppress(TypeError, ValueError, RecursionError):
         if _are_plain(values):
@@ -115,65 +131,76 @@ def dump(document: Any) -> bytes:
 
 
 class Envelope:
-    def __init__(self, settings: SourceSettings, only: Iterable[str] | None = None) -> None:
+    def __init__(self, settings: SourceSettings, only: Sequence[str] = ()) -> None:
         """With `only`, other fields may be left out."""
         self._base64_field, self._batch_field = settings.base64, settings.batch
-        is_whole = only is None or settings.transform
-        self._decode = (
-            _decode if is_whole else _decoder_of(filter(None, [*(only or ()), settings.base64, settings.batch]))
-        )
+        paths = filter(None, [*only, settings.base64])
+        self._outline = outline_decoder(paths, settings.batch) if only and not settings.transform else _decode
         self._program = import_module("jq").compile(settings.transform) if settings.transform else None
 
     def read(self, messages: Sequence[bytes | None], parsed: list[Any] | None = None) -> Fields:
         """`parsed` is what the messages hold, where they are not plain JSON."""
-        documents, problems = self.open(messages, parsed), {}
+        contents = documents = self._open(messages, parsed, self._outline)
         message, place = np.arange(len(messages)), np.zeros(len(messages), np.int64)
-        is_batch, filtered = [False] * len(messages), 0
-        if set(map(type, documents)) != {dict}:
-            documents = [_checked(content) if type(content) is list else content for content in documents]
-            is_batch = [type(content) is list for content in documents]
-            batches = [content if type(content) is list else (content,) for content in documents]
-            sizes = np.array(list(map(len, batches)), np.int64)
+        problems, filtered = {}, 0
+        if not _are_objects(contents):
+            documents, sizes = _flattened(contents)
+            if sizes.max() > MAX_BATCH or not _are_objects(documents):
+                contents = [_checked(content) if type(content) is list else content for content in contents]
+                documents, sizes = _flattened(contents)
+                odd = ((row, each) for row, each in enumerate(documents) if not _is_object(type(each)))
+                problems = {row: each if isinstance(each, Unusable) else _NOT_AN_OBJECT for row, each in odd}
             filtered = int(np.count_nonzero(sizes == 0)) if self._program else 0
-            documents, message = list(chain.from_iterable(batches)), np.repeat(message, sizes)
+            message = np.repeat(message, sizes)
             place = np.arange(len(documents)) - (sizes.cumsum() - sizes)[message]
-            odd = ((row, document) for row, document in enumerate(documents) if type(document) is not dict)
-            problems = {row: document if isinstance(document, Unusable) else _NOT_AN_OBJECT for row, document in odd}
+
+        @cache
+        def whole(at: int) -> Any:
+            if self._outline is _decode:
+                return contents[at]
+            return self._open([messages[at]], parsed and [parsed[at]], _decode)[0]
 
         def original(row: int) -> bytes:
+            at = message.item(row)
             # Keeping the whole batch with each of its events would multiply its size.
-            return self.seal(dump(documents[row])) if is_batch[message[row]] else messages[message[row]] or b""
+            return self.seal(dump(whole(at)[place[row]])) if type(contents[at]) is list else messages[at] or b""
 
         return Fields(partial(column_at, documents), message, place, original, problems, messages, None, filtered)
 
-    def open(self, messages: Sequence[bytes | None], parsed: list[Any] | None = None) -> list[Any]:
+    def _open(self, messages: Sequence[bytes | None], parsed: list[Any] | None, decode: Decode) -> list[Any]:
         """For each, one document, a list of them for a batch, or an Unusable."""
-        contents = _parse_all(messages, self._decode) if parsed is None else parsed
-        if DECIMAL.encode() in b"".join(filter(None, messages)):
-            for whole in (each for each in contents if type(each) is dict and "payload" in each):
-                whole["payload"] = with_decimals(whole["payload"], whole.get("schema"))
+        has_decimals = DECIMAL.encode() in b"".join(filter(None, messages))
+        contents = _parse_all(messages, _decode if has_decimals else decode) if parsed is None else parsed
+        if has_decimals:
+            contents = [
+                each | {"payload": with_decimals(each["payload"], each.get("schema"))}
+                if type(each) is dict and "payload" in each
+                else each
+                for each in contents
+            ]
         if self._base64_field:
-            pairs = zip(contents, column_at(contents, self._base64_field), strict=True)
-            texts = [text if type(whole) is dict else whole for whole, text in pairs]
+            texts = column_at(contents, self._base64_field)
+            if not _are_objects(contents):
+                texts = [text if _is_object(type(each)) else each for each, text in zip(contents, texts, strict=True)]
             try:
-                contents = _parse_all(list(map(_strict_base64, texts)), self._decode)
+                contents = _parse_all(list(map(_strict_base64, texts)), decode)
             except (TypeError, ValueError):
-                contents = _parse_all(list(map(self._from_base64, texts)), self._decode)
+                contents = _parse_all(list(map(self._from_base64, texts)), decode)
         if self._program:
             contents = list(map(self._transformed, contents))
-        elif self._batch_field:
-            batches = zip(contents, column_at(contents, self._batch_field), strict=True)
-            contents = [batch if type(batch) is list and type(whole) is dict else whole for whole, batch in batches]
+        elif self._batch_field and list in map(type, batches := column_at(contents, self._batch_field)):
+            pairs = zip(contents, batches, strict=True)
+            contents = [batch if type(batch) is list and type(whole) is not list else whole for whole, batch in pairs]
         return contents
 
     def seal(self, value: bytes) -> bytes:
-        """The message in which `open` finds this JSON."""
+        """The message in which `read` finds this JSON."""
         value = b'{"%b":%b}' % (_TRANSFORMED.encode(), value) if self._program else value
         return dump({self._base64_field: b64encode(value).decode()}) if self._base64_field else value
 
     def amend(self, message: bytes, changes: Document) -> bytes:
         """A single event with other values. A dotted name needs no nesting, since a literal name wins."""
-        (event,) = self.open([message])
+        (event,) = self._open([message], None, _decode)
         event = event[0] if self._program and type(event) is list and len(event) == 1 else event
         return self.seal(dump(event | changes)) if type(event) is dict else message
 
@@ -213,6 +240,6 @@ class Envelope:
 def _checked(content: list[Any]) -> list[Any] | Unusable:
     if len(content) > MAX_BATCH:
         return Unusable("too_large", f"the batch holds more than {MAX_BATCH} events")
-    if content and dict not in map(type, content):
+    if content and not any(map(_is_object, set(map(type, content)))):
         return Unusable("invalid_json", "the event is a list that holds no JSON object")
     return content

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timezone
-from itertools import pairwise
+from functools import cache
+from itertools import pairwise, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +38,8 @@ class Stamp(NamedTuple):
     text: str
 
 
-Scan = Callable[[], Iterator[list[Stamp]]]
+# Gives all rows from the start, with their lines.
+Scan = Callable[[], Iterator[tuple[Fields, Sequence[int]]]]
 
 
 class Timeline:
@@ -55,7 +57,7 @@ class Timeline:
         self.needs_rewriting = False  # whether the event decoder could not read these times by itself
         self.notes: list[str] = []
 
-    def stamps(self, fields: Fields, lines: Sequence[int]) -> list[Stamp]:
+    def _stamps(self, fields: Fields, lines: Sequence[int]) -> list[Stamp]:
         """Of the rows whose time is text. One that `where` leaves out has no place in its series' order."""
         texts = self.texts(fields)
         for name, wanted in self._settings.where.items():
@@ -71,10 +73,8 @@ class Timeline:
     def texts(self, fields: Fields) -> list[str]:
         """Each row's time fields joined, or "" unless they are all text."""
         parts = list(map(fields.column, self._settings.time_fields))
-        if len(parts) == 1:
-            with suppress(TypeError):
-                return list(map(str.strip, parts[0]))
-            return [text.strip() if type(text) is str else "" for text in parts[0]]
+        with suppress(TypeError):
+            return list(map(str.strip, parts[0] if len(parts) == 1 else map(" ".join, zip(*parts, strict=True))))
         return [" ".join(row).strip() if set(map(type, row)) == {str} else "" for row in zip(*parts, strict=True)]
 
     def _series(self, fields: Fields) -> list[str]:
@@ -82,9 +82,14 @@ class Timeline:
         names += sorted(self._settings.filters.keys() - self._settings.where.keys())
         return list(map(str, zip(*map(fields.column, names), strict=True)))
 
-    def survey(self, scan: Scan) -> None:
+    def _stamped(self, scan: Scan) -> Iterator[list[Stamp]]:
+        return filter(None, starmap(self._stamps, scan()))
+
+    def survey(self, scan: Scan, is_table: bool = False) -> None:
         """Settle what single rows leave open, or raise."""
-        first = next(scan(), [])
+        first = next(self._stamped(scan), [])
+        if is_table:
+            self._refuse_disguised_dates(first)
         if self._reads_spellings and any(self._is_spelled_out(stamp.text) for stamp in first):
             self.needs_rewriting = True
             self._order = self._order or self._find_order(scan)
@@ -102,7 +107,7 @@ class Timeline:
                 setting = f"{self._section}.timezone"
                 raise self._doubt(stamp, f"has no zone, but its column's name has {self.named_zone}: set {setting}")
 
-    def refuse_disguised_dates(self, stamps: list[Stamp]) -> None:
+    def _refuse_disguised_dates(self, stamps: list[Stamp]) -> None:
         """Dates written as bare numbers would pass for epoch counts, and land in the wrong year."""
         counts = [stamp for stamp in stamps if _COUNT.fullmatch(stamp.text)]
         if self._settings.time_format != "auto" or not counts:
@@ -124,7 +129,7 @@ class Timeline:
         """With the times as seconds. Where one cannot be read, a text stands that the event decoder rejects."""
         texts, (first, *others) = self.texts(fields), self._settings.time_fields
         if self._is_pipe and self.named_zone:
-            self._refuse_unset_zone(self.stamps(fields, lines))
+            self._refuse_unset_zone(self._stamps(fields, lines))
         seconds, standing = self._parser.parse_usual(texts), {}
         unread = [row for row in np.flatnonzero(np.isnan(seconds)).tolist() if texts[row]]
         series = self._series(fields) if unread else []
@@ -201,7 +206,7 @@ class Timeline:
     def _find_order(self, scan: Scan) -> DateOrder | None:
         proofs: dict[DateOrder, Stamp] = {}
         doubt = None
-        for stamps in scan():
+        for stamps in self._stamped(scan):
             for stamp in stamps:
                 readings = read_date(stamp.text)
                 if readings.ambiguous:
@@ -224,7 +229,7 @@ class Timeline:
 
     def _refuse_year_first(self, scan: Scan) -> None:
         """24/03/10 followed by 24/03/11 is more likely a day later than a year later."""
-        dates = ((stamp, _SHORT_YEAR.match(stamp.text)) for stamps in scan() for stamp in stamps)
+        dates = ((stamp, _SHORT_YEAR.match(stamp.text)) for stamps in self._stamped(scan) for stamp in stamps)
         parts = ((stamp, date.groups()) for stamp, date in dates if date)
         for (_, before), (stamp, after) in pairwise(parts):
             if before[0] != after[0]:
@@ -237,11 +242,14 @@ class Timeline:
                 )
 
     def _settle_repeated_hours(self, scan: Scan) -> None:
-        if self._settings.repeated_hour:
+        # Times that can be read a column at once lie on no day when the clocks change.
+        usual = (self._parser.parse_usual(self.texts(fields)) for fields, _ in scan())
+        if self._settings.repeated_hour or not any(np.isnan(seconds).any() for seconds in usual):
             return
-        for stamps in scan():
+        for stamps in self._stamped(scan):
+            moment_of = cache(self._moment)
             for line, series, text in stamps:
-                if (moment := self._moment(text)) and moment.tzinfo is None:
+                if (moment := moment_of(text)) and moment.tzinfo is None:
                     self._repeated.observe(series, line, text, moment)
         if unsettled := self._repeated.first_unsettled():
             raise self._doubt(
