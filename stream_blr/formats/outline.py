@@ -30,6 +30,8 @@ def _outline(wanted: frozenset[tuple[str, Any]]) -> Any:
     for path, kind in wanted:
         for key, rest in splits(path):
             below.setdefault(key, set()).add((rest, kind))
-    kinds = ends | {key: Any if key in ends else _outline(frozenset(own)) | list | _SCALAR for key, own in below.items()}
+    kinds = ends | {
+        key: Any if key in ends else _outline(frozenset(own)) | list | _SCALAR for key, own in below.items()
+    }
     members = [(attribute_for(key), kind, None) for key, kind in kinds.items()]
     return msgspec.defstruct("Outline", members, rename={attribute_for(key): key for key in kinds}, gc=False)

@@ -83,9 +83,9 @@ def test_a_truncated_gzip_fails_after_its_whole_rows(read, head, row):
 
 def test_rows_come_in_batches_and_the_position_follows(read):
     with read.open('{"x": 1}\n' * 150000) as file:
-        assert len(file.read(0)) == 10000
+        assert len(file.read(0)) == 25000
         assert 0 < file.position < file.size == 1350000
-        assert len(drain(file)) == 140000
+        assert len(drain(file)) == 125000
         assert (file.position, file.name, file.is_pipe) == (1350000, "data", False)
 
 

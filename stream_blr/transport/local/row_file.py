@@ -11,7 +11,7 @@ from stream_blr.formats.rows import Rows
 from stream_blr.formats.wanted import FileSettings
 from stream_blr.transport.local.source import Source
 
-RUN_ROWS = 10_000
+RUN_ROWS = 25_000  # more than a usual chunk holds, as each run has a fixed cost
 # A paced run is this share of the rows before it, which gives a short file as many looks as a chart needs.
 _PACE = 0.005
 
