@@ -11,9 +11,9 @@ from stream_blr.events.decoder import Decoder, Origin
 from stream_blr.formats.fields import Fields
 from stream_blr.formats.times import to_iso
 from stream_blr.settings.kafka import KafkaSettings
-from stream_blr.transport.kafka.client import partition_for
 from stream_blr.transport.kafka.cluster import Cluster
-from stream_blr.transport.kafka.publish import Outgoing, Publisher
+from stream_blr.transport.kafka.partitioning import partitions_for
+from stream_blr.transport.kafka.publish import Publisher
 from stream_blr.transport.local.row_file import RowFile
 
 log = logging.getLogger(__name__)
@@ -39,14 +39,15 @@ def send_rows(file: RowFile, decoder: Decoder, topic_name: str, settings: KafkaS
     sent = oversized = 0
     with closing(publisher):
         for fields, origin in Order(file.settings, decoder).of_file(file):
-            records: list[Outgoing] = []
+            messages: list[tuple[bytes, bytes]] = []
             for row, key, value in keyed_messages(decoder, fields, origin):
                 if len(key) + len(value) > publisher.room:
                     log.warning("data row %d is too large for a message, and is left out", row)
                     oversized += 1
                 else:
-                    records.append((topic.name, partition_for(key, topic.partition_count), key, value))
-            publisher.publish(records)
-            yield (sent := sent + len(records))
+                    messages.append((key, value))
+            numbers = partitions_for([key for key, _ in messages], topic.partition_count)
+            publisher.publish([(topic.name, number, *each) for number, each in zip(numbers, messages, strict=True)])
+            yield (sent := sent + len(messages))
     if oversized:
         raise Failure(f"{oversized} rows were too large to send; the other {sent} were sent")

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import repeat
 
 import msgspec
 
@@ -13,9 +12,9 @@ from stream_blr.events.rejections import Rejection
 from stream_blr.events.routed import bundle, encode_events
 from stream_blr.observe.advice import Advice
 from stream_blr.observe.status import Tally
-from stream_blr.transport.kafka.client import partition_for
 from stream_blr.transport.kafka.cluster import Topic
 from stream_blr.transport.kafka.columns import Outputs
+from stream_blr.transport.kafka.partitioning import partitions_for
 from stream_blr.transport.kafka.publish import room_in
 from stream_blr.transport.kafka.topology import Topology
 
@@ -50,8 +49,9 @@ class Buffer:
 
     def add_routed(self, batch: Readings) -> None:
         topic, by_partition = self._topology.sources["routed"], defaultdict(list)
-        for sensor, event in zip(batch.sensor, encode_events(batch), strict=True):
-            by_partition[partition_for(sensor.encode(), topic.partition_count)].append(event)
+        numbers = partitions_for(list(map(str.encode, batch.sensor)), topic.partition_count)
+        for number, event in zip(numbers, encode_events(batch), strict=True):
+            by_partition[number].append(event)
             self.size += len(event)
         for number, events in by_partition.items():
             values = list(bundle(events, room_in(self._topology.size_limits[topic.name])))
@@ -60,6 +60,5 @@ class Buffer:
 
     def _add(self, topic: Topic, sensors: Iterable[str], records: Iterable[msgspec.Struct]) -> None:
         keys, values = list(map(str.encode, sensors)), self._wire.writer(topic.name)(records)
-        numbers = list(map(partition_for, keys, repeat(topic.partition_count)))
-        self.outputs.append(Outputs(topic.name, numbers, keys, values))
+        self.outputs.append(Outputs(topic.name, partitions_for(keys, topic.partition_count), keys, values))
         self.size += sum(map(len, values))

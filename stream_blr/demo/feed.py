@@ -10,8 +10,8 @@ from stream_blr.daemon.loop import Stop
 from stream_blr.demo.simulation import SENSORS, Sample, SimulatedFleet
 from stream_blr.errors import Unavailable
 from stream_blr.settings.kafka import KafkaSettings
-from stream_blr.transport.kafka.client import partition_for
 from stream_blr.transport.kafka.cluster import Cluster, Topic
+from stream_blr.transport.kafka.partitioning import partitions_for
 from stream_blr.transport.kafka.publish import Outgoing, Publisher
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ _BAD_EVENTS = (b'{"sensor": "sim-1", "x": {"raw": 14.', b'{"sensor": "sim-1", "x
 
 
 def keyed(topic: Topic, sensor: str, value: bytes) -> Outgoing:
-    return topic.name, partition_for(sensor.encode(), topic.partition_count), sensor.encode(), value
+    return topic.name, partitions_for([sensor.encode()], topic.partition_count)[0], sensor.encode(), value
 
 
 def _troubled(sample: Sample, age: int) -> Sample:

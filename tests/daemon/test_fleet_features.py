@@ -3,7 +3,7 @@
 import json
 from datetime import UTC, datetime
 
-from stream_blr.transport.kafka.client import partition_for
+from stream_blr.transport.kafka.partitioning import partitions_for
 from tests.engine.test_priors import fleet
 from tests.support import late
 from tests.support.product import json_lines, wait_for, write_events
@@ -11,7 +11,8 @@ from tests.support.product import json_lines, wait_for, write_events
 
 def test_a_unit_on_one_replica_is_served_by_units_on_the_other(deploy):
     deployment = deploy(2, model={"fleet_prior": True})
-    names = [[name for name in map("u{}".format, range(40)) if partition_for(name.encode(), 2) == n] for n in (0, 1)]
+    units = [f"u{number}" for number in range(40)]
+    names = [[name for name in units if partitions_for([name.encode()], 2) == [n]] for n in (0, 1)]
     renamed = {f"plain-{unit}": name for unit, name in enumerate(names[0])} | {"plain-lone": names[1][0]}
     events = [event | {"sensor": renamed[event["sensor"]]} for event in fleet(40)]
     replicas = [deployment.start() for _ in range(2)]

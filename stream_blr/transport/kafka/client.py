@@ -5,7 +5,7 @@ import ssl
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, lru_cache
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import kafka
@@ -16,7 +16,6 @@ from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssi
 from kafka.coordinator.consumer import ConsumerCoordinator
 from kafka.net.sasl.oauth import AbstractTokenProvider
 from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
-from kafka.partitioner import murmur2
 from kafka.record import default_records, legacy_records
 
 from stream_blr.errors import Failure, Unavailable, UsageError
@@ -303,12 +302,6 @@ def topic_is_absent(topic: str, error_code: int) -> bool:
     if kind in (errors.NoError, errors.TopicAlreadyExistsError, errors.UnknownTopicOrPartitionError):
         return kind is errors.UnknownTopicOrPartitionError
     raise kind({topic})
-
-
-@lru_cache(2**17)
-def partition_for(key: bytes, partitions: int) -> int:
-    """As Kafka's Java producer chooses."""
-    return int(murmur2(key) & 0x7FFFFFFF) % partitions
 
 
 workarounds.finish_every_join(ConsumerCoordinator)
