@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.faults.staging import PATIENT
 from tests.support.product import clean_environment, wait_for
 
 ROOT = Path(__file__).parents[1]
@@ -51,7 +52,7 @@ def test_the_bench_page_shows_what_it_says(tmp_path):
 
 
 def test_the_guide_from_backtest_to_publication(deploy, tmp_path):
-    deployment = deploy(partitions=0)
+    deployment = deploy(partitions=0, kafka=PATIENT)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     env = {f"STREAM_BLR_KAFKA__{key.upper()}": str(value) for key, value in deployment.settings["kafka"].items()}

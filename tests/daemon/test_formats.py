@@ -18,6 +18,7 @@ from stream_blr.formats.framing import frame
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.kafka.client import Partition
 from stream_blr.transport.kafka.columns import Records
+from tests.faults.staging import PATIENT
 from tests.support import serializers
 from tests.support.in_process import listed
 from tests.support.product import as_bytes, by_sensor
@@ -152,7 +153,7 @@ def test_keys_in_json_and_from_the_registry(registry):
 
 def test_on_kafka_schemas_evolve_an_outage_pauses_and_the_output_is_avro(deploy, registry):
     sections = {"input": {"format": "avro", "key_format": "registry"}, "output": {"format": "avro", "periods": ["5s"]}}
-    deployment, key = deploy(schema_registry=login(registry), **sections), avro_key(registry, "s17")
+    deployment, key = deploy(kafka=PATIENT, schema_registry=login(registry), **sections), avro_key(registry, "s17")
     writers = (
         serializer("avro", registry),
         serializer("avro", registry, {"name": "note", "type": "string", "default": ""}),

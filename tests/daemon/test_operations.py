@@ -1,11 +1,12 @@
 import json
 
 from stream_blr.records import pack
+from tests.faults.staging import PATIENT
 from tests.support.product import by_sensor, fleet_events, write_events
 
 
 def test_reset_takes_effect_on_a_running_deployment_and_only_once(deploy):
-    deployment, events = deploy(partitions=2), fleet_events(900)
+    deployment, events = deploy(partitions=2, kafka=PATIENT), fleet_events(900)
     deployment.produce(events[:300])
     daemon = deployment.start()
     deployment.wait_for_predictions(300)

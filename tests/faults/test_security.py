@@ -12,7 +12,7 @@ from stream_blr.errors import Unavailable
 from stream_blr.settings.kafka import RegistrySettings
 from stream_blr.transport.registry import Registry
 from tests.faults.secured_broker import KEY_PASSWORD, LISTENERS, PASSWORD, SecuredBroker, make_certificates
-from tests.faults.staging import Feed
+from tests.faults.staging import PATIENT, Feed
 from tests.support import services
 from tests.support.product import wait_for
 from tests.support.services import TokenService
@@ -111,6 +111,7 @@ def test_wrong_credentials_stop_the_daemon(deployment, connect, listener, settin
 
 
 def test_oauth_goes_on_past_the_expiry_of_its_tokens(deployment, connect):
+    deployment.configure(kafka=PATIENT)
     with closing(TokenService(login=f"admitted:{PASSWORD}")) as tokens:
         login = {"sasl_mechanism": "OAUTHBEARER", "sasl_token_url": tokens.url}
         refused = deployment.start(connect("SASLTLS", **login, sasl_password=WRONG_PASSWORD))

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.faults.proxy import Api
-from tests.faults.staging import Feed, start_and_settle
+from tests.faults.staging import PATIENT, Feed, start_and_settle
 from tests.support.product import as_bytes, fleet_events
 
 
@@ -13,7 +13,7 @@ def peak_megabytes(daemon):
 
 
 def test_batches_fit_the_smallest_topic(deploy):
-    deployment, events = deploy(input={"repartition": True}), fleet_events(6000, sensors=200)
+    deployment, events = deploy(kafka=PATIENT, input={"repartition": True}), fleet_events(6000, sensors=200)
     deployment.create_topic(deployment.output, 1, {"max.message.bytes": "100000"})
     deployment.create_topic(f"{deployment.group}-routed", 1, {"max.message.bytes": "5000"})
     deployment.produce(events)
