@@ -1,7 +1,6 @@
 """A message's bytes to the fields of the JSON documents in it, and back."""
 
 import json
-import sys
 from base64 import b64encode
 from binascii import a2b_base64
 from collections.abc import Callable, Sequence
@@ -28,7 +27,7 @@ Decode = Callable[[bytes], Any]
 MAX_EVENT_BYTES = 2**20
 MAX_BATCH = 10_000
 _MOST_TRANSFORMED_BYTES = 2**24
-_LONGEST_NUMBER = b"0" * sys.int_info.default_max_str_digits
+_LONGEST_NUMBER = b"0" * 4300  # that Python reads as an integer
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 _decode = msgspec.json.Decoder().decode
