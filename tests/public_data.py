@@ -4,6 +4,7 @@ The folder is $STREAM_BLR_DATA, or `../shared/data` beside the checkout. docs/ac
 """
 
 import csv
+import gzip
 import os
 from collections import defaultdict
 from datetime import UTC, datetime
@@ -84,6 +85,20 @@ def epa() -> Table:
     for name, by_time in references.items():
         table[name] = np.array([by_time.get(time, np.nan) for time in table["time"]])
     return table
+
+
+@cache
+def units(name: str) -> dict[tuple[str, str], Table]:
+    """Return a table for each sensor and site of one of the sets that come as `NAME.csv.gz`. A site may be empty."""
+    by_unit = defaultdict(list)
+    with gzip.open(data_file(f"{name}.csv.gz"), "rt", encoding="utf-8") as lines:
+        for record in csv.DictReader(lines):
+            by_unit[record.pop("sensor"), record.pop("site", "")].append(record)
+    tables = {}
+    for unit, records in sorted(by_unit.items()):
+        times = np.array([record["time"] for record in records], "datetime64[s]").astype(float)
+        tables[unit] = {column: _column(records, column) for column in records[0] if column != "time"} | {"time": times}
+    return tables
 
 
 def nist(name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

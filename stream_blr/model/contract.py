@@ -56,6 +56,7 @@ class Estimates(NamedTuple):
     fading_variance: Floats  # the part of the epistemic variance that passes; the rest lasts
     fading_seconds: Floats  # its time constant
     noise_seconds: Floats  # the time for which the noise is one and the same
+    correction: Floats  # the part of the mean that the latest pairs add to the lasting calibration, and that fades
 
 
 def blank_estimates(steps: int) -> Estimates:

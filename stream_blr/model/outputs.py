@@ -11,7 +11,8 @@ from stream_blr.model import flag, header
 from stream_blr.model.contract import Estimates, Floats, Integers
 from stream_blr.model.jit import helper, inlined
 
-MEAN, EPISTEMIC, ALEATORIC, STD, LOWER, UPPER, AGE, FADING, FADING_SECONDS, NOISE_SECONDS, _NUMBERS = range(11)
+MEAN, EPISTEMIC, ALEATORIC, STD, LOWER, UPPER, AGE = range(7)
+FADING, FADING_SECONDS, NOISE_SECONDS, CORRECTION, _NUMBERS = range(7, 12)
 PAIRS, FLAGS = range(2)
 
 
@@ -37,8 +38,11 @@ def write_estimate(numbers: Floats, step: int, mean: float, epistemic: float, al
 
 
 @inlined
-def write_persistence(numbers: Floats, step: int, fading: float, fading_seconds: float, noise_seconds: float) -> None:
-    """Write how a step's errors persist in time, which the mean of a period needs."""
+def write_persistence(
+    numbers: Floats, step: int, correction: float, fading: float, fading_seconds: float, noise_seconds: float
+) -> None:
+    """Write which parts of a step's estimate and of its errors pass with time, and how fast."""
+    numbers[CORRECTION, step] = correction
     numbers[FADING, step] = fading
     numbers[FADING_SECONDS, step] = fading_seconds
     numbers[NOISE_SECONDS, step] = noise_seconds
@@ -56,5 +60,5 @@ def write_context(numbers: Floats, counts: Integers, step: int, row: Floats, age
 def write_refusal(numbers: Floats, counts: Integers, step: int, row: Floats, age: float) -> None:
     """Write all the outputs of a step that would have overflowed: no estimate, and the flag REFUSED."""
     write_estimate(numbers, step, math.nan, math.nan, math.nan, math.nan)
-    write_persistence(numbers, step, 0.0, 0.0, 0.0)
+    write_persistence(numbers, step, 0.0, 0.0, 0.0, 0.0)
     write_context(numbers, counts, step, row, age, flag.REFUSED)

@@ -19,17 +19,21 @@ class Series:
     x: np.ndarray
     y: np.ndarray
     window: float = WEEK  # how long the reference stays, in the units of `time`
+    site: str = ""
 
     def rescaled(self, time: float = 1.0, x: float = 1.0, y: float = 1.0) -> "Series":
-        return Series(self.name, self.time * time, self.x * x, self.y * y, self.window * time)
+        return replace(self, time=self.time * time, x=self.x * x, y=self.y * y, window=self.window * time)
 
     def rows(self, chosen: np.ndarray) -> "Series":
         return replace(self, time=self.time[chosen], x=self.x[chosen], y=self.y[chosen])
 
-    def daily_means(self) -> "Series":
-        days, position, counts = np.unique(self.time // DAY, return_inverse=True, return_counts=True)
+    def means(self, seconds: float, least_rows: int = 1) -> "Series":
+        periods, position, counts = np.unique(self.time // seconds, return_inverse=True, return_counts=True)
         means = np.column_stack([np.bincount(position, values) / counts for values in (self.y, *self.x.T)])
-        return Series(self.name, days * DAY, means[:, 1:], means[:, 0]).rows(counts >= 18)
+        return replace(self, time=periods * seconds, x=means[:, 1:], y=means[:, 0]).rows(counts >= least_rows)
+
+    def daily_means(self) -> "Series":
+        return self.means(DAY, least_rows=18)
 
     def pieces(self, length: float) -> list["Series"]:
         piece = (self.time - self.time[0]) // length
@@ -50,15 +54,54 @@ def _uci(pollutant: str, features: list[str] | None = None) -> Series:
 def _denver(unit: str, monitor: str, quantities: tuple[str, ...] = ("PM2_5", "tempf", "humidity")) -> Series:
     table = public_data.denver()
     features = [name for name in table if f"({unit})" in name and name.startswith(quantities)]
-    return _complete(f"Denver {unit}", table, features, f"PM2.5({monitor}/AirNow)")
+    return replace(_complete(f"Denver {unit}", table, features, f"PM2.5({monitor}/AirNow)"), site=monitor)
 
 
 _MONITORS = {"CS1": "NJH", **dict.fromkeys(("CS2", "CS3", "CS4"), "I-25 Globeville"), "CS5": "La Casa"}
 
 
+def uci_series() -> list[Series]:
+    return [_uci(pollutant) for pollutant in ("CO", "NOx", "NO2")]
+
+
+def denver_series() -> list[Series]:
+    return [_denver(unit, monitor) for unit, monitor in _MONITORS.items()]
+
+
 def main_series() -> list[Series]:
-    """The eight series on which the model's constants were chosen."""
-    return [*map(_uci, ("CO", "NOx", "NO2")), *(_denver(*pair) for pair in _MONITORS.items())]
+    """The eight series on which most of the model's constants were chosen."""
+    return uci_series() + denver_series()
+
+
+def _units(file: str, label: str, features: list[str], reference: str = "y") -> list[Series]:
+    return [
+        replace(_complete(f"{label} {sensor.removeprefix('Antwerp_')}", table, features, reference), site=site)
+        for (sensor, site), table in public_data.units(file).items()
+    ]
+
+
+def antwerp_series() -> list[Series]:
+    return _units("antwerp_pm25", "Antwerp", ["raw"])
+
+
+def kampala_series() -> list[Series]:
+    return _units("kampala_pm25", "Kampala", ["raw", "rh", "temp"])
+
+
+def empa_series(gas: str) -> list[Series]:
+    """Four units with a pair every ten minutes. The gas is NO or NO2."""
+    return _units(f"empa_{gas.lower()}", f"Empa {gas}", ["raw", "temp", "rh"])
+
+
+def delhi_series() -> list[Series]:
+    """NO2 and O3 from one unit, with a pair each minute."""
+    features = ["no2_we", "no2_aux", "o3_we", "o3_aux", "temp", "rh"]
+    return [_units("delhi_gases", f"Delhi {gas}", features, gas.lower())[0] for gas in ("NO2", "O3")]
+
+
+def sediment_series() -> list[Series]:
+    """A sonde in the St. Louis River, at the times of the laboratory's samples."""
+    return _units("st_louis_sediment", "St. Louis", ["raw"])
 
 
 def epa_series() -> list[Series]:

@@ -84,6 +84,7 @@ class Mixture(NamedTuple):
     loudness: float  # the factor on white noise at this level
     exposure: float  # the variance that one unit of drift causes at this x
     swing: float  # the variance of y about θ alone: how far a passing disturbance can take it
+    lasting: float  # the estimate of θ alone
 
 
 @helper
@@ -195,7 +196,7 @@ def predict(row: Floats, x: Floats, intercept: bool, steps: float, work: Floats)
     # A column that moves for the first time may explain all of y.
     epistemic += unknown_terms * (fields.y_variance + UNLISTED_PRIOR * aleatoric)
     mean = short_mean + late * (long_mean - short_mean)
-    return Mixture(mean, epistemic, aleatoric, level, loudness, exposure, swing)
+    return Mixture(mean, epistemic, aleatoric, level, loudness, exposure, swing, slow_mean)
 
 
 @helper

@@ -17,7 +17,12 @@ from stream_blr.model.adaptive.inputs import track_x, track_y
 from stream_blr.model.adaptive.lifecycle import start_bank
 from stream_blr.model.adaptive.members import allow_drift
 from stream_blr.model.adaptive.screening import Pair, screen_x
-from stream_blr.model.adaptive.static_fit import lean_on_static_fit, learn_static_fit, score_static_fit
+from stream_blr.model.adaptive.static_fit import (
+    lasting_estimate,
+    lean_on_static_fit,
+    learn_static_fit,
+    score_static_fit,
+)
 from stream_blr.model.clock import CADENCE, in_steps, read_clock
 from stream_blr.model.contract import Bools, Floats, Integers
 from stream_blr.model.factors import OVERFLOW
@@ -142,7 +147,7 @@ def step_adaptive(
 
         # 1. Predict, and widen the interval for a data sheet's drift and for a rival calibration.
         is_buffering = fields.learned == 0
-        fading_share = fading_steps = 0.0
+        fading_share = fading_steps = correction = 0.0
         if is_buffering:
             mixture, degrees = warm_up.predict(row, x, options, ahead, work)
         else:
@@ -152,6 +157,8 @@ def step_adaptive(
         width = half_width(curve, degrees)
         if ahead > 1:
             mean, epistemic = lean_on_static_fit(row, x, mean, epistemic, aleatoric, ahead)
+        if not is_buffering:
+            correction = mean - lasting_estimate(row, x, mixture.lasting)
         fading = fading_share * epistemic if fading_share > 0 else 0.0
         drift = drift_variances(rates, unchecked)
         epistemic += drift[0] + drift[1] * mean * mean
@@ -173,7 +180,7 @@ def step_adaptive(
             flags |= flag.WARMING_UP
         reach = width * math.sqrt(epistemic + aleatoric)
         write_estimate(numbers, step, mean, epistemic, aleatoric, reach)
-        write_persistence(numbers, step, fading, fading_steps * row[CADENCE], row[CADENCE])
+        write_persistence(numbers, step, correction, fading, fading_steps * row[CADENCE], row[CADENCE])
         if is_consulted(row, prior_rows[step]):
             evidence = _write_evidence(row, x, options, work, scratch)
             if blend_in_fleet_prior(priors[prior_rows[step]], row, x, evidence, drift, curve, scratch, numbers, step):

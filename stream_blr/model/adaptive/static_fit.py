@@ -39,6 +39,15 @@ def static_share(row: Floats, columns: int) -> float:
     return float(1 - (1 - min(undone, 1.0)) ** comparison.changes)
 
 
+@inlined
+def lasting_estimate(row: Floats, x: Floats, bank_estimate: float) -> float:
+    """Return the estimate of the lasting calibration, which is the bank's θ with the static fit's share."""
+    share = static_share(row, len(x))
+    if share == 0:
+        return bank_estimate
+    return bank_estimate + share * (dot(at.static_fit_of(row, len(x)).mean, x, len(x)) - bank_estimate)
+
+
 @helper
 def lean_on_static_fit(
     row: Floats, x: Floats, mean: float, epistemic: float, noise: float, steps: float

@@ -40,7 +40,7 @@ def predict(row: Floats, x: Floats, options: at.Options, steps: float, work: Flo
         epistemic *= FIRST_FIT_DOUBT
     # The fit is static, so the drift since the last pair is taken from a drifting member: σ²·q·h
     drifted = noise * WALK[1] * walked(steps - 1)
-    return Mixture(mean, epistemic + drifted, noise, 0.0, 0.0, 0.0, 0.0), degrees
+    return Mixture(mean, epistemic + drifted, noise, 0.0, 0.0, 0.0, 0.0, mean), degrees
 
 
 @helper

@@ -212,7 +212,7 @@ def step_exact(
             flags |= flag.OUTLIER
         reach = half_width(curve, degrees) * math.sqrt(epistemic + aleatoric)
         write_estimate(numbers, step, mean, epistemic, aleatoric, reach)
-        write_persistence(numbers, step, 0.0, 0.0, row[CADENCE] * _noise_pairs(fields))
+        write_persistence(numbers, step, 0.0, 0.0, 0.0, row[CADENCE] * _noise_pairs(fields))
         if is_consulted(row, prior_rows[step]):
             count = write_fit_as_evidence(weights, factors, own_noise, scratch) if row[header.PAIRS] > 0 else 0
             evidence = count, row[header.PAIRS], fields.squared_innovations * own_noise

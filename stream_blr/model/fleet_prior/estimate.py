@@ -15,7 +15,17 @@ from stream_blr.model.contract import Floats
 from stream_blr.model.factors import OVERFLOW, condition, diagonal_at, dot, packed_size, project
 from stream_blr.model.fleet_prior.packing import head_of, unpack
 from stream_blr.model.jit import helper, inlined, part, view
-from stream_blr.model.outputs import ALEATORIC, EPISTEMIC, FADING, MEAN, NOISE_SECONDS, STD, UPPER, write_estimate
+from stream_blr.model.outputs import (
+    ALEATORIC,
+    CORRECTION,
+    EPISTEMIC,
+    FADING,
+    MEAN,
+    NOISE_SECONDS,
+    STD,
+    UPPER,
+    write_estimate,
+)
 from stream_blr.model.quantiles import FEWEST_DEGREES, half_width
 
 # From so many pairs on, the prior has no say. Without it, a well-checked sensor would depend on its family for ever.
@@ -154,6 +164,7 @@ def blend_in_fleet_prior(
         mean += (1 - say) * (numbers[MEAN, step] - mean)
         persistence += (1 - say) * (numbers[NOISE_SECONDS, step] - persistence)
         numbers[FADING, step] *= own_part
+        numbers[CORRECTION, step] *= 1 - say
     write_estimate(numbers, step, mean, epistemic, noise, width * math.sqrt(epistemic + noise))
     numbers[NOISE_SECONDS, step] = persistence
     return flag.FLEET_PRIOR
