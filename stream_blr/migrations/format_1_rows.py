@@ -22,7 +22,11 @@ def _old_sizes(kind: str, columns: int) -> dict[str, int]:
     return header | {"fields": 19, "origin": columns, "centre": columns, "variance": columns, "body": body}
 
 
-def migrate_row(kind: str, columns: int, row: Floats) -> Floats:
+def is_format_1(kind: str, columns: int, length: int) -> bool:
+    return length == total(_old_sizes(kind, columns))
+
+
+def migrate_format_1_row(kind: str, columns: int, row: Floats) -> Floats:
     """Return the format 2 row for one of format 1.
 
     Raises ValueError for a wrong length. The values are not checked: the model's `is_valid` does that afterwards.

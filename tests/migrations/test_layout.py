@@ -21,9 +21,10 @@ any_columns = pytest.mark.parametrize("columns", [1, 2, 5, 14])
 def numbered(kind, columns):
     """Return a live row in which each number is its own index, and the frozen layout's views of it."""
     width = {"adaptive": adaptive, "exact": exact}[kind](columns).model.width
-    assert width == frozen.total(frozen.row_sizes(kind, columns))
+    sizes = frozen.row_sizes(kind, columns) | ({"pool": 4, "pooled_x": columns} if kind == "adaptive" else {})
+    assert width == frozen.total(sizes)
     row = np.arange(float(width))
-    return row, frozen.cut(row, frozen.row_sizes(kind, columns))
+    return row, frozen.cut(row, sizes)
 
 
 def assert_fields(live, names, places):
@@ -62,6 +63,8 @@ def test_an_adaptive_row_is_as_stored(columns):
     assert_fields(at.fields_of(row, columns), frozen.ADAPTIVE_FIELDS, parts["fields"])
     assert_fields(at.small_signal_of(row, columns), ("last_effect", "evidence"), parts["fields"][2:4])
     assert_views(at.inputs_of(row, columns), parts, "origin", "centre", "variance")
+    assert_fields(at.pool_of(row, columns), ("length", "steps", "pairs", "y_total"), parts["pool"])
+    assert_array_equal(at.pooled_x_of(row, columns), parts["pooled_x"])
 
     warm_up = frozen.cut(parts["body"], frozen.warm_up_sizes(columns))
     assert_views(at.prior_of(row, columns), warm_up, "prior_means", "prior_variances")

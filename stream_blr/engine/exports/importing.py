@@ -13,6 +13,7 @@ import numpy as np
 from stream_blr.engine.exports.describing import Describer
 from stream_blr.engine.exports.plateaus import activity_with
 from stream_blr.engine.exports.shape import Calibration, Coefficient
+from stream_blr.engine.models import Regression
 from stream_blr.engine.state.history import history_length
 from stream_blr.engine.state.meaning import Meaning
 from stream_blr.engine.state.record_types import HistoryRecord, Imported, SensorRecord, as_bytes
@@ -21,7 +22,7 @@ from stream_blr.errors import Failure, Unusable
 from stream_blr.events.readings import Layout, list_names
 from stream_blr.events.rejections import brief
 from stream_blr.events.values import MAX_NAME_BYTES
-from stream_blr.migrations import format_1_values
+from stream_blr.migrations import format_1_values, is_format_1
 from stream_blr.records import DamagedRecord
 from stream_blr.settings.fields import InputSettings
 from stream_blr.settings.schema import Settings
@@ -99,17 +100,17 @@ def _check_is_consistent(calibration: Calibration, imported: Imported) -> None:
         raise _refusal(calibration, "its state does not fit its features and model") from None
     if derived.history != calibration.history:
         raise _refusal(calibration, "its history does not lead to its state")
-    # Reading a state of format 1 migrates it, which changes its length.
-    is_format_1 = len(derived.state or ()) != len(calibration.state or ())
-    expected = _format_1_coefficients(imported, describer) if is_format_1 else derived.coefficients
+    regression = describer.regression_for(imported.record.layout.names)
+    expected = derived.coefficients
+    if is_format_1(regression.kind, len(regression.terms), len(calibration.state or ())):
+        expected = _format_1_coefficients(imported, regression)
     if not _are_same(calibration.coefficients or {}, expected or {}):
         cause = "its coefficients were edited and no longer match its state; use model.warm_start for that"
         raise _refusal(calibration, cause)
 
 
-def _format_1_coefficients(imported: Imported, describer: Describer) -> dict[str, Coefficient] | None:
+def _format_1_coefficients(imported: Imported, regression: Regression) -> dict[str, Coefficient] | None:
     """Return the coefficients as an export of format 1 shows them: the lasting calibration plus the correction."""
-    regression = describer.regression_for(imported.record.layout.names)
     terms = regression.features.columns
     state = read_state(b"", imported.record.state, regression)
     values = format_1_values(regression.kind, len(terms), state)

@@ -15,7 +15,7 @@ from stream_blr.records import DamagedRecord
 
 
 def read_states(key: bytes, raws: list[bytes], regression: Regression) -> Floats:
-    """Return a row for each stored state. A state of format 1, which is known by its length, is migrated."""
+    """Return a row for each stored state. One of an earlier format, which is known by its length, is migrated."""
     with suppress(ValueError):
         states = _as_matrix(raws)
         if states.shape[1] != regression.model.width:

@@ -6,7 +6,8 @@ them:
 
 1. During warm-up its pairs are buffered (`warm_up.py`) and fitted together (`first_fit.py`).
 2. Afterwards a *bank* of four Kalman filters, its *members*, predicts and learns (`bank.py`, `members.py`), with a
-   static fit to all pairs beside it (`static_fit.py`).
+   static fit to all pairs beside it (`static_fit.py`). Where pairs are fast, one member learns their hourly means
+   (`pooling.py`).
 
 Before the bank learns a pair, `screening.py` looks for faults in its own values, and `changes.py` decides whether it
 shows a new calibration, from the evidence of `trial.py` and `rescaling.py`.

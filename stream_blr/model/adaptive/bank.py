@@ -12,7 +12,8 @@ from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive import workspace as ws
 from stream_blr.model.adaptive.first_fit import FINEST_NOISE
 from stream_blr.model.adaptive.inputs import standardise
-from stream_blr.model.adaptive.members import REVERSION_STEPS, WALK, WHITE_SHARE, forecast, update, walked
+from stream_blr.model.adaptive.members import REVERSION_STEPS, WALK, WHITE_SHARE, forecast, own_step, walked
+from stream_blr.model.adaptive.pooling import teach
 from stream_blr.model.clock import MEMORY
 from stream_blr.model.contract import Floats
 from stream_blr.model.factors import SMALLEST_NOISE, dot
@@ -58,7 +59,8 @@ HANDOVER_STEPS = 12.0
 # allow for no drift, however long it went unchecked.
 STATIC_TRUST = 0.98
 
-# How long a frozen copy is scored: a week of hourly pairs. With much less, the audit would never see the long range.
+# How many slow steps a frozen copy is scored for: a week of hours. With much less, the audit would never see the long
+# range.
 FREEZE_STEPS = 168.0
 
 # A pair after a gap counts as up to this many in the audit. Without the credit, rare checks would teach the audit
@@ -68,10 +70,6 @@ LONGEST_CREDIT = 16.0
 # A member with 1/8 more squared error than the best has 1/e of its weight. Without it, poor members would weigh as much
 # as good ones at long range.
 AUDIT_SHARPNESS = 8.0
-
-# After n pairs, the long range and the outlier gate are wider by this over n. Without it, a young sensor would be sure
-# of itself before it has had time to show drift.
-YOUTH_PAIRS = 30.0
 
 
 class Mixture(NamedTuple):
@@ -104,6 +102,8 @@ def weigh(row: Floats, columns: int, work: Floats) -> None:
         # shortₘ ∝ exp(evidenceₘ),  longₘ ∝ exp(−sharpness·audit errorₘ)
         short[member] = math.exp(head.evidence - best_evidence)
         long[member] = math.exp(sharpness * (least_error - head.audit_error))
+        # A few copies say little, so the more pairs the slow member pools, the more it is favoured beforehand.
+        long[member] *= own_step(row, columns, member)
         short_total += short[member]
         long_total += long[member]
     # Where the static member wins at short range there is no drift, and it should lead at long range too.
@@ -187,7 +187,7 @@ def predict(row: Floats, x: Floats, intercept: bool, steps: float, work: Floats)
         swing += short[member] * present * (white + (1 - WHITE_SHARE[member]) * exposure)
 
     # The audit scales the whole long-range variance. What white noise does not explain is epistemic.
-    factor = fields.audit_factor * (1 + (1 - short[0]) * YOUTH_PAIRS / fields.learned)
+    factor = fields.audit_factor
     long_epistemic = max(factor * (long_epistemic + long_white) - calm_white, min(factor, 1.0) * long_epistemic)
     # Each figure is (1 − late)·short range + late·long range.
     late = handover(steps)
@@ -214,10 +214,18 @@ def fading(row: Floats, columns: int, steps: float, mixture: Mixture, work: Floa
         renewed = scale * (1 - work[ws.DECAYS, member] ** 2) * (1 - WHITE_SHARE[member]) * mixture.exposure
         total += weight * scale * work[ws.STATE_VARIANCES, member]
         passing += weight * renewed
-        speed += short * renewed / REVERSION_STEPS[member]
+        speed += short * renewed / (REVERSION_STEPS[member] * own_step(row, columns, member))
     if not (speed > 0 and total + mixture.epistemic < math.inf):
         return 0.0, 0.0
-    return passing / total, min(passing / total * mixture.epistemic / speed, REVERSION_STEPS[at.MEMBERS - 1])
+    return passing / total, min(
+        passing / total * mixture.epistemic / speed, REVERSION_STEPS[at.SLOW] * at.slow_step(row, columns)
+    )
+
+
+@helper
+def copy_life(row: Floats, columns: int) -> float:
+    """Return for how many steps a frozen copy is scored. A young sensor's copies are soon out of date."""
+    return float(min(FREEZE_STEPS * at.slow_step(row, columns), at.fields_of(row, columns).learned / 2))
 
 
 @helper
@@ -243,16 +251,17 @@ def audit(row: Floats, columns: int, mixture: Mixture, steps: float, y: float, y
     mean, variance = dot(weights, means, at.MEMBERS), 0.0
     for member in range(at.MEMBERS):
         white = WHITE_SHARE[member]
-        drift = (1 - white + WALK[member] * walked(age)) * mixture.exposure
+        drift = (1 - white + WALK[member] * walked(age / own_step(row, columns, member))) * mixture.exposure
         own = work[ws.SLOW_VARIANCES, member] + drift + white * mixture.loudness
         variance += weights[member] * (at.head_of(row, columns, member).scale * own + (means[member] - mean) ** 2)
     variance *= fields.audit_factor
     inverse = 1 / (variance + y_variance + SMALLEST_NOISE)
 
-    credit = min(steps, LONGEST_CREDIT)
+    slow_step = at.slow_step(row, columns)
+    credit = min(steps, LONGEST_CREDIT * slow_step)
     fields.frozen_use += credit
     # A pair counts for less while the copies are fresh, and as far as the reference's own noise explains its error.
-    credit *= age / (age + HANDOVER_STEPS) * variance * inverse
+    credit *= age / (age + HANDOVER_STEPS * slow_step) * variance * inverse / slow_step
     fields.audit_weight = min(fields.audit_weight + credit, MEMORY)
     for member in range(at.MEMBERS):
         head = at.head_of(row, columns, member)
@@ -280,7 +289,7 @@ def _learn_noise_shape(fields: at.Fields, mixture: Mixture, squared_z: float) ->
 @helper
 def learn(
     row: Floats,
-    columns: int,
+    x: Floats,
     intercept: bool,
     mixture: Mixture,
     steps: float,
@@ -289,7 +298,7 @@ def learn(
     work: Floats,
 ) -> None:
     """Learn the pair that `predict` has just predicted."""
-    fields = at.fields_of(row, columns)
+    columns, fields = len(x), at.fields_of(row, len(x))
     informative = not is_y_stuck(row, y)
     if informative:
         fields.noise_pairs += 1
@@ -313,7 +322,7 @@ def learn(
             ratio = (1 + own * inverse * (min(squared_z, LARGEST_SQUARED_Z) - 1)) * present / head.scale
             head.volatility += (min(ratio, 1e4) - head.volatility) / VOLATILITY_MEMORY
             head.scale = max(head.scale * (1 + scale_rate * (ratio - 1)), noise_floor(fields))
-        update(row, columns, intercept, member, steps, y, white + y_variance / present, work)
+        teach(row, x, intercept, member, steps, y, white + y_variance / present, False, work)
     fields.learned += 1
-    if fields.frozen_use >= min(FREEZE_STEPS, fields.learned / 2):
+    if fields.frozen_use >= copy_life(row, columns):
         freeze(row, columns)

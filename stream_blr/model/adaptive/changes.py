@@ -8,7 +8,7 @@ import math
 
 from stream_blr.model import flag, header
 from stream_blr.model.adaptive import state as at
-from stream_blr.model.adaptive.bank import YOUTH_PAIRS, Mixture, audit
+from stream_blr.model.adaptive.bank import Mixture, audit
 from stream_blr.model.adaptive.lifecycle import knows_only_one_y, y_never_varied
 from stream_blr.model.adaptive.rescaling import looks_rescaled, weigh_small_signal
 from stream_blr.model.adaptive.screening import (
@@ -24,11 +24,15 @@ from stream_blr.model.adaptive.screening import (
     start_again,
     start_in_new_units,
 )
-from stream_blr.model.adaptive.trial import FAULT_SHARE, adopt_change, enter_pair, keep_from, weigh_changes
+from stream_blr.model.adaptive.trial import FAULT_SHARE, adopt_change, enter_pair, weigh_changes
 from stream_blr.model.contract import Floats
 from stream_blr.model.factors import OVERFLOW
 from stream_blr.model.jit import helper, inlined
 from stream_blr.model.verification import follows_pause
+
+# After n pairs, the variance by which an outlier is known is wider by this over n. Without it, a young sensor would
+# take its first rough spell for a shift.
+YOUTH_PAIRS = 30.0
 
 # What an ordinary pair leaves of the count of contradicting ones. At 1, scattered outliers would add up to a shift, and
 # at 0 one ordinary pair would hide a real one.
@@ -45,8 +49,8 @@ RESCALED_PATIENCE = 12.0
 def _try_pair(
     row: Floats, x: Floats, intercept: bool, mixture: Mixture, pair: Pair, variance: float, is_far: bool, work: Floats
 ) -> float:
-    """Enter a pair in the open trial, or in a new one if that explains it better. Return the log odds of a change."""
-    columns, trial, error = len(x), at.trial_of(row, len(x)), pair.y - mixture.mean
+    """Enter a pair in the open trial, or open one if the pair calls for it. Return the log odds of a change."""
+    trial, error = at.trial_of(row, len(x)), pair.y - mixture.mean
     hazard, opens_session = change_hazard(row, pair), follows_pause(row, pair.age)
     if not row[header.DISPUTED] and (opens_session or trial.pairs == at.TRIAL_PAIRS):
         trial.pairs = 0.0
@@ -57,17 +61,8 @@ def _try_pair(
     enter_pair(row, x, pair.y, pair.y_variance, error, variance)
     if error * error < variance and not row[header.DISPUTED]:
         return -math.inf
-    # log odds = log hazard + log Bayes factor, for a change before the newest pair alone, and before them all
-    newest = int(trial.pairs) - 1
-    alone = -math.inf
-    if newest > 0 and is_far:
-        alone = math.log(hazard) + weigh_changes(row, x, intercept, newest, work)[0]
-    odds = math.log(trial.hazard) + weigh_changes(row, x, intercept, 0, work)[0]
-    if alone > odds and (at.fields_of(row, columns).outlier_run < 1 or opens_session):
-        keep_from(row, columns, newest)
-        trial.hazard, trial.in_session = hazard, opens_session
-        return math.log(hazard) + weigh_changes(row, x, intercept, 0, work)[0]
-    return odds
+    # log odds = log hazard + log Bayes factor
+    return math.log(trial.hazard) + weigh_changes(row, x, intercept, work)[0]
 
 
 @inlined
@@ -149,7 +144,7 @@ def disputed_variance(
     fields, trial = at.fields_of(row, len(x)), at.trial_of(row, len(x))
     apart, doubt = abs(fields.last_error), 0.0
     if fields.learned > 0:
-        evidence, rival, doubt = weigh_changes(row, x, intercept, 0, work)
+        evidence, rival, doubt = weigh_changes(row, x, intercept, work)
         absurdity = 3 * math.log(max(in_y_ranges(fields, fields.last_error) / FAR, 1.0))
         odds = trial.hazard * math.exp(min(evidence - absurdity, 100.0))
         # A rival that is all but dismissed can wait for the next pair. It counts more as that fails to come.

@@ -77,7 +77,7 @@ def _take_pair(
     static_variance = at.head_of(row, columns, 0).scale * (work[ws.STATE_VARIANCES, 0] + max(mixture.loudness, 1.0))
     score_static_fit(row, x, pair.y, bank.frozen_mean(row, columns, work))
     learn_static_fit(row, x, pair.y, work[ws.PROJECTION])
-    bank.learn(row, columns, intercept, mixture, pair.steps, pair.y, pair.y_variance, work)
+    bank.learn(row, x, intercept, mixture, pair.steps, pair.y, pair.y_variance, work)
     track_x(row, x, intercept)
     track_y(fields, pair.y)
     return 0, (pair.y - work[ws.MEANS, 0]) ** 2 / (static_variance + pair.y_variance)

@@ -13,10 +13,11 @@ from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive import workspace as ws
 from stream_blr.model.contract import Floats
 from stream_blr.model.factors import OVERFLOW, diagonal_at, packed_size
-from stream_blr.model.jit import helper, part
+from stream_blr.model.jit import helper, inlined, part
 
 # Each table has an entry for each member: a stable sensor, persistent errors, such errors under white noise, and slow
-# drift. Time is counted in steps, which are the sensor's typical gap between pairs.
+# drift. Time is counted in steps, which are the sensor's typical gap between pairs. The last member counts slow
+# steps, which `pooling.py` explains.
 #
 # τ, the time constant of φ. Without reversion, a passing disturbance would stay in the calibration. Member 0 has no φ.
 REVERSION_STEPS = np.array([1.0, 12.0, 8.0, 300.0])
@@ -49,6 +50,12 @@ def walked(steps: float) -> float:
     return steps / math.sqrt(1 + steps / WALK_STEPS)
 
 
+@inlined
+def own_step(row: Floats, columns: int, member: int) -> float:
+    """Return how many steps count as one for a member."""
+    return at.slow_step(row, columns) if member == at.SLOW else 1.0
+
+
 @helper
 def drift_share(column: int, columns: int, intercept: bool) -> float:
     """Return the share of all drift that falls on one column's coefficient."""
@@ -65,6 +72,8 @@ def forecast(row: Floats, columns: int, member: int, steps: float, exposure: flo
     """
     _, mean, covariance = at.member_of(row, columns, member)
     inputs, loadings, gain = work[ws.OFFSETS], work[ws.LOADINGS], work[ws.GAINS + member]
+    if member == at.SLOW:
+        steps = (at.pool_of(row, columns).steps + steps) / at.slow_step(row, columns)
     # a = exp(−h/τ),  v = [u, a·z],  mean = vᵀμ,  variance = vᵀPv,  gain = Pv
     decay = math.exp(-steps / REVERSION_STEPS[member]) if member else 0.0
     estimate = variance = slow_variance = 0.0

@@ -45,6 +45,8 @@ class AdaptiveModel(CompiledModel):
         fields = at.fields_of(least, columns)
         fields.learned = fields.noise_pairs = fields.level_information = 1.0
         at.inputs_of(least, columns)[2][:] = 0.0
+        pool = at.pool_of(least, columns)
+        pool.length = pool.steps = pool.pairs = 0.0
         for member in range(at.MEMBERS):
             head, (_, mean, covariance) = at.head_of(least, columns, member), at.member_of(least, columns, member)
             head.scale, head.volatility, head.audit_error = math.ulp(0.0), 0.0, 0.0

@@ -1,8 +1,8 @@
 """The layout of an adaptive sensor's state row, and views of its parts. Each view ends where its part does.
 
 A row is the header, the comparison, the static fit, the fields, the inputs, and then the body. The body holds a prior
-and the first pairs during warm-up, and afterwards the trial and the bank of members. Rows are stored as they are, so
-any change to the order or the number of fields needs a migration.
+and the first pairs during warm-up, and afterwards the trial, the bank of members and the pool. Rows are stored as
+they are, so any change to the order or the number of fields needs a migration.
 """
 
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from stream_blr.model.jit import helper, inlined, part, struct_view, view
 
 # Member 0 is static, and the others drift. `members.py` has an entry for each in its tables.
 MEMBERS = 4
+SLOW = 3  # the member that learns from means, where pairs are fast
 
 # The most pairs that a trial keeps, and the longest fault that the first fit looks for. With fewer, a short session of
 # checks could not tell a new gain from a new offset.
@@ -30,7 +31,7 @@ class Options(NamedTuple):
 class Comparison:
     """How the bank compares with the static fit: running means, for the estimates b and h of their frozen copies."""
 
-    changes: float  # how many recent ones the calibration rests on; slow drift counts as part of one
+    changes: float  # how many recent ones the calibration rests on; slow drift counts as one
     separation: float  # (h − b)²
     error: float  # the square of the static fit's own error
     departure: float  # the most by which the bank's square has lately been smaller
@@ -89,6 +90,15 @@ class Head:
     evidence: float  # the discounted log density of its predictions one pair ahead
 
 
+class Pool:
+    """The pairs that the slow member has yet to learn. The totals of their u follow it in the row."""
+
+    length: float  # the steps in a slow step; 0 counts as 1
+    steps: float  # from the last mean learned to the latest pair
+    pairs: float
+    y_total: float
+
+
 class Member(NamedTuple):
     """Views of one filter's arrays."""
 
@@ -103,11 +113,12 @@ _, _small_signal_at = struct_view(SmallSignal)
 _SMALL_SIGNAL_START = list(Fields.__annotations__).index("prior_noise")
 _TRIAL, _trial_at = struct_view(Trial)
 _HEAD, _head_at = struct_view(Head)
+_POOL, _pool_at = struct_view(Pool)
 
 
 def row_width(columns: int) -> int:
     """Return the length of a row, whose body must hold the larger of the two phases."""
-    return max(_pair_start(columns, warm_up_pairs(columns)), member_start(columns, MEMBERS))
+    return max(_pair_start(columns, warm_up_pairs(columns)), member_start(columns, MEMBERS) + _POOL + columns)
 
 
 @helper
@@ -194,6 +205,22 @@ def member_of(row: Floats, columns: int, member: int) -> Member:
     frozen, size = member_start(columns, member) + _HEAD, 2 * columns if member else columns
     mean = frozen + columns
     return Member(part(row, frozen, columns), part(row, mean, size), part(row, mean + size, packed_size(size)))
+
+
+@inlined
+def pool_of(row: Floats, columns: int) -> Pool:
+    return _pool_at(row, member_start(columns, MEMBERS))
+
+
+@view
+def pooled_x_of(row: Floats, columns: int) -> Floats:
+    return part(row, member_start(columns, MEMBERS) + _POOL, columns)
+
+
+@inlined
+def slow_step(row: Floats, columns: int) -> float:
+    """Return how many steps make a slow step. See `pooling.py`."""
+    return float(max(pool_of(row, columns).length, 1.0))
 
 
 @inlined

@@ -14,11 +14,8 @@ from stream_blr.model.header import SHIFTS
 from stream_blr.model.jit import helper, inlined
 from stream_blr.model.rounding import TAKES_WHOLE_PAIR, is_news
 
-# The memory of the comparison, in pairs. The swings that tell most are rare, and a short memory would forget them.
+# The memory of the comparison, in slow steps. The swings that tell most are rare, and a short memory would forget them.
 COMPARISON_MEMORY = 4 * MEMORY
-
-# How many changes slow drift counts as. Without it, the static fit would get no share unless a shift had been flagged.
-SLOW_CHANGES = 0.25
 
 
 @inlined
@@ -31,10 +28,9 @@ def static_share(row: Floats, columns: int) -> float:
     comparison = at.comparison_of(row, columns)
     if comparison.changes == 0 or comparison.pairs == 0 or comparison.agreement <= 0:
         return 0.0
-    # Where the two hardly differ, λ is mostly noise. Errors persist, so a dozen pairs count as one.
-    undone = comparison.agreement / (
-        comparison.separation + comparison.error * HANDOVER_STEPS / comparison.pairs + SMALLEST_NOISE
-    )
+    # Where the two hardly differ, λ is mostly noise. Errors persist, so a dozen slow steps count as one.
+    independent_pairs = comparison.pairs / (HANDOVER_STEPS * at.slow_step(row, columns))
+    undone = comparison.agreement / (comparison.separation + comparison.error / independent_pairs + SMALLEST_NOISE)
     # share = 1 − (1 − λ)^changes
     return float(1 - (1 - min(undone, 1.0)) ** comparison.changes)
 
@@ -58,8 +54,7 @@ def lean_on_static_fit(
     if comparison.pairs == 0 or not apart * apart < OVERFLOW:
         return mean, epistemic
     share = handover(steps) * static_share(row, len(x))
-    epistemic += share * (1 - share) * min(apart * apart, comparison.error)
-    if row[SHIFTS] > 0 and 2 * comparison.changes > SLOW_CHANGES:
+    if row[SHIFTS] > 0 and 2 * comparison.changes > 1:
         # Slopes from a few similar pairs can be far off elsewhere. Trust up to twice the lead that pairs have shown.
         trusted = min(4 * (comparison.departure + noise) / (apart * apart + SMALLEST_NOISE), 1.0) ** 2
         share += (1 - share) * (1 - 1 / steps) * (1 - trusted)
@@ -77,14 +72,16 @@ def score_static_fit(row: Floats, x: Floats, y: float, bank_mean: float) -> None
     apart = dot(static.frozen, x, len(x)) - bank_mean
     error = y - dot(static.mean, x, len(x))
     if apart * apart + error * error + (y - bank_mean) ** 2 < OVERFLOW:
-        comparison.pairs = min(comparison.pairs + 1, COMPARISON_MEMORY)
-        memory = FREEZE_STEPS if comparison.changes < SLOW_CHANGES else COMPARISON_MEMORY
-        comparison.changes += (SLOW_CHANGES - comparison.changes) / memory
+        slow_step = at.slow_step(row, len(x))
+        comparison.pairs = min(comparison.pairs + 1, COMPARISON_MEMORY * slow_step)
+        # Slow drift counts as one change. Without that, the static fit would get no share until a shift was flagged.
+        memory = FREEZE_STEPS if comparison.changes < 1 else COMPARISON_MEMORY
+        comparison.changes += (1 - comparison.changes) / (memory * slow_step)
         comparison.agreement += (apart * (y - bank_mean) - comparison.agreement) / comparison.pairs
         comparison.separation += (apart * apart - comparison.separation) / comparison.pairs
         comparison.error += (error * error - comparison.error) / comparison.pairs
         lead = error * error - (y - bank_mean) ** 2
-        comparison.departure = max(comparison.departure * (1 - 1 / HANDOVER_STEPS), lead, SMALLEST_NOISE)
+        comparison.departure = max(comparison.departure * (1 - 1 / (HANDOVER_STEPS * slow_step)), lead, SMALLEST_NOISE)
 
 
 @helper
