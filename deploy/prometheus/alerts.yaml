@@ -126,11 +126,11 @@ groups:
 
       - alert: StreamBlrInputMisread
         # The cause lasts until the settings change, and that takes a restart, which clears the counter.
-        expr: stream_blr_oversights_total > 0
+        expr: stream_blr_ambiguities_total > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} may be misreading its input"
-          description: "It has found a sign of a missing setting ({{ $labels.kind }}). Its log names the field."
+          description: "It has found an ambiguity ({{ $labels.kind }}). Its log names the field and the setting."
           runbook: docs/runbook.md#streamblrinputmisread
 
       - record: deployment:stream_blr_consumer_lag_records:sum

@@ -2,6 +2,8 @@
 
 The daemon must learn from the messages what `replay` would learn from the file, with the same settings. So the rows go
 in the order in which `replay` takes them, and a row without a time of its own is given the one that `replay` assumes.
+
+All files are looked through before the first row is sent, so a stop for an ambiguity leaves the topics as they were.
 """
 
 import logging
@@ -12,14 +14,13 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 from stream_blr.errors import Failure, UsageError
+from stream_blr.events.ambiguities.finder import AmbiguityFinder
 from stream_blr.events.decoder import Decoder, Origin
-from stream_blr.events.oversights.lookout import Lookout
-from stream_blr.events.oversights.oversight import Oversight, refuse
 from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.events.reference_decoder import ReferenceDecoder
 from stream_blr.formats.fields import Fields
 from stream_blr.formats.times import to_iso
-from stream_blr.observe.input_warnings import OversightWarnings
+from stream_blr.observe.input_warnings import StopOrWarn
 from stream_blr.replay.order import RowOrder
 from stream_blr.replay.run import Usage
 from stream_blr.settings.fields import ReferenceSettings
@@ -58,27 +59,42 @@ def check_formats(files: list[FileToSend]) -> None:
             raise UsageError("`send` writes JSON with text keys, which does not fit the topic's format or key_format")
 
 
-def send_rows(file: FileToSend, settings: KafkaSettings) -> Iterator[int]:
-    """Send an open file, and yield the number of rows that are stored so far after each batch.
+class Sender:
+    """Sends open files. Call `look_ahead` for each of them, and only then `send` each."""
 
-    Fail at the end if a row was too large to send, or if the daemon could use none of them.
-    """
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        self._has_sent = False
+        self._report = StopOrWarn(Counter(), is_too_late=lambda: self._has_sent)
+        self._orders: dict[FileToSend, RowOrder] = {}
+
+    def look_ahead(self, file: FileToSend) -> None:
+        """Raise UsageError if the file is ambiguous. A pipe can only be checked as it is sent."""
+        rows = file.rows
+        finder = AmbiguityFinder(rows.settings, self._report, is_stream=rows.is_pipe)
+        order = self._orders[file] = RowOrder(rows.settings, file.decoder, finder)
+        list(order.look_ahead(rows.name, rows.scan, with_numbers=True))
+
+    def send(self, file: FileToSend) -> Iterator[int]:
+        """Yield the number of rows that are stored so far after each batch.
+
+        Fail at the end if a row was too large to send, or if the daemon could use none of them.
+        """
+        for sent in _send_rows(file, self._orders[file], self._settings):
+            self._has_sent |= sent > 0
+            yield sent
+
+
+def _send_rows(file: FileToSend, order: RowOrder, settings: KafkaSettings) -> Iterator[int]:
     with closing(Cluster(settings)) as cluster:
         topic = cluster.ensure(file.topic, partitions=_BROKERS_DEFAULT)
         publisher = Publisher(cluster, topic.name)
     sent = oversized = 0
     counts = Usage()
-    warn = OversightWarnings(Counter())
-
-    def stop_or_warn(oversight: Oversight) -> None:
-        (warn if file.rows.is_pipe and sent else refuse)(oversight)
-
-    # Whether the daemon keeps a history is not known here, and corrections are sent this way.
-    lookout = Lookout(file.rows.settings, stop_or_warn, is_stream=file.rows.is_pipe)
     with closing(publisher):
-        for fields, origin in RowOrder(file.rows.settings, file.decoder, lookout).of_file(file.rows):
+        for fields, origin in order.of_file(file.rows):
             if len(fields.message) or fields.filtered:
-                counts.add(file.decoder.decode(fields, origin, lookout))
+                counts.add(file.decoder.decode(fields, origin, order.finder))
             messages: list[tuple[bytes, bytes]] = []
             for row, key, value in keyed_messages(file.decoder, fields, origin):
                 if len(key) + len(value) > publisher.room:

@@ -120,22 +120,22 @@ class Calibrator:
             raise UsageError(
                 "a reference frame needs a reference section in the settings, with at least reference.stamp"
             )
-        self._calls += 1
-        self._update({_CALLS_KEY: pack(_CALLS_KEY, _Calls(self._calls))})
+        call = self._calls + 1
         results: list[Results] = []
         rejections: list[Rejection] = []
         listeners = Listeners(results.append, rejections.extend)
         with ExitStack() as workers, Run(settings, self._engine, listeners, hindsight) as run:
-            order = RowOrder(settings.input, run.decoder, run.lookout)
-            runs = _runs(frame, settings.input, order, workers, "frame", self._calls, self._bookmark.earlier_rows)
+            order = RowOrder(settings.input, run.decoder, run.finder)
+            runs = _runs(frame, settings.input, order, workers, "frame", call, self._bookmark.earlier_rows)
             if reference is not None and settings.reference:
                 reference_order = RowOrder(
-                    settings.reference, ReferenceDecoder(settings.reference), run.reference_lookout
+                    settings.reference, ReferenceDecoder(settings.reference), run.reference_finder
                 )
-                reference_runs = _runs(
-                    reference, settings.reference, reference_order, workers, "reference", self._calls
-                )
+                reference_runs = _runs(reference, settings.reference, reference_order, workers, "reference", call)
                 list(run.take_references(reference_runs))
+            # An ambiguity has stopped the call by now, and left the state as it was.
+            self._calls = call
+            self._update({_CALLS_KEY: pack(_CALLS_KEY, _Calls(call))})
 
             def annotate(readings: Readings) -> Readings:
                 return self._seen.with_repeats_flagged(order.survey.guesses.put_on(readings))
@@ -195,7 +195,7 @@ def _runs(
     call: int,
     earlier_rows: int = 0,
 ) -> Iterator[loose_rows.Run]:
-    """Return a frame's rows in the order to learn them. One that lacks a column is refused at once, not when read.
+    """Return a frame's rows in the order to learn them. One that is ambiguous is refused at once, not when read.
 
     The process that runs a transform is left with `workers`, to be closed.
     """
@@ -214,5 +214,7 @@ def _runs(
             yield rows.fields(envelope), Origin.of_rows(name, start, len(rows), earlier_rows)
             start += len(rows)
 
-    ordered = order.of(name, runs(), parser.scan)
+    # All references are decoded before any is learned, so their numbers need no look ahead.
+    list(order.look_ahead(name, parser.scan, with_numbers=name == "frame"))
+    ordered = order.of(runs())
     return ((fields, origin._replace(partition=call)) for fields, origin in ordered)

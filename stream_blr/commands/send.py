@@ -14,7 +14,7 @@ def send(
     config: Config = None,
 ) -> None:
     """Publish a file's rows to the input topic, keyed by sensor."""
-    from stream_blr.admin.sending import check_formats, readings_to_send, references_to_send, send_rows
+    from stream_blr.admin.sending import Sender, check_formats, readings_to_send, references_to_send
 
     settings = start(config)
     files = []
@@ -25,10 +25,13 @@ def send(
     if not files:
         raise UsageError("name a FILE to send, or --reference FILE")
     check_formats(files)
+    sender = Sender(settings.kafka)
+    for each in files:
+        sender.look_ahead(each)
     for each in files:
         sent = 0
         with each.rows, progress(each.rows) as advance:
-            for sent_so_far in send_rows(each, settings.kafka):
+            for sent_so_far in sender.send(each):
                 sent = sent_so_far
                 advance()
         say(f"sent {sent:,} rows of {each.rows.name} to {each.topic}")

@@ -13,8 +13,8 @@ from typing import Any
 from stream_blr.daemon.schemas import Schemas, load_library, reader_from_file
 from stream_blr.daemon.transforming import TopicTransform
 from stream_blr.errors import Unreadable, Unusable, UsageError
+from stream_blr.events.ambiguities.finder import AmbiguityFinder
 from stream_blr.events.decoder import Decoded, Decoder, Origin, SomeRows
-from stream_blr.events.oversights.lookout import Lookout
 from stream_blr.events.values import read_name
 from stream_blr.formats.framing import Reader, schema_id, unframed
 from stream_blr.formats.json import checked, parse
@@ -24,13 +24,13 @@ from stream_blr.transport.kafka.columns import Column, Messages
 
 
 class SourceTopic:
-    def __init__(self, settings: SourceSettings, section: str, schemas: Schemas, lookout: Lookout) -> None:
+    def __init__(self, settings: SourceSettings, section: str, schemas: Schemas, finder: AmbiguityFinder) -> None:
         """`section` is the name of `settings`, for messages to the user."""
         if settings.needs_registry and not schemas.has_registry:
             raise UsageError(f"{section}.format or key_format needs schema_registry.url, or the format a schema_file")
         load_library(settings.format.upper())
         self._settings, self._section, self._schemas = settings, section, schemas
-        self._lookout = lookout
+        self._finder = finder
         self._file_reader = reader_from_file(settings, section)
         self.transform = TopicTransform(settings, self._values) if settings.transform else None
 
@@ -44,8 +44,8 @@ class SourceTopic:
             fields = self.transform.fields(partition.topic, messages)
         else:
             fields = decoder.envelope.read(messages.values, self._values(partition.topic, messages))
-        self._lookout.note_columns(fields, origin, decoder)
-        return decoder.decode(fields, origin, self._lookout)
+        self._finder.note_columns(fields, origin, decoder)
+        return decoder.decode(fields, origin, self._finder)
 
     def _values(self, topic: str, messages: Messages) -> list[Any] | None:
         """Return what each value holds, or None if all are plain JSON, which the decoder opens itself."""

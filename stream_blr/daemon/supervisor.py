@@ -16,7 +16,7 @@ from stream_blr.daemon.wire import Wire
 from stream_blr.engine.models import check_model_settings, load_kernels_for
 from stream_blr.errors import Failure, Unavailable
 from stream_blr.observe.advice import Advice
-from stream_blr.observe.input_warnings import OversightWarnings
+from stream_blr.observe.input_warnings import StopOrWarn
 from stream_blr.observe.server import serve
 from stream_blr.observe.status import Status
 from stream_blr.settings.schema import Settings
@@ -67,7 +67,7 @@ class _Supervisor:
         self.status = Status()
         self._advice = Advice(settings)
         self._checkpoint_size = CheckpointSize(settings.kafka.transaction_timeout_seconds)
-        self._wire = Wire(settings, OversightWarnings(self.status.committed.oversights))
+        self._wire = Wire(settings, StopOrWarn(self.status.committed.ambiguities))
         self._last_warning, self._warned_at = "", 0.0
 
     def run_sessions(self) -> None:

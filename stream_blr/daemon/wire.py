@@ -13,8 +13,8 @@ import msgspec
 from stream_blr.daemon.schemas import Schemas, load_library
 from stream_blr.daemon.source_topic import SourceTopic
 from stream_blr.errors import UsageError
-from stream_blr.events.oversights.lookout import Lookout
-from stream_blr.events.oversights.oversight import Report
+from stream_blr.events.ambiguities.ambiguity import Report
+from stream_blr.events.ambiguities.finder import AmbiguityFinder
 from stream_blr.formats.framing import frame
 from stream_blr.outputs.table import Output, enabled_outputs
 from stream_blr.settings.schema import Settings
@@ -26,14 +26,14 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Wire:
-    def __init__(self, settings: Settings, report: Report = lambda oversight: None) -> None:
-        """`report` is told of each sign in the messages that a setting is missing."""
-        lookout = partial(Lookout, report=report, is_stream=True)
+    def __init__(self, settings: Settings, report: Report = lambda ambiguity: None) -> None:
+        """`report` is told of each ambiguity in the messages."""
+        finder = partial(AmbiguityFinder, report=report, is_stream=True)
         self._settings, self._schemas = settings, Schemas(settings.schema_registry)
-        self.input = SourceTopic(settings.input, "input", self._schemas, lookout(settings.input))
+        self.input = SourceTopic(settings.input, "input", self._schemas, finder(settings.input))
         self.reference = self.input  # It is never read without a reference section.
         if settings.reference:
-            self.reference = SourceTopic(settings.reference, "reference", self._schemas, lookout(settings.reference))
+            self.reference = SourceTopic(settings.reference, "reference", self._schemas, finder(settings.reference))
         self.outputs = enabled_outputs(settings)
         self._avro_writers: dict[str, AvroWriter] = {}  # by the name of their output
         if settings.output.format == "avro":

@@ -19,7 +19,7 @@ from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from stream_blr.errors import Unreadable, Unusable
-from stream_blr.events.oversights.lookout import Lookout
+from stream_blr.events.ambiguities.finder import AmbiguityFinder
 from stream_blr.events.readings import Received, Source
 from stream_blr.events.rejections import Rejection
 from stream_blr.events.row_checks import RowChecks, absent
@@ -95,10 +95,10 @@ class Decoder(ABC, Generic[SomeRows]):
         self._where = Where(settings.where)
         self._missing = ValueSet(settings.missing)
 
-    def decode(self, fields: Fields, origin: Origin, lookout: Lookout | None = None) -> Decoded[SomeRows]:
+    def decode(self, fields: Fields, origin: Origin, finder: AmbiguityFinder | None = None) -> Decoded[SomeRows]:
         """Check a run of events, and return the good ones in their order. An event has a row for each channel.
 
-        The lookout is shown what has passed, and may raise.
+        The finder of ambiguities is shown what has passed, and may raise.
         """
         # 1. Leave out the events that no channel wants.
         shared = self._start_checks(fields)
@@ -137,10 +137,10 @@ class Decoder(ABC, Generic[SomeRows]):
             all_checks = {UNSET: shared}
             rows = passed_rows(self, shared, None)
 
-        if lookout:
+        if finder and not finder.has_seen_all:
             for checks in all_checks.values():
-                lookout.note_numbers(checks.open_numbers(), checks.bounded_fields, names, origin)
-            lookout.note_rows(fields, rows, origin)
+                finder.note_numbers(checks.open_numbers(), checks.bounded_fields, names, origin)
+            finder.note_rows(fields, rows, origin)
 
         # 4. Account for all the other events.
         rejections = _all_rejections(all_checks, fields, origin, names)

@@ -83,6 +83,8 @@ class CsvRows:
 
     def rows(self, blocks: Iterable[Lines], *, is_scan: bool = False) -> Iterator[RawRows]:
         """Yield the table's rows, a run at a time. A scan ahead of the reading leaves out the numbers."""
+        if not is_scan:
+            self._has_had_a_time = False  # The table may be read twice.
         for cells in RowSplitter(self._search, self._text, self._all_widths).split(blocks):
             if self.gives_objects:
                 yield self._as_objects(cells)

@@ -57,6 +57,7 @@ class FileParser:
         """
         self._settings = settings
         self._transformer = transformer
+        self._rescan = rescan
         self._text = Text(label, settings.encoding, rescan)
         self._timeline = Timeline(settings, label, is_pipe=not rescan)
         scanned_fields = [field.name for field in fields_of(settings) if field.role != "number"]
@@ -80,15 +81,23 @@ class FileParser:
     def _may_have_times(self) -> bool:
         return not self._table or self._table.gives_objects or bool(self._table.time_fields)
 
-    def scan(self) -> Iterator[Fields]:
-        """Yield a file's names and times from its start, if it has times. What would stop the reading ends the scan."""
-        if not self._may_have_times:
+    def scan(self, with_numbers: bool = False) -> Iterator[Fields]:
+        """Yield a file's names and times from its start, if it has times. `with_numbers` yields all fields.
+
+        What would stop the reading ends the scan.
+        """
+        if with_numbers and self._rescan:
+            runs = self._read(self._rescan())
+            envelope = Envelope(self._settings, [field.name for field in fields_of(self._settings)])
+        elif self._may_have_times:
+            runs, envelope = self._rows(self._scan_lines(), is_scan=True), self._envelope
+        else:
             return
         with suppress(Failure):
-            for rows in self._rows(self._scan_lines(), is_scan=True):
+            for rows in runs:
                 # While a transform is slow, its empty runs let the caller hear a stop.
                 if rows or self._transformer:
-                    yield rows.fields(self._envelope)
+                    yield rows.fields(envelope)
 
     def _read(self, chunks: Iterator[bytes]) -> Iterator[RawRows]:
         """Yield all rows. A pipe's format is recognised on the way."""

@@ -25,7 +25,7 @@ from stream_blr.files.repeated_hour import RepeatedHours, is_repeated
 from stream_blr.formats.envelope import Envelope
 from stream_blr.formats.fields import Fields
 from stream_blr.formats.matching import Where
-from stream_blr.formats.time_parts import bare_clock, clock_digits, decimals_of_clock, spell_part, with_spelled_clock
+from stream_blr.formats.time_parts import bare_clock, clock_digits, spell_part, with_spelled_clock
 from stream_blr.formats.times import EARLIEST, ISO_START, LATEST, Seconds, TimeError, TimeParser, to_datetime, to_iso
 from stream_blr.formats.wanted import FileSettings, section_of, series_field
 from stream_blr.settings.fields import parse_timezone
@@ -39,8 +39,6 @@ _NAMED_ZONE = re.compile(
 )
 
 _EXAMPLES = 100  # how many of the first stamps show whether they have a zone or a bare clock
-_MINUTES = re.compile(r"[0-5]\d|0")  # what may follow the point in a clock
-_STRAY_SHARE = 0.1  # Up to this share of odd clocks are bad rows, and say nothing of their column.
 
 # Gives all rows from the start, a run at a time, with their lines.
 Scan = Callable[[], Iterator[tuple[Fields, Sequence[int]]]]
@@ -81,8 +79,6 @@ class Timeline:
     def survey(self, scan: Scan) -> None:
         """Settle what single rows leave open, or raise UsageError. The first run shows what needs a longer scan."""
         first_stamps = next(self._scan_stamps(scan), [])
-        if self._settings.time_format == "auto":
-            self._refuse_fractional_clocks(first_stamps)
         if self._settings.time_format == "auto" and self._bare_clocks(first_stamps[:_EXAMPLES]):
             self._settle_bare_clocks(scan)
         spellings = chain(first_stamps[:_EXAMPLES], self._plain(first_stamps))
@@ -120,22 +116,6 @@ class Timeline:
     def _bare_clocks(self, stamps: list[Stamp]) -> list[tuple[str, str]]:
         """Return the date and the clock of each stamp whose clock is a bare number."""
         return list(filter(None, (bare_clock(self._parser.split_zone(stamp.text)[0]) for stamp in stamps)))
-
-    def _refuse_fractional_clocks(self, stamps: list[Stamp]) -> None:
-        """Raise UsageError if clocks such as 6.5 or 0.75 show that 6.25 in their column is not 06:25."""
-
-        def decimals(stamp: Stamp) -> str | None:
-            return decimals_of_clock(self._parser.split_zone(stamp.text)[0])
-
-        if not any(map(decimals, stamps[:_EXAMPLES] + stamps[::_EXAMPLES])):
-            return
-        fractions = [stamp for stamp in stamps if not _MINUTES.fullmatch(decimals(stamp) or "0")]
-        if len(fractions) > _STRAY_SHARE * len(stamps):
-            raise self._doubts.error(
-                fractions[0],
-                f"in {' + '.join(self._settings.time_fields)!r} has a clock that could be a fraction of a day, decimal "
-                "hours, or hours and minutes: write the clocks as in 06:30, or give their cells a time format",
-            )
 
     def _settle_bare_clocks(self, scan: Scan) -> None:
         """Learn whether 15 is an hour or a quarter past midnight, from the longest clock of at least a whole day."""

@@ -102,9 +102,10 @@ class TypedParser:
             notes.append("no y column: every row is only predicted")
         return notes + self._timeline.notes
 
-    def scan(self) -> Iterator[Fields]:
-        """Yield the table's names and times from its start, if it has times."""
-        return (rows.fields(self._envelope) for rows in self._scan_rows())
+    def scan(self, with_numbers: bool = False) -> Iterator[Fields]:
+        """Yield the table's names and times from its start, if it has times. `with_numbers` yields all fields."""
+        runs = until_damage(self._rows(list(self._addresses), is_scan=False)) if with_numbers else self._scan_rows()
+        return (rows.fields(self._envelope) for rows in runs)
 
     def _scan_rows(self) -> Iterator[TypedRows]:
         return until_damage(self._rows(self._scanned, is_scan=True)) if self._time_fields else iter(())

@@ -5,10 +5,10 @@ Such input causes no rejection, so without a warning the only sign would be poor
 
 import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 
-from stream_blr.events.oversights.oversight import Oversight
+from stream_blr.events.ambiguities.ambiguity import Ambiguity, refuse
 from stream_blr.events.readings import References
 from stream_blr.events.rejections import brief
 from stream_blr.settings.fields import ReferenceSettings
@@ -20,19 +20,22 @@ _FEWEST_GAPS = 3  # One or two long gaps may be just missing references.
 _ENCODED_STARTS = ('"', '{"', "\0")
 
 
-class OversightWarnings:
-    """Takes a lookout's reports where the work cannot stop. Each is counted in `counts`, and logged once."""
+class StopOrWarn:
+    """Stops at an ambiguity while the user can still start again. Otherwise it is counted, and logged once."""
 
-    def __init__(self, counts: Counter[str]) -> None:
-        self._counts = counts
+    def __init__(self, counts: Counter[str], is_too_late: Callable[[], bool] = lambda: True) -> None:
+        """`is_too_late` says whether rows have gone out that a second run would lose or double, as on a topic."""
+        self._counts, self._is_too_late = counts, is_too_late
         self._logged: set[tuple[str, str, str]] = set()
 
-    def __call__(self, oversight: Oversight) -> None:
-        self._counts[oversight.kind] += 1
-        identity = oversight.source, oversight.kind, oversight.subject
+    def __call__(self, ambiguity: Ambiguity) -> None:
+        if not self._is_too_late():
+            refuse(ambiguity)
+        self._counts[ambiguity.kind] += 1
+        identity = ambiguity.source, ambiguity.kind, ambiguity.subject
         if identity not in self._logged:
             self._logged.add(identity)
-            log.warning("%s", oversight)
+            log.warning("%s", ambiguity)
 
 
 class ReferenceSpacing:

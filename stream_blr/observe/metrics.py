@@ -20,7 +20,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from stream_blr.engine.results import PERIOD_OUTCOMES
-from stream_blr.events.oversights.oversight import KINDS
+from stream_blr.events.ambiguities.ambiguity import KINDS
 from stream_blr.events.rejections import REASONS
 from stream_blr.observe.prior_metrics import PriorCollector
 from stream_blr.observe.sensor_metrics import SensorCollector
@@ -74,7 +74,7 @@ class DaemonCollector(Collector):
             "unplaced_readings", "Repeats, and readings with a wrong clock.", "flag", flags, tally.unplaced
         )
         yield _labelled_counter(
-            "oversights", "Signs in the input of a missing setting.", "kind", KINDS, tally.oversights
+            "ambiguities", "Input that may be misread for want of a setting.", "kind", KINDS, tally.ambiguities
         )
         if self._has_period_means:
             yield _labelled_counter(

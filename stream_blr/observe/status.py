@@ -29,7 +29,7 @@ class Tally:
     periods: Counter[str] = field(default_factory=Counter)
     means: Counter[str] = field(default_factory=Counter)
     unplaced: Counter[str] = field(default_factory=Counter)  # readings that belong to no period, by their flag
-    oversights: Counter[str] = field(default_factory=Counter)  # signs of a missing setting, by kind
+    ambiguities: Counter[str] = field(default_factory=Counter)  # by kind
 
     def add_results(self, results: Results) -> None:
         learned = results.learned
@@ -49,7 +49,7 @@ class Tally:
         self.periods.update(other.periods)
         self.means.update(other.means)
         self.unplaced.update(other.unplaced)
-        self.oversights.update(other.oversights)
+        self.ambiguities.update(other.ambiguities)
 
 
 class Distribution:

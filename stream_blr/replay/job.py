@@ -53,7 +53,7 @@ class ReplayJob:
         self.bookmark = Bookmark(markers, file.name)
         self.engine = Engine(settings, records, hider=windows)
         self.run = Run(settings, self.engine, listeners, hindsight, file.is_pipe)
-        self.order = RowOrder(settings.input, self.run.decoder, self.run.lookout)
+        self.order = RowOrder(settings.input, self.run.decoder, self.run.finder)
         self.is_finished = False
         self._settings, self._file, self._store, self._windows = settings, file, store, windows
         self._references, self._hindsight = references, hindsight
@@ -77,13 +77,16 @@ class ReplayJob:
         return not self.is_finished
 
     def _work(self) -> Iterator[None]:
-        """Do the whole job, first the references and then the readings, and pause after each step."""
+        """Do the whole job, and pause after each step. Whatever stops a file must do so before anything is learned."""
+        keeps_state = self._store is not None
+        yield from self.order.look_ahead(self._file.name, self._file.scan, with_numbers=keeps_state)
         section = self._settings.reference
         if self._references and section:
-            order = RowOrder(section, ReferenceDecoder(section), self.run.reference_lookout)
+            order = RowOrder(section, ReferenceDecoder(section), self.run.reference_finder)
+            yield from order.look_ahead(self._references.name, self._references.scan)
             yield from self.run.take_references(order.of_file(self._references))
-        runs = self.order.of(self._file.name, self._unseen_runs(), self._file.scan, self._file.run_size)
-        yield from self.run.take_readings(runs, keeps_state=self._store is not None, annotate=self._annotate)
+        runs = self.order.of(self._unseen_runs(), self._file.run_size)
+        yield from self.run.take_readings(runs, keeps_state, self._annotate)
 
     def _annotate(self, readings: Readings) -> Readings:
         survey = self.order.survey

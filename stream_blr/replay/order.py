@@ -4,22 +4,27 @@ Rows are learned as they stand, unless they are in the long format or some senso
 them are sorted by time on disk, and nothing comes out before the last is read. One stray stamp reorders nothing. Nor
 does a wrong clock, whose rows sort by the guess at their true time.
 
-Rows travel in *runs*: the fields of many rows, with where they came from. While it looks ahead or sorts, this module
-gives empty runs, so that its caller can still hear a stop.
+A look ahead comes first, and finds the order and any ambiguity in the columns. Where rows are stored or sent, it reads
+their numbers too, so that a marker in the last row stops the work before the first is used. Where nothing is kept, that
+time is saved, and a marker is found when its rows are decoded.
+
+Rows travel in *runs*: the fields of many rows, with where they came from. While it sorts, this module gives empty runs,
+so that its caller can still hear a stop.
 """
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from stream_blr.errors import DamagedFile
+from stream_blr.events.ambiguities.finder import AmbiguityFinder
 from stream_blr.events.decoder import Decoder, Origin
 from stream_blr.events.loose_rows import LooseRows, Row, Run
-from stream_blr.events.oversights.lookout import Lookout
 from stream_blr.formats.fields import Fields
 from stream_blr.formats.wanted import FileSettings
 from stream_blr.replay.guesses import Guesses
@@ -30,6 +35,8 @@ from stream_blr.transport.local.row_file import RUN_ROWS, RowFile
 
 # Says how long a sorted run is, after so many rows.
 RunSize = Callable[[int], int]
+# Gives all rows from the start: their names and times or, if told to, all their fields. A pipe gives none.
+SourceScan = Callable[[bool], Iterable[Fields]]
 
 
 def pause(filtered: int = 0) -> Run:
@@ -42,11 +49,40 @@ def _usual_size(_: int) -> int:
 
 
 class RowOrder:
-    def __init__(self, settings: FileSettings, decoder: Decoder[Any], lookout: Lookout) -> None:
-        # Both are known once the first row is asked of the source.
+    """Run `look_ahead` to its end, and then take the rows from `of` or `of_file`."""
+
+    def __init__(self, settings: FileSettings, decoder: Decoder[Any], finder: AmbiguityFinder) -> None:
         self.is_sorted = False  # whether the rows are reordered
         self.survey = Survey(settings, decoder)
-        self._settings, self._decoder, self._lookout = settings, decoder, lookout
+        self.finder = finder
+        self._settings, self._decoder = settings, decoder
+        self._are_columns_checked = False  # A pipe has no scan, and a table without times has none without numbers.
+
+    def look_ahead(self, name: str, scan: SourceScan, with_numbers: bool = False) -> Iterator[None]:
+        """Scan the file or frame `name`, with a pause after each run. The finder may raise."""
+        # Rows of the long format make events only once they are sorted, so their numbers take a pass of their own.
+        shares_numbers = with_numbers and not self._settings.long
+
+        def check(run: Run) -> None:
+            self._check_columns(run)
+            if shares_numbers:
+                self._check_numbers(run)
+
+        shared = _SharedScan(name, partial(scan, shares_numbers), check)
+        if isinstance(self._settings, InputSettings):  # References are matched by their periods, in any order.
+            yield from self.survey.take(shared)
+        if not shared.has_ended and (shares_numbers or self.finder.wants_columns):
+            for _ in shared():
+                if not (shares_numbers or self.finder.wants_columns):
+                    break
+                yield
+        if with_numbers and not shares_numbers:
+            for run in self._sorted(_numbered(name, scan(True)), _usual_size):
+                self._check_numbers(run)
+                yield
+        self._are_columns_checked = shared.rows_checked > 0
+        self.finder.has_seen_all = with_numbers and self._are_columns_checked
+        self.is_sorted = bool(self._settings.long) or self.survey.goes_back_for_good
 
     def of_file(self, file: RowFile, timeout: float = 0.5) -> Iterator[Run]:
         """Give all the rows of a file, in the order to learn them. A pipe is waited for `timeout` at a time."""
@@ -57,30 +93,22 @@ class RowOrder:
                 yield rows.fields(self._decoder.envelope), Origin.of_rows(file.name, offset, len(rows))
                 offset += len(rows)
 
-        return self.of(file.name, runs(), file.scan)
+        return self.of(runs())
 
-    def of(self, name: str, runs: Iterable[Run], scan: Scan, size: RunSize = _usual_size) -> Iterator[Run]:
-        """Give the rows of the file or frame `name` in the order to learn them. The lookout sees them first."""
-        watched = _WatchedScan(name, scan, self._looked_at)
-        if isinstance(self._settings, InputSettings):  # References are matched by their periods, in any order.
-            for _ in self.survey.take(watched):
-                yield pause()
-        if self._lookout.wants_columns and not watched.has_ended:
-            for _ in watched():
-                if not self._lookout.wants_columns:
-                    break
-                yield pause()
-        if not watched.rows_shown:  # A pipe has no scan, and nor has a table without times.
-            runs = map(self._looked_at, runs)
-        self.is_sorted = bool(self._settings.long) or self.survey.goes_back_for_good
-        if self.is_sorted:
-            yield from self._sorted(runs, size)
-        else:
-            yield from runs
+    def of(self, runs: Iterable[Run], size: RunSize = _usual_size) -> Iterator[Run]:
+        """Give the rows in the order to learn them."""
+        if not self._are_columns_checked:
+            runs = map(self._check_columns, runs)
+        yield from self._sorted(runs, size) if self.is_sorted else runs
 
-    def _looked_at(self, run: Run) -> Run:
-        self._lookout.note_columns(*run, self._decoder)
+    def _check_columns(self, run: Run) -> Run:
+        self.finder.note_columns(*run, self._decoder)
         return run
+
+    def _check_numbers(self, run: Run) -> None:
+        fields, origin = run
+        if len(fields.message):
+            self._decoder.decode(fields, origin, self.finder)
 
     def _sorted(self, runs: Iterable[Run], size: RunSize) -> Iterator[Run]:
         damage = None
@@ -95,22 +123,29 @@ class RowOrder:
             raise damage
 
 
-class _WatchedScan:
-    """A scan that shows each run once, on whichever pass first reaches it. So the lookout shares the survey's work."""
+def _numbered(name: str, scanned: Iterable[Fields]) -> Iterator[Run]:
+    offset = 0
+    for fields in scanned:
+        count = len(fields.messages or fields.message)
+        yield fields, Origin.of_rows(name, offset, count)
+        offset += count
 
-    def __init__(self, name: str, scan: Scan, show: Callable[[Run], object]) -> None:
-        self.rows_shown = 0
+
+class _SharedScan:
+    """A scan that has each run checked once, on whichever pass first reaches it. So checks share the survey's work."""
+
+    def __init__(self, name: str, scan: Scan, check: Callable[[Run], object]) -> None:
+        self.rows_checked = 0
         self.has_ended = False  # whether some pass has reached the end
-        self._name, self._scan, self._show = name, scan, show
+        self._name, self._scan, self._check = name, scan, check
 
     def __call__(self) -> Iterator[Fields]:
-        offset = 0
-        for fields in self._scan():
-            count = len(fields.messages or fields.message)
-            if offset >= self.rows_shown:
-                self._show((fields, Origin.of_rows(self._name, offset, count)))
-                self.rows_shown = offset + count
-            offset += count
+        rows = 0
+        for fields, origin in _numbered(self._name, self._scan()):
+            rows += len(origin.offsets)
+            if rows > self.rows_checked:
+                self._check((fields, origin))
+                self.rows_checked = rows
             yield fields
         self.has_ended = True
 

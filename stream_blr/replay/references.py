@@ -13,8 +13,8 @@ from msgspec import structs
 
 from stream_blr.engine.engine import Engine
 from stream_blr.engine.unused_references import rejection_of_reference
+from stream_blr.events.ambiguities.finder import AmbiguityFinder
 from stream_blr.events.decoder import Decoded, Origin
-from stream_blr.events.oversights.lookout import Lookout
 from stream_blr.events.readings import Events, References
 from stream_blr.events.reference_decoder import ReferenceDecoder
 from stream_blr.events.reference_schedule import Reference, ReferenceSchedule, series_name
@@ -45,9 +45,9 @@ class ReferenceFile(ReferenceSchedule):
     def close(self) -> None:
         self._waiting.close()
 
-    def add(self, fields: Fields, origin: Origin, lookout: Lookout | None = None) -> Decoded[References]:
+    def add(self, fields: Fields, origin: Origin, finder: AmbiguityFinder | None = None) -> Decoded[References]:
         """Decode rows of the file, and keep a reference for each sensor that they serve."""
-        decoded = self.decoder.decode(fields, origin, lookout)
+        decoded = self.decoder.decode(fields, origin, finder)
         rows_at_once = max(1, _AT_ONCE // self.decoder.most_sensors)
         for start in range(0, len(decoded.rows), rows_at_once):
             by_sensor = self.decoder.fan_out(decoded.rows[start : start + rows_at_once])

@@ -12,15 +12,14 @@ from stream_blr.engine.engine import Engine, Learned
 from stream_blr.engine.results import Results
 from stream_blr.errors import DamagedFile, UsageError
 from stream_blr.events import loose_rows
+from stream_blr.events.ambiguities.finder import AmbiguityFinder
 from stream_blr.events.decoder import Decoded, Origin
-from stream_blr.events.oversights.lookout import Lookout
-from stream_blr.events.oversights.oversight import Oversight, refuse
 from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.events.readings import Events, Readings, References
 from stream_blr.events.rejections import REFERENCE_REASONS, Rejection
 from stream_blr.formats.fields import Fields
 from stream_blr.observe.advice import Advice
-from stream_blr.observe.input_warnings import OversightWarnings
+from stream_blr.observe.input_warnings import StopOrWarn
 from stream_blr.observe.status import Tally
 from stream_blr.replay.hindsight import Hindsight
 from stream_blr.replay.references import ReferenceFile
@@ -74,17 +73,10 @@ class Run(ExitStack):
         self._references: ReferenceFile | None = None
         self._advice = Advice(settings)
         self.reference_usage = Usage()  # A row counts as used once it is decoded, whether or not it meets readings.
-        self._is_pipe, self._warn = is_pipe, OversightWarnings(self.tally.oversights)
-        self.lookout = Lookout(settings.input, self._stop_or_warn, is_stream=is_pipe, resumes=engine.sensor_count > 0)
+        report = StopOrWarn(self.tally.ambiguities, is_too_late=lambda: is_pipe and self.reading_usage.used > 0)
+        self.finder = AmbiguityFinder(settings.input, report, is_stream=is_pipe, resumes=engine.sensor_count > 0)
         # All references are read before any row goes out, so even a pipe of them can be refused.
-        self.reference_lookout = Lookout(settings.reference or settings.input)
-
-    def _stop_or_warn(self, oversight: Oversight) -> None:
-        """Stop, unless rows of a pipe have gone out, which cannot be given again."""
-        if self._is_pipe and self.reading_usage.used:
-            self._warn(oversight)
-        else:
-            refuse(oversight)
+        self.reference_finder = AmbiguityFinder(settings.reference or settings.input)
 
     @property
     def reading_usage(self) -> Usage:
@@ -106,7 +98,7 @@ class Run(ExitStack):
         references = self._references = ReferenceFile(self._settings, section, self._engine)
         self.callback(references.close)
         for fields, origin in runs:
-            decoded = references.add(fields, origin, self.reference_lookout)
+            decoded = references.add(fields, origin, self.reference_finder)
             self._advice.note_references(decoded.rows)
             self._reject(decoded.rejections, decoded.filtered)
             self.reference_usage.add(decoded)
@@ -154,7 +146,7 @@ class Run(ExitStack):
         if not len(fields.message):
             self._reject([], fields.filtered)
             return
-        readings, rejections, filtered = self.decoder.decode(fields, origin, self.lookout)
+        readings, rejections, filtered = self.decoder.decode(fields, origin, self.finder)
         self._reject(rejections, filtered)
         readings = annotate(readings)
         if self._references:

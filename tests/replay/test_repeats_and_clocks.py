@@ -9,7 +9,7 @@ import pytest
 
 from stream_blr import Calibrator
 from stream_blr.api.calibrator import _runs
-from stream_blr.events.oversights.lookout import Lookout
+from stream_blr.events.ambiguities.finder import AmbiguityFinder
 from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.replay.order import RowOrder
 from stream_blr.settings.loading import settings_from
@@ -94,7 +94,7 @@ def test_channels_with_equal_values_do_not_repeat_each_other():
 def test_sorted_rows_without_a_time_stay_without_one():
     settings = settings_from(SETTINGS)
     decoder = ReadingDecoder(settings)
-    order = RowOrder(settings.input, decoder, Lookout(settings.input))
+    order = RowOrder(settings.input, decoder, AmbiguityFinder(settings.input))
     rows = pd.concat([CLEAN[:3].drop(columns="time"), CLEAN[::-1]])
     *_, run = _runs(rows, settings.input, order, ExitStack(), "frame", 1)
     readings = decoder.decode(*run).rows

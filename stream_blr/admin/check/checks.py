@@ -15,7 +15,7 @@ from stream_blr.admin.check.understanding import explain_sample
 from stream_blr.daemon.wire import Wire
 from stream_blr.engine.models import check_model_settings
 from stream_blr.errors import Failure
-from stream_blr.events.oversights.oversight import refuse
+from stream_blr.events.ambiguities.ambiguity import refuse
 from stream_blr.events.rejections import brief
 from stream_blr.settings.fields import ReferenceSettings
 from stream_blr.settings.schema import Settings

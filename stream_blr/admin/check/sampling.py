@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from stream_blr.daemon.wire import Wire
 from stream_blr.errors import Failure
+from stream_blr.events.ambiguities.finder import AmbiguityFinder
 from stream_blr.events.decoder import Decoded, Decoder
-from stream_blr.events.oversights.lookout import Lookout
 from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.events.reference_decoder import ReferenceDecoder
 from stream_blr.replay.order import RowOrder
@@ -35,14 +35,15 @@ def sample_file(path: str, settings: Settings, reference: ReferenceSettings | No
     decoded = Decoded.joined(decoder.table, [])
     has_rows = False
     with RowFile(path, reference or settings.input) as file:
-        lookout = Lookout(file.settings, is_stream=file.is_pipe)
-        row_order = RowOrder(file.settings, decoder, lookout)
+        finder = AmbiguityFinder(file.settings, is_stream=file.is_pipe)
+        row_order = RowOrder(file.settings, decoder, finder)
+        list(row_order.look_ahead(file.name, file.scan))
         # `where` may leave out whole stretches of a file, so read on until something is left.
         for fields, origin in row_order.of_file(file, _PIPE_PATIENCE_SECONDS):
             has_new_rows = bool(len(fields.message) or fields.filtered)
             has_rows |= has_new_rows
             if len(fields.message):
-                decoded = decoder.decode(fields, origin, lookout)
+                decoded = decoder.decode(fields, origin, finder)
             is_silent_pipe = file.is_pipe and not has_new_rows
             if decoded.rows or decoded.rejections or is_silent_pipe:
                 break

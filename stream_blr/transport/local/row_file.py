@@ -122,9 +122,9 @@ class RowFile(Source):
         compression = ["compression: gzip"] if self.is_compressed else []
         return compression + self._parser.notes
 
-    def scan(self) -> Iterator[Fields]:
+    def scan(self, with_numbers: bool = False) -> Iterator[Fields]:
         """Yield a file's names and times from its start, without disturbing its reading. A pipe yields nothing."""
-        return self._parser.scan()
+        return self._parser.scan(with_numbers)
 
     def run_size(self, rows_given: int) -> int:
         """Return the most rows that a run may have, once so many have been given."""

@@ -13,11 +13,11 @@ import pytest
 from stream_blr.admin.check.sampling import sample_file
 from stream_blr.api.calibrator import Calibrator
 from stream_blr.errors import UsageError
+from stream_blr.events.ambiguities.ambiguity import KINDS
+from stream_blr.events.ambiguities.finder import AmbiguityFinder
 from stream_blr.events.decoder import Origin
-from stream_blr.events.oversights.lookout import Lookout
-from stream_blr.events.oversights.oversight import KINDS
 from stream_blr.events.reading_decoder import ReadingDecoder
-from stream_blr.observe.input_warnings import OversightWarnings
+from stream_blr.observe.input_warnings import StopOrWarn
 from stream_blr.observe.metrics import build_registry
 from stream_blr.observe.status import Status
 from stream_blr.replay.job import ReplayJob
@@ -25,6 +25,7 @@ from stream_blr.replay.run import Listeners
 from stream_blr.settings.loading import settings_from
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.local.row_file import RowFile
+from tests.support.product import stream_blr, write_config
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 HOURS = [START + timedelta(hours=hour) for hour in range(48)]
@@ -94,6 +95,11 @@ def replay(request, tmp_path):
         ({"time": spelt("%Y%m%d%H", int)}, {}, "input.time_format to '%Y%m%d%H'"),
         ({"time": spelt("%Y%m%d", int)}, {}, "input.time_format to '%Y%m%d'"),
         ({"time": [46082 + row / 24 for row in range(48)]}, {}, "input.time_format to spreadsheet_days"),
+        ({"time": list(range(40000, 40048))}, {}, "'time' holds 40000,.*input.time_format to .* or epoch_s"),
+        ({"time": [46082 + 7 * row for row in range(48)]}, {}, "input.time_format to spreadsheet_days"),
+        ({"time": [round(46082.42 + row, 2) for row in range(48)]}, {}, "input.time_format to spreadsheet_days"),
+        ({"time": ISO, "sensor": None}, {}, "'sensor' is empty.*input.sensor to null"),
+        ({"time": ISO, "sensor": None, "device": TWO}, {}, "input.sensor to 'device'"),
         ({"x": with_one(-999.0)}, {}, "'x' holds -999,.*input.missing.*input.ranges"),
         ({"x": with_one(-200, offset=900)}, {}, "'x' holds -200,"),
         ({"x": with_one(-200), "y": with_one(-200)}, {}, "'x' holds -200,"),
@@ -139,6 +145,10 @@ def test_what_would_be_misread_stops(replay, columns, given, advice):
         ({"created_at": "2025-01-01T00:00:00Z"}, {}),
         ({"time": ISO, "unit": ["ug/m3", "µg/m³"] * 24}, {}),
         ({"elapsed_s": list(range(40000, 40048))}, {"time": "elapsed_s"}),
+        ({"SecOfDay": list(range(40000, 40048))}, {"time": "SecOfDay"}),
+        ({"time": ISO, "sensor": None}, {"sensor": None}),
+        ({"time": ISO, "sensor": None, "device": "a"}, {}),
+        ({"time": ISO, "sensor": pd.Series([None] * 47 + ["a"], dtype=object)}, {}),
         ({"x": with_one(-9999)}, {"ranges": {"x": [-10000, 100]}}),
         ({"y": with_one(-9999)}, {"missing": -9999}),
     ],
@@ -171,6 +181,19 @@ def test_times_in_parts(replay, columns, given):
     assert replay(columns, given | {"time": list(columns)}) == EPOCHS
 
 
+@pytest.mark.parametrize(
+    "seconds",
+    [
+        [40000 + row / 10 for row in range(48)],
+        [40000.125 + 10 * row + row % 3 / 100 for row in range(48)],
+        [40000 + 60 * (row // 2) for row in range(48)],
+        list(range(40000, 60000)),
+    ],
+)
+def test_seconds_of_a_day_number_s_size_are_read(replay, seconds):
+    assert replay({"time": seconds, "x": np.arange(len(seconds)) / 1e4}) == pytest.approx(seconds, abs=1e-5)
+
+
 def test_a_short_clock_among_longer_ones_has_minutes(replay):
     minutes = range(0, 48 * 15, 15)
     columns = {"d": "2026-03-01", "h": [100 * (minute // 60) + minute % 60 for minute in minutes]}
@@ -183,7 +206,7 @@ def test_an_abbreviation_with_several_meanings_is_rejected(replay):
 
 @pytest.mark.parametrize("clocks", [[0.25, 0.5, 0.75] * 16, [row / 4 for row in range(48)], [18.15, 18.3] * 24])
 def test_fractional_clocks_stop(replay, clocks):
-    with pytest.raises(UsageError, match=r"'d \+ h' has a clock that could be a fraction"):
+    with pytest.raises(UsageError, match=r"'d \+ h' holds .* could be a fraction.*input.time_format"):
         replay({"d": DAYS, "h": clocks}, {"time": ["d", "h"]})
 
 
@@ -224,6 +247,7 @@ def twice(column, first, second, change=1):
         (twice("kind", "pm10", "pm25"), 0, "'kind'.*reference.where"),
         (twice("POC", 1, 2), 100, "'POC'.*reference.where"),
         (twice("station", "north", "south"), 0, "reference.site to 'station'"),
+        (twice("site", None, None), 0, "'site' is empty.*reference.site"),
         ({"time": ISO, "y": with_one(-999)}, 0, "reference.missing"),
         (twice("monitor", "a", "b", change=0), 0, None),
         (twice("stage", "provisional", "validated"), 0, None),
@@ -253,6 +277,63 @@ def test_a_second_sensor_far_down_is_found_before_any_row(tmp_path):
     assert not calibrator.calibrations()
 
 
+def with_a_late_marker(rows=26_000):
+    """The marker lies beyond the first batch of a file and of a frame."""
+    x = 10 + np.arange(rows) % 7.0
+    frame = pd.DataFrame({"time": EPOCHS[0] + 60 * np.arange(rows), "x": x, "y": np.where(x == 10, 21.0, np.nan)})
+    frame.loc[rows - 5, "x"] = -9999
+    return frame
+
+
+LONG = {"long": {"name": "variable", "value": "value"}, "x": ["x"]}
+FORMS = {
+    "csv": (lambda frame, path: frame.to_csv(path, index=False), {}),
+    "no times": (lambda frame, path: frame.drop(columns="time").to_csv(path, index=False), {}),
+    "json": (lambda frame, path: frame.to_json(path, orient="records", lines=True), {}),
+    "parquet": (lambda frame, path: frame.to_parquet(path), {}),
+    "long": (lambda frame, path: frame.melt("time").dropna().to_csv(path, index=False), LONG),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_late_marker_stops_a_run_with_a_state_before_its_first_row(tmp_path, form):
+    write, given = FORMS[form]
+    write(with_a_late_marker(), tmp_path / "rows")
+    config = tmp_path / "config.yaml"
+
+    def run(state, status=0):
+        return stream_blr("replay", tmp_path / "rows", "--config", config, "--state", tmp_path / state, status=status)
+
+    write_config(config, {"input": given})
+    stopped = run("stopped.db", status=2)
+    assert "input.missing" in stopped.stderr and not stopped.stdout
+    write_config(config, {"input": given | {"missing": [-9999]}})
+    again = run("stopped.db").stdout.splitlines()
+    assert len(again) == 25_999
+    assert again == stream_blr("replay", tmp_path / "rows", "--config", config).stdout.splitlines()
+
+
+def test_a_late_marker_leaves_a_calibrator_as_it_was():
+    frame = with_a_late_marker().drop(columns="y")
+    references = pd.DataFrame({"time": EPOCHS, "y": X})
+    stopped, clean = (Calibrator({"reference": {"stamp": "start"}}) for _ in range(2))
+    for each in (stopped, clean):
+        each.process(frame[:600])
+    with pytest.raises(UsageError, match=r"input\.missing"):
+        stopped.process(frame[600:], references)
+    mended = frame[600:].replace(-9999, np.nan)
+    pd.testing.assert_frame_equal(stopped.process(mended, references), clean.process(mended, references))
+    pd.testing.assert_frame_equal(stopped.rejections, clean.rejections)
+
+
+@pytest.mark.parametrize("given", [{}, {"date_order": "day_first"}])
+def test_fractional_clocks_stop_a_pipe(tmp_path, given):
+    write_config(tmp_path / "config.yaml", {"input": given | {"time": ["d", "h"]}})
+    rows = pd.DataFrame({"d": DAYS[:12], "h": np.arange(12) / 4 + 10.25, "x": X[:12]}).to_csv(index=False)
+    stopped = stream_blr("replay", "-", "--config", tmp_path / "config.yaml", stdin=rows.encode(), status=2)
+    assert "'d + h' holds '2026-03-01 10.5'" in stopped.stderr and not stopped.stdout
+
+
 def test_a_stated_null_survives_the_loader_and_channels(tmp_path):
     path = tmp_path / "config.yaml"
     path.write_text(
@@ -268,12 +349,12 @@ def test_a_stated_null_survives_the_loader_and_channels(tmp_path):
 def on_a_topic(events, key=None, delay=0):
     """Count what is noticed when the events come one by one."""
     settings, counts = Settings(), Counter()
-    decoder, lookout = ReadingDecoder(settings), Lookout(settings.input, OversightWarnings(counts), is_stream=True)
+    decoder, finder = ReadingDecoder(settings), AmbiguityFinder(settings.input, StopOrWarn(counts), is_stream=True)
     for offset, event in enumerate(events):
         origin = Origin("raw", 0, np.array([offset]), np.array([int(1000 * (EPOCHS[offset] + delay))]), [key])
         fields = decoder.envelope.read([json.dumps(event).encode()])
-        lookout.note_columns(fields, origin, decoder)
-        assert len(decoder.decode(fields, origin, lookout).rows) == 1
+        finder.note_columns(fields, origin, decoder)
+        assert len(decoder.decode(fields, origin, finder).rows) == 1
     return counts
 
 
@@ -291,4 +372,4 @@ def test_a_topic_warns_once_of_a_marker_and_goes_on_counting(caplog):
 
 def test_every_kind_has_a_series_from_the_start():
     registry = build_registry(Status(), Settings())
-    assert [registry.get_sample_value("stream_blr_oversights_total", {"kind": kind}) for kind in KINDS] == [0] * 6
+    assert [registry.get_sample_value("stream_blr_ambiguities_total", {"kind": kind}) for kind in KINDS] == [0] * 6

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from stream_blr.events.oversights import column_names as names
-from stream_blr.events.oversights.oversight import Oversight
-from stream_blr.events.oversights.unused_columns import unused_names
+from stream_blr.events.ambiguities import column_names as names
+from stream_blr.events.ambiguities.ambiguity import Ambiguity
+from stream_blr.events.ambiguities.unused_columns import unused_names
 from stream_blr.events.readings import Received
 from stream_blr.events.rejections import brief
 from stream_blr.formats.fields import Fields
@@ -37,7 +37,7 @@ class SecondSeries:
         self._differences: Counter[str] = Counter()  # in how many clashes each column differs
         self._values: defaultdict[str, set[str]] = defaultdict(set)  # that it has there
 
-    def note(self, fields: Fields, references: Received) -> Iterator[Oversight]:
+    def note(self, fields: Fields, references: Received) -> Iterator[Ambiguity]:
         """Take a run of events, and the references that it gave."""
         if not len(references):
             return
@@ -68,7 +68,7 @@ class SecondSeries:
                 f"which holds {values}: choose one under reference.where, or list them all there if they are one "
                 "series. The first value then stands, or the last with history.pairs"
             )
-            yield Oversight("second_series", "", problem)
+            yield Ambiguity("second_series", "", problem)
 
     def _add_clash(self, first: tuple[Any, ...], second: tuple[Any, ...]) -> None:
         self._clashes += 1

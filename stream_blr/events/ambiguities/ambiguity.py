@@ -1,4 +1,4 @@
-"""What the watches report. Users alert on the kinds, so a kind keeps its name."""
+"""What an `AmbiguityFinder` reports. Users alert on the kinds, so a kind keeps its name."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple, get_args
@@ -9,7 +9,7 @@ Kind = Literal["unused_time", "unused_sensor", "unused_zone", "number_as_date", 
 KINDS: tuple[str, ...] = get_args(Kind)
 
 
-class Oversight(NamedTuple):
+class Ambiguity(NamedTuple):
     kind: Kind
     subject: str  # tells it from the others of its kind, as a column's name does
     problem: str
@@ -19,9 +19,9 @@ class Oversight(NamedTuple):
         return f"{'standard input' if self.source == '-' else self.source}: {self.problem}"
 
 
-Report = Callable[[Oversight], None]
+Report = Callable[[Ambiguity], None]
 
 
-def refuse(oversight: Oversight) -> None:
+def refuse(ambiguity: Ambiguity) -> None:
     """Stop the work, as is right wherever the user can mend the settings and start again."""
-    raise UsageError(str(oversight))
+    raise UsageError(str(ambiguity))

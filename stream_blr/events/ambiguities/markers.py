@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from stream_blr.events.oversights.in_step import RecentRows, is_in_step
-from stream_blr.events.oversights.oversight import Oversight
+from stream_blr.events.ambiguities.ambiguity import Ambiguity
+from stream_blr.events.ambiguities.in_step import RecentRows, is_in_step
 from stream_blr.events.rejections import brief
 from stream_blr.events.rows import Mask
 from stream_blr.formats.wanted import FileSettings, section_of
@@ -35,7 +35,7 @@ _RECENT_VALUES = 1000
 _MOST_COLUMNS = 1000  # since events may name their own features
 
 
-class MarkerWatch:
+class UnlistedMarkers:
     def __init__(self, settings: FileSettings) -> None:
         self._section = section_of(settings)
         self._has_two_sides = isinstance(settings, InputSettings)
@@ -44,7 +44,7 @@ class MarkerWatch:
         self._rows = RecentRows(_RECENT_VALUES)
         self._real: set[tuple[str, float]] = set()  # the well-known values that a field has been seen to measure
 
-    def note(self, columns: dict[str, Floats], bounded: set[str], names: Sequence[str | None]) -> Iterator[Oversight]:
+    def note(self, columns: dict[str, Floats], bounded: set[str], names: Sequence[str | None]) -> Iterator[Ambiguity]:
         """Take more rows, in which NaN is no value. Give each marker, also if it was given before."""
         self._rows.add(columns)
         for field, values in columns.items():
@@ -56,7 +56,7 @@ class MarkerWatch:
                 if (field, marker) in self._real or self._is_measured(field, marker, list(columns)):
                     self._real.add((field, marker))
                 else:
-                    yield self._oversight(field, marker, [names[row] for row in np.flatnonzero(values == marker)[:1]])
+                    yield self._ambiguity(field, marker, [names[row] for row in np.flatnonzero(values == marker)[:1]])
 
     def _is_measured(self, field: str, value: float, fields: list[str]) -> bool:
         """Say whether the other side of the value's rows bears it out. Another marker there does not."""
@@ -71,7 +71,7 @@ class MarkerWatch:
                     return True
         return False
 
-    def _oversight(self, field: str, marker: float, names: list[str | None]) -> Oversight:
+    def _ambiguity(self, field: str, marker: float, names: list[str | None]) -> Ambiguity:
         spelt = repr(marker).removesuffix(".0")
         where = "".join(f" in a row of {brief((name,))}" for name in names if name and name != "default")
         problem = (
@@ -79,7 +79,7 @@ class MarkerWatch:
             f"one: list it under {self._section}.missing or, if it is real, give the column a range under "
             f"{self._section}.ranges"
         )
-        return Oversight("unlisted_marker", field, problem)
+        return Ambiguity("unlisted_marker", field, problem)
 
 
 class _Column:
