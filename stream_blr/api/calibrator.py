@@ -28,8 +28,9 @@ from stream_blr.events.readings import Events, Readings
 from stream_blr.events.reference_decoder import ReferenceDecoder
 from stream_blr.events.rejections import Rejection
 from stream_blr.files.typed_events import parser_of
+from stream_blr.formats.applicable import Kind, check_applicable
 from stream_blr.formats.envelope import Envelope
-from stream_blr.formats.wanted import FileSettings
+from stream_blr.formats.wanted import FileSettings, section_of
 from stream_blr.outputs.table import OUTPUTS, PREDICTIONS, REJECTIONS
 from stream_blr.records import MARKER_PREFIX, Changes, DamagedRecord, pack, take_markers, unpack
 from stream_blr.replay.order import RowOrder
@@ -202,6 +203,7 @@ def _runs(
     if isinstance(frame, pd.DataFrame) and frame.shape == (0, 0):
         return iter(())
     table = FrameTable(frame, "the frame" if name == "frame" else "the reference frame")
+    check_applicable(settings, Kind.FRAME, f"the {section_of(settings)}")
     transformer = None
     if settings.transform:
         transformer = workers.enter_context(closing(TransformWorker(settings.transform))).run

@@ -5,6 +5,7 @@
 - While the schema registry cannot be asked, decoding raises Unavailable, and no message is rejected for it.
 """
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import repeat
@@ -16,16 +17,21 @@ from stream_blr.errors import Unreadable, Unusable, UsageError
 from stream_blr.events.decoder import Decoded, Decoder, Origin, SomeRows
 from stream_blr.events.oversights.lookout import Lookout
 from stream_blr.events.values import read_name
+from stream_blr.formats.applicable import Kind, check_applicable
 from stream_blr.formats.framing import Reader, schema_id, unframed
 from stream_blr.formats.json import checked, parse
-from stream_blr.settings.fields import SourceSettings
+from stream_blr.formats.wanted import FileSettings
 from stream_blr.transport.kafka.client import Partition
 from stream_blr.transport.kafka.columns import Column, Messages
 
+log = logging.getLogger(__name__)
+
 
 class SourceTopic:
-    def __init__(self, settings: SourceSettings, section: str, schemas: Schemas, lookout: Lookout) -> None:
+    def __init__(self, settings: FileSettings, section: str, schemas: Schemas, lookout: Lookout) -> None:
         """`section` is the name of `settings`, for messages to the user."""
+        for setting in check_applicable(settings, Kind.TOPIC, f"the {section}"):
+            log.warning("%s applies to the files that `send` reads, and not to the topic's messages", setting)
         if settings.needs_registry and not schemas.has_registry:
             raise UsageError(f"{section}.format or key_format needs schema_registry.url, or the format a schema_file")
         load_library(settings.format.upper())

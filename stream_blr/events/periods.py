@@ -6,6 +6,7 @@ A spot sample keeps its own time, and serves the sensors that stand there at tha
 """
 
 import math
+import unicodedata
 from datetime import date, datetime, timedelta, tzinfo
 
 import numpy as np
@@ -96,6 +97,7 @@ class Sites:
             self._spans[site] = np.array(spans).reshape(-1, 2).T
             for stay, (since, until) in zip(stays, spans, strict=True):
                 self.placed.setdefault(stay.sensor, []).append((site, since, until))
+        self._by_composed_name = {unicodedata.normalize("NFC", site): site for site in self._spans}
         self.most_sensors = max([1, *map(len, self._sensors.values())])  # that one reference can serve
 
     def site_of(self, sensor: str, time: float) -> str | None:
@@ -113,13 +115,19 @@ class Sites:
         if not self._spans or not len(references):
             return references
         sites_and_starts = zip(references.sensor.tolist(), references.time.tolist(), strict=True)
-        sensors = [self._sensors[site][self._served(site, start)] for site, start in sites_and_starts]
+        sensors = [self._sensors[self._as_listed(site)][self._served(site, start)] for site, start in sites_and_starts]
         repeated = references[np.repeat(np.arange(len(references)), list(map(len, sensors)))]
         return repeated.with_columns(sensor=np.concatenate(sensors))
 
+    def _as_listed(self, site: str) -> str:
+        """Return a site as the settings spell it. Unicode has two ways to write an è, and macOS uses the rarer."""
+        if not site or site in self._spans:
+            return site
+        return self._by_composed_name.get(unicodedata.normalize("NFC", site), site)
+
     def _served(self, site: str, start: float) -> Mask:
         """Say for each of the site's stays whether it covers the whole period that starts then, or that instant."""
-        since, until = self._spans.get(site, _NO_STAYS)
+        since, until = self._spans.get(self._as_listed(site), _NO_STAYS)
         is_there: Mask = (since <= start) & (start < until) & (start + self._length <= until)
         return is_there
 

@@ -18,9 +18,6 @@ from stream_blr.files.lines import shortened
 from stream_blr.formats.wanted import Field, FileSettings, fields_of
 
 _MOST_COLUMNS_LISTED = 100
-# A header has too few accents to show its code page, so µg/m³ may have been read as µg/mł. The two must still match.
-_UPPER_BYTES = bytes(range(0xA0, 0x100))
-_AS_WESTERN = str.maketrans(_UPPER_BYTES.decode("cp1250"), _UPPER_BYTES.decode("cp1252"))
 _LOOKUP = re.compile(r'\.([A-Za-z_]\w*)|[.\[]\s*"([^"\\]+)"')  # .rh, ."PM 2.5" or ["PM 2.5"] in jq
 
 
@@ -91,6 +88,6 @@ def _advice(field: Field, names: Sequence[str], hint: str) -> str:
 
 def loose(name: str) -> str:
     """Return a name without its case, spacing and typography, for comparison."""
-    folded = "".join(unicodedata.normalize("NFKC", name.translate(_AS_WESTERN)).casefold().split())
+    folded = "".join(unicodedata.normalize("NFKC", name).casefold().split())
     # numpy and many loggers write the header as a comment.
     return folded.lstrip("\ufeff").removeprefix("#")

@@ -22,10 +22,11 @@ from stream_blr.files.lines import MAX_LINE_BYTES, Lines, SkipLimit, split_lines
 from stream_blr.files.raw_rows import RawRows
 from stream_blr.files.text import Text
 from stream_blr.files.timeline import Timeline
+from stream_blr.formats.applicable import Kind, check_applicable
 from stream_blr.formats.envelope import Envelope
 from stream_blr.formats.fields import Fields
 from stream_blr.formats.transform import InTransit, Transformer
-from stream_blr.formats.wanted import FileSettings, fields_of, section_of
+from stream_blr.formats.wanted import FileSettings, fields_of
 
 # How far the start of the data is looked for.
 _HEAD_LINES, _HEAD_BYTES = 200, 4 * MAX_LINE_BYTES
@@ -37,7 +38,6 @@ _JSON_START = re.compile(rb"\s*(\{|\[\s*(\{|\]|$))")
 _ANY_JSON_START = re.compile(rb'\s*(\{|\[\s*([-\d"{\[\]]|true|false|null|$))')
 # A transform can make much of a short row, so a run ends early once its results are this large.
 _MOST_TRANSFORMED_BYTES = 2**24
-_TABLE_SETTINGS = ("columns", "delimiter", "decimal")
 
 
 class FileParser:
@@ -50,15 +50,18 @@ class FileParser:
         settings: FileSettings,
         label: str,
         transformer: Transformer | None = None,
+        *,
+        is_typed: bool = False,
     ) -> None:
         """`rescan` gives the chunks again from the start, and is None for a pipe.
 
         `label` names the file in errors. `transformer` runs the settings' transform, and is needed if they have one.
+        `is_typed` says that the text was written from a workbook, a Parquet file or a frame.
         """
         self._settings = settings
         self._transformer = transformer
-        self._text = Text(label, settings.encoding, rescan)
-        self._timeline = Timeline(settings, label, is_pipe=not rescan)
+        self._text = Text(label, settings, rescan)
+        self._timeline = Timeline(settings, label, is_pipe=not rescan, is_typed=is_typed)
         scanned_fields = [field.name for field in fields_of(settings) if field.role != "number"]
         self._envelope = Envelope(settings, scanned_fields)
         # The format is JSON Lines unless `_recognise` changes one of these two.
@@ -181,19 +184,12 @@ class FileParser:
         if has_points and not search.found:
             raise line_protocol.refusal(self._text.label)
         if search.lines_seen:
-            self._refuse_settings(["sheet"], "a text table")
+            check_applicable(self._settings, Kind.TEXT_TABLE, self._text.label)
             self._table = CsvRows(self._text, self._settings, search)
-
-    def _refuse_settings(self, names: Sequence[str], kind: str) -> None:
-        """Raise UsageError if any of these settings is given, since none can apply to this kind of file."""
-        for name in names:
-            if getattr(self._settings, name):
-                setting = f"{section_of(self._settings)}.{name}"
-                raise UsageError(f"{self._text.label} is {kind}, to which {setting} cannot apply: remove that setting")
 
     def _choose_json(self, line: bytes, *, is_first: bool) -> None:
         """Choose between JSON Lines and a document that spans lines, given the first line that looks like JSON."""
-        self._refuse_settings([*_TABLE_SETTINGS, "sheet"], "JSON")
+        check_applicable(self._settings, Kind.JSON, self._text.label)
         if self._text.is_pipe:
             if line.strip() in (b"[", b"{") or (line.startswith(b"[") and line.endswith(b",")):
                 raise UsageError(

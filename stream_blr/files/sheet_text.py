@@ -8,9 +8,7 @@ Row n becomes line n. What a cell's type has settled must not fall into doubt ag
 - Each row is as wide as the header, since a sheet omits empty cells and may have notes beside its table.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -18,7 +16,8 @@ from stream_blr.errors import UsageError
 from stream_blr.files.columns import loose
 from stream_blr.files.header_by_shape import NUMBER_START
 from stream_blr.files.repeated_names import numbered
-from stream_blr.files.typed_cells import date_before, plain, spelt
+from stream_blr.files.typed_cells import plain, spelt
+from stream_blr.formats.applicable import Kind, settings_for
 from stream_blr.formats.wanted import FileSettings, fields_of
 
 _HEAD_ROWS = 200  # among which the header is looked for
@@ -40,7 +39,6 @@ class SheetText:
         self._required = {loose(field.name) for field in fields if field.required}
         self._filled_rows = 0
         self._width = 0
-        self._kinds_of_time = Counter[bool]()  # the cells of the time columns, by whether they are dates or clocks
         # These are known from the header on.
         self._used: dict[str, int] = {}
         self._with_points: set[int] = set()
@@ -50,11 +48,8 @@ class SheetText:
 
     @property
     def text_settings(self) -> FileSettings:
-        """The settings by which to read the lines, once all are written."""
-        changes: dict[str, Any] = {"delimiter": ",", "encoding": "utf-8", "sheet": None}
-        if self._kinds_of_time[True] > self._kinds_of_time[False]:
-            changes["time_format"] = "auto"  # A pattern tells how the sheet shows its dates, not how they are written.
-        return self._settings.model_copy(update=changes)
+        """The settings by which to read the lines."""
+        return settings_for(self._settings, Kind.TEXT_TABLE).model_copy(update={"delimiter": ",", "encoding": "utf-8"})
 
     def line(self, cells: list[Any]) -> bytes:
         """Return the next row as a line. It has no empty cells at its end."""
@@ -93,13 +88,6 @@ class SheetText:
                     f"{self._label}: the formula in cell {cell.address} has no saved result. "
                     "Open the workbook in a spreadsheet program, and save it again"
                 )
-        self._kinds_of_time.update(isinstance(cells[at], date | time | timedelta) for at in self._time_places)
-        if len(self._time_places) > 1:
-            first, second = self._time_places[:2]
-            texts[first] = date_before(texts[first], texts[second])
-            if isinstance(cells[first], date) and isinstance(cells[second], date):
-                # Loggers put the whole time in both cells, and show one half of it in each.
-                texts[first], texts[second] = texts[first][:10], texts[second][11:] or "00:00:00"
 
     def _is_read_as_a_number(self, place: int) -> bool:
         """Say whether a column holds numbers that are used. A transform may use any that has no other role."""

@@ -1,25 +1,25 @@
 """Turns a file's bytes into text, in the encodings that editors and spreadsheets save.
 
-A byte-order mark wins, and then the setting `encoding`. Otherwise the library guesses, from the first line that is not
-plain ASCII. JSON is UTF-8 unless it is UTF-16 or UTF-32. Bytes that are not text in the file's encoding are kept as
-such, so that they cost only the row that uses them.
+A byte-order mark wins, and then the setting `encoding`. Otherwise the library's guess stands. JSON is UTF-8 unless it
+is UTF-16 or UTF-32. Bytes that are not text in the file's encoding are kept as such, so that they cost only the row
+that uses them.
 """
 
 import codecs
 import re
 from collections.abc import Callable, Generator, Iterator
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 
 from stream_blr.errors import UsageError
 from stream_blr.files.lines import until_damage
-from stream_blr.settings.charset import OF_TABLES, UNICODE, encoding_of
+from stream_blr.formats.wanted import FileSettings, fields_of
+from stream_blr.settings.charset import encoding_of
 
 # What the surrogateescape handler makes of bytes that are not text.
 UNDECODED = re.compile("[\udc80-\udcff]")
 _START_BYTES = 16
-_SAMPLE_BYTES = 2**13
-# A byte-order mark, or the zero bytes of UTF-16. Such text must be decoded before it can be cut into lines.
-_IS_MARKED = re.compile(rb"\xef\xbb\xbf|\xff\xfe|\xfe\xff|[^\0]*\0")
+_SAMPLE_LINES = 8
+_WORD = re.compile(rb"[A-Za-z\x80-\xff]{2,}|[\x80-\xff]")
 # Damage becomes a byte that is never valid UTF-8, so that its row is rejected and not read as other text.
 _KEEP_DAMAGE = "stream_blr.keep_damage"
 codecs.register_error(_KEEP_DAMAGE, lambda error: ("\udcff", getattr(error, "end", 0)))
@@ -41,12 +41,12 @@ def gather_start(chunks: Iterator[bytes]) -> Generator[bytes, None, bytes]:
 class Text:
     """A file's content and its encoding. `rescan` gives the bytes again from the start, and is None for a pipe."""
 
-    def __init__(self, label: str, encoding: str | None, rescan: Callable[[], Iterator[bytes]] | None) -> None:
+    def __init__(self, label: str, settings: FileSettings, rescan: Callable[[], Iterator[bytes]] | None) -> None:
         self.label = label  # names the file in errors
-        self.encoding = encoding
+        self.encoding = settings.encoding
         self.is_pipe = rescan is None
-        self._first_line = b""
-        self._is_stated = encoding is not None
+        self._code_pages = _code_pages_for(settings)
+        self._is_stated = settings.encoding is not None
         self._rescan = rescan
 
     def scan(self) -> Iterator[bytes]:
@@ -59,7 +59,8 @@ class Text:
         Those of a code page that was found, and not stated, are left for `decode`: a bookmark knows their bytes.
         """
         start = yield from gather_start(chunks)
-        if _IS_MARKED.match(start[:_START_BYTES]) and (found := encoding_of(start[:_START_BYTES], UNICODE)) != "utf-8":
+        # UTF-16 must be known before the text is cut into lines, while a code page may show only far down.
+        if (found := encoding_of(start[:_START_BYTES])) != "utf-8":
             self.encoding = found.removesuffix("-sig")
         chunks = chain([start.removeprefix(codecs.BOM_UTF8)], chunks)
         if self.encoding and self.gives_utf8 and not self.encoding.startswith("utf-8"):
@@ -83,18 +84,21 @@ class Text:
 
     def decode(self, line: bytes) -> str:
         """Return one of a table's lines, from `as_utf8`, as text."""
-        self._first_line = self._first_line or line[:_SAMPLE_BYTES]
         if self.encoding is None and not line.isascii():
-            self.encoding = encoding_of(self._sample(line), OF_TABLES)
+            self.encoding = encoding_of(self._sample(line), *self._code_pages)
         encoding = self.encoding if self.encoding and not self.gives_utf8 else "utf-8"
         # Files that were joined may each start with a byte-order mark.
         return line.decode(encoding, "surrogateescape").removeprefix("\ufeff")
 
     def _sample(self, line: bytes) -> bytes:
-        """Return the file's first line and two that are not ASCII, which may show its sensors' names."""
-        nearby = b"".join(islice(until_damage(self.scan()), 1)).splitlines()[:-1]  # The last may be cut short.
-        following = next((each for each in nearby if not each.isascii() and each.strip() != line.strip()), line)
-        # The rows must outweigh the header, whose units are alike in every code page.
-        rows = (following, following) if line == self._first_line else (line, following)
-        lines = (each[:_SAMPLE_BYTES] + b"\n" for each in (self._first_line, *rows))
-        return b"".join(lines).replace(b"\0", b"")  # Zero bytes are only padding here.
+        """Return the words in the first lines that are not ASCII, or else in this one. Digits mislead the library."""
+        start = next(until_damage(self.scan()), b"").splitlines()[:-1]  # The last may be cut short.
+        lines = list(islice(filterfalse(bytes.isascii, start), _SAMPLE_LINES)) or [line]
+        return b"\n".join(_WORD.findall(b" ".join(lines)))
+
+
+def _code_pages_for(settings: FileSettings) -> list[str]:
+    """Return the code pages that a table may be in. One that cannot spell the settings' µg/m³ or Liège is none."""
+    names = [field.name for field in fields_of(settings)]
+    spelt = "".join(chain(names, *settings.filters.values(), [settings.transform or ""]))
+    return [*(page for page in ("cp1250", "cp1251") if spelt.encode(page, "replace").decode(page) == spelt), "cp1252"]

@@ -7,6 +7,9 @@ and may run through the hour that repeats when the clocks go back. This takes tw
 2. `place` gives each run of rows its times in seconds. A time that cannot be read is left for the decoder to reject.
 
 A pipe has no survey, so it reads spelled-out dates only if the settings give their order.
+
+The typed dates of a workbook, a Parquet file or a frame arrive as ISO 8601 text, which may have passed through a
+transform. So it is here that they are joined to their clocks, and spared the pattern in `time_format`.
 """
 
 import re
@@ -22,6 +25,7 @@ import numpy as np
 from stream_blr.files.date_doubts import DateDoubts, Stamp
 from stream_blr.files.dates import read_date
 from stream_blr.files.repeated_hour import RepeatedHours, is_repeated
+from stream_blr.files.typed_cells import as_date_and_clock
 from stream_blr.formats.envelope import Envelope
 from stream_blr.formats.fields import Fields
 from stream_blr.formats.matching import Where
@@ -32,6 +36,7 @@ from stream_blr.settings.fields import parse_timezone
 
 _COUNT = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?", re.ASCII)  # a bare number, with either decimal mark
 _AMBIGUOUS_COUNT = re.compile(r"\d{1,3},\d{3}")  # Its comma could be for decimals or for thousands.
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _NAMED_ZONE = re.compile(
     r"(?i:GMT|UTC) ?[-+−]0?[1-9][\d:]*"
     r"|(?<![A-Za-z])([ECMP][SD]T|[CEW]ES?T|A[CEW][SD]T|NZ[SD]T|AK[SD]T|[BHIJK]ST)(?![A-Za-z])"
@@ -49,9 +54,10 @@ Scan = Callable[[], Iterator[tuple[Fields, Sequence[int]]]]
 class Timeline:
     """The times of one file or frame, which `label` names in errors."""
 
-    def __init__(self, settings: FileSettings, label: str, *, is_pipe: bool) -> None:
+    def __init__(self, settings: FileSettings, label: str, *, is_pipe: bool, is_typed: bool = False) -> None:
         self._settings = settings
-        self._is_pipe = is_pipe
+        self._is_pipe, self._is_typed = is_pipe, is_typed
+        self._may_join_cells = is_typed and (len(settings.time_fields) > 1 or bool(settings.transform))
         self._section = section_of(settings)
         self._doubts = DateDoubts(label, self._section)
         self._where = Where(settings.where)
@@ -63,11 +69,15 @@ class Timeline:
         self._reads_spellings = settings.time_format == "auto" and (not is_pipe or bool(settings.date_order))
         self._date_order = settings.date_order
         self.named_zone = _zone_in_names(settings)
-        self.needs_rewriting = False  # whether the survey has found times that a decoder could not read by itself
+        self.needs_rewriting = is_typed  # whether there may be times that a decoder could not read by itself
         self.notes: list[str] = []  # what the survey has settled, in lines for the user
 
     def texts(self, fields: Fields) -> list[str]:
         """Return each row's time fields joined by spaces, or "" if one is absent or the time is a count since 1970."""
+        texts = self._joined(fields)
+        return list(map(as_date_and_clock, texts)) if self._may_join_cells else texts
+
+    def _joined(self, fields: Fields) -> list[str]:
         parts = list(map(fields.column, self._settings.time_fields))
         with suppress(TypeError):  # Stripping or joining fails if a part is not text.
             joined = parts[0] if len(parts) == 1 else map(" ".join, zip(*parts, strict=True))
@@ -81,6 +91,8 @@ class Timeline:
     def survey(self, scan: Scan) -> None:
         """Settle what single rows leave open, or raise UsageError. The first run shows what needs a longer scan."""
         first_stamps = next(self._scan_stamps(scan), [])
+        if self._is_typed and self._parser.has_pattern:
+            self._drop_pattern_if_typed(first_stamps)
         if self._settings.time_format == "auto":
             self._refuse_fractional_clocks(first_stamps)
         if self._settings.time_format == "auto" and self._bare_clocks(first_stamps[:_EXAMPLES]):
@@ -97,6 +109,15 @@ class Timeline:
             self._refuse_unset_zone(first_stamps)
         if not self._is_zone_fixed and any(map(self._lacks_zone, first_stamps)):
             self._settle_repeated_hours(scan)
+
+    def _drop_pattern_if_typed(self, stamps: list[Stamp]) -> None:
+        """Do without `time_format` if most times are typed. It then tells how they were shown, not how they arrive."""
+        examples = stamps[:: 1 + len(stamps) // _EXAMPLES]
+        typed = [stamp for stamp in examples if _ISO_DATE.match(stamp.text) and not self._moment(stamp.text)]
+        if 2 * len(typed) > len(examples):
+            self._settings = self._settings.model_copy(update={"time_format": "auto"})
+            self._parser = TimeParser(self._settings, self._section)
+            self._reads_spellings = True
 
     def _scan_stamps(self, scan: Scan) -> Iterator[list[Stamp]]:
         """Yield the stamps of each run that has any."""

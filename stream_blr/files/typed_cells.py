@@ -6,6 +6,7 @@ something needs its text.
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -16,7 +17,11 @@ from numpy.typing import NDArray
 
 from stream_blr.formats.whole_numbers import LARGEST_EXACT
 
-_LOCAL_STAMP = re.compile(r"(?P<date>\d{4}-\d\d-\d\d)T(?P<minute>\d\d:\d\d)[\d:.]*")
+# A timestamp without a zone, and then a clock that may have a date of its own.
+_STAMP_AND_CLOCK = re.compile(
+    r"(?P<date>\d{4}-\d\d-\d\d)T(?P<minute>\d\d:\d\d)(?P<seconds>[\d:.]*)[ T]"
+    r"(?P<second_date>\d{4}-\d\d-\d\dT)?(?P<clock>\d.*)"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,10 +102,25 @@ def spelt(number: float) -> str:
     return str(int(number) if is_whole else number)
 
 
-def date_before(first: str, second: str) -> str:
-    """Return the first part of a time as it goes before the second. A date is often held as its midnight."""
-    stamp = _LOCAL_STAMP.fullmatch(first)
-    if stamp and second.startswith(stamp["minute"]):  # A date's cell may hold the whole time, and show only the date.
-        return stamp["date"]
-    is_clock = second[:1].isdigit()
-    return first.removesuffix("T00:00:00") if is_clock else first
+def as_date_and_clock(text: str) -> str:
+    """Return a time that was joined from a date's cell and a clock's, without what these hold but do not show.
+
+    A date is often held as its midnight, and loggers put the whole time in both cells.
+    """
+    found = _STAMP_AND_CLOCK.fullmatch(text)
+    if not found:
+        return text
+    is_midnight = found["minute"] + found["seconds"] == "00:00:00"
+    if is_midnight or found["second_date"] or found["clock"].startswith(found["minute"]):
+        return f"{found['date']} {found['clock']}"
+    return text
+
+
+def texts_in(values: list[Any]) -> list[str]:
+    """Return a column's cells that are text, and "" for the others."""
+    return [value if type(value) is str else "" for value in values]
+
+
+def with_texts_replaced(values: list[Any], results: Iterable[Any]) -> list[Any]:
+    """Return a column in which each cell that is text has given way to its row's result."""
+    return [result if type(value) is str else value for value, result in zip(values, results, strict=True)]

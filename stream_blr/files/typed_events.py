@@ -10,18 +10,15 @@ from typing import Any
 import msgspec
 
 from stream_blr.errors import UsageError
+from stream_blr.files.cell_reader import CellReader, as_member, stripped
 from stream_blr.files.columns import keys_for_transform
-from stream_blr.files.csv_rows import as_member
 from stream_blr.files.file_parser import FileParser
-from stream_blr.files.typed_cells import values_of
-from stream_blr.files.typed_numbers import settled_reader, with_texts_read
-from stream_blr.files.typed_parser import TypedParser
+from stream_blr.files.typed_cells import texts_in, values_of, with_texts_replaced
+from stream_blr.files.typed_parser import TypedParser, bare_texts, with_lines
 from stream_blr.files.typed_table import TypedTable, addresses_by_name, find_path
+from stream_blr.formats.applicable import Kind, settings_for
 from stream_blr.formats.transform import Transformer
 from stream_blr.formats.wanted import FileSettings, section_of
-
-# These describe the table, and not the JSON that is made of it.
-_TABLE_SETTINGS = "columns", "sheet", "encoding", "delimiter", "decimal"
 
 
 def parser_of(
@@ -44,19 +41,22 @@ def parser_of(
             yield dict(zip(names, map(values_of, columns), strict=True))
 
     with_text = [name for name, address in named.items() if table.may_hold_text(address.place)]
-    # Markers apply to the events, as on a topic. But no event would match one that has a decimal comma.
-    markers = [marker for marker in settings.missing if "," in marker]
-    numbers = settled_reader(batches(with_text), settings, markers, table.label)
+    reader = CellReader(settings, table.label, as_messages=True)
+    scanned = batches([name for name in named if name in with_text or name in reader.quantity_fields])
+    reader.settle_decimal_mark(
+        with_lines({name: bare_texts(reader, name, each) for name in with_text} for each in scanned)
+    )
 
-    def members(texts: list[str]) -> Iterator[Any]:
-        return map(as_member, map(str.strip, texts), numbers.read_column(texts, numbers.mark))
+    def members(name: str, batch: dict[str, list[Any]]) -> list[Any]:
+        numbers = reader.numbers.read_column(bare_texts(reader, name, batch), reader.numbers.mark)
+        return with_texts_replaced(batch[name], map(as_member, stripped(texts_in(batch[name])), numbers))
 
     def json_lines() -> Iterator[bytes]:
         encoder = msgspec.json.Encoder()
         keys = keys_for_transform(list(named), settings)
         for batch in batches(list(named)):
-            batch |= {name: with_texts_read(batch[name], members) for name in with_text}
+            batch |= {name: members(name, batch) for name in with_text}
             yield encoder.encode_lines([dict(zip(keys, row, strict=True)) for row in zip(*batch.values(), strict=True)])
 
-    json_settings = settings.model_copy(update=dict.fromkeys(_TABLE_SETTINGS))
-    return FileParser(json_lines(), json_lines, json_settings, table.label, transformer)
+    json_settings = settings_for(settings, Kind.JSON)
+    return FileParser(json_lines(), json_lines, json_settings, table.label, transformer, is_typed=True)

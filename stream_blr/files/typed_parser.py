@@ -1,36 +1,28 @@
 """Gives the rows of a Parquet file or a frame as `file_parser` gives those of a text table.
 
 Only the columns that the settings use are read. Numbers and timestamps are taken as they are, and never become text.
-A cell that is text is read as a CSV's is, so the table is first scanned for its decimal mark and its order of dates.
+`cell_reader.py` reads the cells that are text, so the table is first scanned for its decimal mark and its dates.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import compress, repeat
 from typing import Any, Self
 
 import msgspec
 import numpy as np
 
+from stream_blr.files.cell_reader import LOST_TIME, PADDING, CellReader, time_fields_of
 from stream_blr.files.lines import until_damage
-from stream_blr.files.numbers import BLANKS, read_with_either_mark
 from stream_blr.files.raw_rows import RawRows
 from stream_blr.files.timeline import Timeline
-from stream_blr.files.typed_cells import Column, Stamps, date_before, spelt, values_of
-from stream_blr.files.typed_numbers import settled_reader, with_texts_read
+from stream_blr.files.typed_cells import Column, Stamps, spelt, texts_in, values_of, with_texts_replaced
 from stream_blr.files.typed_table import ColumnsOnDemand, TypedTable, addresses_by_name, find_fields
-from stream_blr.files.units import Units
 from stream_blr.formats.envelope import Envelope
 from stream_blr.formats.fields import Fields
 from stream_blr.formats.json import dump
-from stream_blr.formats.matching import ValueSet
 from stream_blr.formats.times import EARLIEST, LATEST, Seconds, TimeParser, to_iso
 from stream_blr.formats.wanted import FileSettings, fields_of, section_of
 from stream_blr.formats.whole_numbers import LARGEST_EXACT
-
-_PADDING = " \t\n\0\xa0"
-_NO_TIME = "has no time, though the rows before it have one"
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,33 +66,21 @@ class TypedParser:
         roles = {field.name: field.role for field in reversed(fields_of(settings))}
         self._roles = {name: roles[name] for name in self._addresses}
         self._scanned = [name for name, role in self._roles.items() if role != "number"]
-        # There are no times to place if a time field is absent, or is needed as it stands, such as for a feature.
-        has_times = all(self._roles.get(name) == "time" for name in settings.time_fields)
-        self._time_fields = settings.time_fields if has_times else []
-        # These say which quantity a row holds, and each quantity has its own unit.
-        self._quantity_fields = [*settings.filters, *([settings.long.name] if settings.long else [])]
-        self._blanks = BLANKS.union(settings.missing)
+        self._time_fields = time_fields_of([name for name, role in self._roles.items() if role == "time"], settings)
         self._envelope = Envelope(settings)
         self._times = TimeParser(settings, section_of(settings))
-
-        self._units = Units(settings.missing, is_pipe=False)
-        self._numbers = settled_reader(self._scan_numbers(), settings, settings.missing, table.label)
-
-        first_times = next(self._batches(self._time_fields), {}) if has_times else {}
-        if list(map(type, first_times.values())) == [Stamps]:  # A pattern describes text, and these never were any.
-            settings = settings.model_copy(update={"time_format": "auto"})
-        self._timeline = Timeline(settings, table.label, is_pipe=False)
-        if has_times:
+        self._reader = CellReader(settings, table.label, as_messages=False)
+        self._reader.settle_decimal_mark(with_lines(self._scan_numbers()))
+        self._timeline = Timeline(settings, table.label, is_pipe=False, is_typed=True)
+        if self._time_fields:
             self._timeline.survey(self._scan_times)
         self.runs = self._rows(list(self._addresses), is_scan=False)
 
     @property
     def notes(self) -> list[str]:
         """How the table was understood, in lines for the user."""
-        notes = ["decimal mark of text cells: comma"] if self._numbers.mark == "," else []
-        if self._settings.y not in self._addresses and not (self._settings.long or self._settings.channels):
-            notes.append("no y column: every row is only predicted")
-        return notes + self._timeline.notes
+        notes = ["decimal mark of text cells: comma"] if self._reader.numbers.mark == "," else []
+        return notes + self._reader.notes_on_y(self._addresses) + self._timeline.notes
 
     def scan(self) -> Iterator[Fields]:
         """Yield the table's names and times from its start, if it has times."""
@@ -124,7 +104,6 @@ class TypedParser:
 
     def _rows(self, fields: list[str], *, is_scan: bool) -> Iterator[TypedRows]:
         done = 0
-        has_had_a_time = False
         on_demand = ColumnsOnDemand(self._table, addresses_by_name(self._table, self._settings))
         for batch in self._batches(fields):
             size = len(batch[fields[0]])
@@ -135,13 +114,10 @@ class TypedParser:
 
             problems = {}
             if times and self._settings.time is None and not is_scan:
-                # A row's number would stand in for its time, and put it in 1970.
                 is_timed = np.array([value is not None for value in first_times])
                 if seconds is not None:
                     is_timed |= ~np.isnan(seconds)
-                follows_a_time = np.logical_or.accumulate(is_timed) | has_had_a_time
-                problems = dict.fromkeys(np.flatnonzero(follows_a_time & ~is_timed).tolist(), _NO_TIME)
-                has_had_a_time = bool(follows_a_time[-1])
+                problems = dict.fromkeys(self._reader.rows_that_lost_their_time(is_timed), LOST_TIME)
 
             yield TypedRows(
                 raw=[b""] * size if is_scan else self._raw(batch.values(), size, is_first=done == 0),
@@ -178,32 +154,19 @@ class TypedParser:
         if role == "name" and kinds & {str, float}:
             return _each_distinct(values, kinds, _name)
         if str in kinds and role == "number":
-            bare = self._without_units(name, batch)
-            return with_texts_read(bare, partial(self._numbers.read_column, mark=self._numbers.mark))
+            numbers = self._reader.numbers
+            return with_texts_replaced(values, numbers.read_column(bare_texts(self._reader, name, batch), numbers.mark))
         if str in kinds and role == "filter":
-            return with_texts_read(values, lambda texts: (self._as_listed(name, text) for text in texts))
+            return with_texts_replaced(values, self._reader.filter_texts(name, texts_in(values)))
         return values
 
-    def _without_units(self, name: str, batch: dict[str, Column]) -> list[Any]:
-        values = values_of(batch[name])
-        is_text = [type(value) is str for value in values]
-        kinds = (list(map(str, compress(values_of(batch[field]), is_text))) for field in self._quantity_fields)
-        return with_texts_read(values, lambda texts: self._units.remove(name, texts, kinds))
-
-    def _scan_numbers(self) -> Iterator[dict[str, list[Any]]]:
-        """Yield the fields of numbers that may hold text, without their units."""
+    def _scan_numbers(self) -> Iterator[dict[str, list[str]]]:
+        """Yield the text cells in the fields of numbers, without their units."""
         numbers = [name for name, role in self._roles.items() if role == "number"]
         fields = [name for name in numbers if self._table.may_hold_text(self._addresses[name].place)]
         if fields:
-            for batch in self._batches([*fields, *self._quantity_fields]):
-                yield {name: self._without_units(name, batch) for name in fields}
-
-    def _as_listed(self, name: str, text: str) -> str:
-        """Return a cell under `where` as the settings spell it, since the decoder does not know that 0,0 is 0."""
-        if "," not in text or text in self._settings.filters[name]:
-            return text
-        number = read_with_either_mark(text.strip(), self._numbers.mark)
-        return ValueSet(self._settings.filters[name]).spelling_of(number) or text
+            for batch in self._batches([*fields, *self._reader.quantity_fields]):
+                yield {name: bare_texts(self._reader, name, batch) for name in fields}
 
     # Times.
 
@@ -218,10 +181,7 @@ class TypedParser:
             return {name: first.texts(np.isnan(seconds))}, seconds
         if len(parts) == 1 and not self._times.has_pattern and str not in map(type, values_of(first)):
             return {name: values_of(first)}, None
-        texts = [self._time_texts(values_of(part)) for part in parts]
-        if len(texts) > 1:
-            texts[0] = [day and date_before(day, clock or "") for day, clock in zip(*texts[:2], strict=True)]
-        return dict(zip(self._time_fields, texts, strict=True)), None
+        return {name: self._time_texts(values_of(batch[name])) for name in self._time_fields}, None
 
     def _seconds_of(self, stamps: Stamps) -> Seconds:
         """Return each stamp in seconds, or NaN where the timeline must look at it, as on a day when clocks change."""
@@ -236,14 +196,22 @@ class TypedParser:
 
     def _time_texts(self, values: list[Any]) -> list[Any]:
         """Return the cells of a time field as text, with None for each that is blank or marks a missing value."""
-        if set(map(type, values)) == {str}:
-            texts = list(map(str.strip, values, repeat(_PADDING)))
-        else:
-            texts = [_as_text(value) for value in values]
-        # Times are usually longer than any blank, and their lengths are quick to compare.
-        if set(map(len, self._blanks)).isdisjoint(map(len, texts)):
-            return texts
-        return [None if text in self._blanks or text.lower() in BLANKS else text for text in texts]
+        texts = values if set(map(type, values)) == {str} else list(map(_as_text, values))
+        return list(self._reader.time_texts(texts))
+
+
+def bare_texts(reader: CellReader, name: str, batch: Mapping[str, Column]) -> list[str]:
+    """Return a column's cells that are text without their unit, and "" for the others."""
+    texts = texts_in(values_of(batch[name]))
+    return reader.without_units(name, texts, batch, lambda field: list(map(str, values_of(batch[field]))))
+
+
+def with_lines(batches: Iterator[dict[str, list[str]]]) -> Iterator[tuple[range, dict[str, list[str]]]]:
+    """Yield each batch of a scan with the numbers of its rows."""
+    lines = range(1, 1)
+    for batch in until_damage(batches):
+        lines = range(lines.stop, lines.stop + max(map(len, batch.values()), default=0))
+        yield lines, batch
 
 
 def _each_distinct(values: list[Any], kinds: set[type], read: Callable[[Any], Any]) -> list[Any]:
@@ -264,7 +232,7 @@ def _name(value: Any) -> Any:
 def _as_text(value: Any) -> str:
     if value is None:
         return ""
-    return spelt(value) if type(value) is float else str(value).strip(_PADDING)
+    return spelt(value) if type(value) is float else str(value).strip(PADDING)
 
 
 def _packed(row: tuple[Any, ...]) -> bytes:

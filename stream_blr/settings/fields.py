@@ -126,13 +126,12 @@ class SourceSettings(Section):
     batch: Name | None = None
     base64: Name | None = None
     transform: Annotated[Name, AfterValidator(check_program)] | None = None
-    long: LongFormat | None = None  # files and frames only
-    # Topics only.
+    long: LongFormat | None = None
+    # `formats/applicable.py` says which kinds of source these apply to.
     format: Literal["json", "avro", "protobuf"] = "json"
     key_format: Literal["text", "json", "registry"] = "text"
     schema_file: Path | None = None
     message: Name | None = None
-    # Files only. Each but the first is found from the file unless that is ambiguous.
     columns: Annotated[list[str], Field(min_length=1)] | None = None
     sheet: Name | None = None
     encoding: str | None = None

@@ -15,7 +15,7 @@ from pydantic.fields import FieldInfo
 from pydantic_settings import EnvSettingsSource
 
 from stream_blr.errors import UsageError
-from stream_blr.settings.charset import OF_SETTINGS, encoding_of
+from stream_blr.settings.charset import encoding_of
 from stream_blr.settings.problems import KeyPath, explain, known_keys, unknown_key
 from stream_blr.settings.schema import Settings
 from stream_blr.settings.split_secrets import find_split_secret
@@ -87,7 +87,7 @@ def _read_file(path: Path) -> dict[str, Any]:
             content = file.read(_MAX_FILE_BYTES + 1)
         if len(content) > _MAX_FILE_BYTES:
             raise UsageError(f"{path} is too large to be a settings file")
-        given = parse_yaml(content.decode(encoding_of(content, OF_SETTINGS)))
+        given = parse_yaml(content.decode(encoding_of(content, "cp1252")))
     except OSError as error:
         raise UsageError(f"cannot read the settings file {path}: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -35,7 +35,7 @@ def process(frame, **settings):
         (CLEAN.assign(qc="0,0"), {"where": {"qc": 0}}),
         (CLEAN.set_axis(range(4), axis=1), {"columns": list(CLEAN)}),
         (CLEAN.set_axis(["time", "sensor", "x", "x"], axis=1), {"y": "x.1"}),
-        (CLEAN, {"columns": list(CLEAN), "sheet": "Lab", "delimiter": ";", "encoding": "cp1252", "batch": "rows"}),
+        (CLEAN, {"columns": list(CLEAN), "batch": "rows"}),
         (CLEAN.assign(x=CLEAN.x * 2), {"transform": ".x /= 2", "decimal": "."}),
         (pd.DataFrame({"rows": [CLEAN.to_dict("records")]}), {"batch": "rows"}),
         (

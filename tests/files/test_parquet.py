@@ -78,8 +78,8 @@ def test_a_transform_gets_each_row_as_an_object(read):
     content = parquet({"at": MOMENTS[:1], "a": [1.5], "b": [2]})
     events = read(content, transform='{time: .at, sensor: "a", x: .a}, {time: .at, sensor: "b", x: .b}')
     assert [list(event["stream-blr:transformed"].values()) for event in events] == [
-        ["2026-03-01T00:00:00", "a", 1.5],
-        ["2026-03-01T00:00:00", "b", 2],
+        [HOURS[0], "a", 1.5],
+        [HOURS[0], "b", 2],
     ]
 
 

@@ -160,12 +160,12 @@ def test_an_overlong_row_is_cut(read):
 
 
 def test_another_script_needs_its_encoding(read):
-    content = ("sensor,x\n" + "a,1\n" * 40000 + "Москва,2\n").encode("cp1251")
-    assert read(content, encoding="cp1251")[-1] == {"sensor": "Москва", "x": 2}
+    content = ("sensor,x\n" + "a,1\n" * 40000 + "Αθήνα,2\n").encode("cp1253")
+    assert read(content, encoding="cp1253")[-1] == {"sensor": "Αθήνα", "x": 2}
 
 
 def test_a_header_in_another_script_names_the_encoding(read):
-    assert "set input.encoding" in read.refusal("Время,Датчик\n1,2\n".encode("cp1251"), x="Датчик")
+    assert "set input.encoding" in read.refusal("Ώρα,Τιμή\n1,2\n".encode("cp1253"), x="Τιμή")
 
 
 @pytest.mark.parametrize("name", ["Москва", "Киев", "€5", "−3", "°C", "m²"])

@@ -75,7 +75,7 @@ def test_date_and_clock_cells(read, cells, formats, epoch):
 
 def test_a_pattern_for_the_same_table_as_csv_does_not_refuse_date_cells(read):
     content = xlsx([["time", "x"], [MIDNIGHT, 1]])
-    assert read.column("time", content, time_format="%d/%m/%Y %H:%M", delimiter=";") == HOURS[:1]
+    assert read.column("time", content, time_format="%d/%m/%Y %H:%M") == HOURS[:1]
 
 
 @pytest.mark.parametrize("settings", [{}, {"decimal": ","}])

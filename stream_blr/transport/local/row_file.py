@@ -18,6 +18,7 @@ from stream_blr.files.file_parser import FileParser
 from stream_blr.files.raw_rows import RawRows
 from stream_blr.files.typed_events import parser_of
 from stream_blr.files.typed_parser import TypedParser
+from stream_blr.formats.applicable import Kind, check_applicable
 from stream_blr.formats.fields import Fields
 from stream_blr.formats.transform import Transformer
 from stream_blr.formats.wanted import FileSettings, section_of
@@ -60,6 +61,7 @@ class RowFile(Source):
         return FileParser(self.chunks(), rescan, self.settings, self.label, transformer)
 
     def _open_workbook(self, transformer: Transformer | None) -> FileParser:
+        check_applicable(self.settings, Kind.WORKBOOK, self.label)
         require("openpyxl", "xlsx", f"the workbook {self.label}")
         from stream_blr.transport.local.workbook import write_sheet
 
@@ -76,7 +78,7 @@ class RowFile(Source):
                 yield os.pread(text.fileno(), _SHEET_CHUNK_BYTES, offset)
 
         try:
-            return FileParser(chunks(), chunks, sheet.text_settings, self.label, transformer)
+            return FileParser(chunks(), chunks, sheet.text_settings, self.label, transformer, is_typed=True)
         except MissingColumn as error:
             section = section_of(self.settings)
             advice = f"If it has no header, set {section}.columns"
@@ -85,9 +87,7 @@ class RowFile(Source):
             raise UsageError(f"{error.without_hint}. That is the sheet {sheet.title!r}. {advice}") from None
 
     def _open_parquet(self, transformer: Transformer | None) -> FileParser | TypedParser:
-        if self.settings.sheet:
-            setting = f"{section_of(self.settings)}.sheet"
-            raise UsageError(f"{self.label} is Parquet, to which {setting} cannot apply: remove that setting")
+        check_applicable(self.settings, Kind.PARQUET, self.label)
         require("pyarrow", "parquet", f"the Parquet file {self.label}")
         from stream_blr.transport.local.parquet import ParquetTable
 
