@@ -64,7 +64,7 @@ def replay(
     ] = None,
     raw: Annotated[
         list[str] | None,
-        typer.Option(metavar="FEATURE", help="The uncalibrated value. The default is the first feature."),
+        typer.Option(metavar="FEATURE", help="The uncalibrated value. The default is input.raw, or the first feature."),
     ] = None,
     targets: Annotated[
         list[str] | None,

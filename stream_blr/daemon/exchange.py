@@ -22,7 +22,9 @@ _SHARE_OF_TIME = 0.02
 
 class Exchange:
     def __init__(self, settings: Settings, control: ControlLog, partitions: int) -> None:
-        self.boards = {channel: Board() for channel, own in settings.by_channel().items() if own.model.fleet_prior}
+        self.boards = {
+            channel: Board(own.input.raw) for channel, own in settings.by_channel().items() if own.model.fleet_prior
+        }
         self._control, self._partitions = control, partitions
         self._shared: dict[tuple[str | None, int], Summary] = {}  # the last sent, by channel and partition
         self._has_learned = False  # since the last trade

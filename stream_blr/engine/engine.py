@@ -64,7 +64,7 @@ class Engine:
         self._must_store_names = check_channel_names(settings, stored, [*importing, *filter(imports.get, imports)])
         self._pipelines: dict[str | None, Pipeline] = {}
         for name, own in settings.by_channel().items():
-            board = (boards or {}).get(name) or Board()
+            board = (boards or {}).get(name) or Board(own.input.raw)
             pipeline = self._pipelines[name] = Pipeline(own, name, imports.get(name, {}), board, hider)
             pipeline.checkpoints.restore(stored.get(name, {}), {each.sensor for each in resets if each.channel == name})
         self.snapshots = {name: Snapshot(pipeline) for name, pipeline in self._pipelines.items()}

@@ -62,7 +62,8 @@ def lot(sensor: str) -> int:
 class Board:
     """Where all partitions post their summaries of one channel. A replica's partitions share one."""
 
-    def __init__(self) -> None:
+    def __init__(self, raw: str | None = None) -> None:
+        self._raw = raw  # input.raw
         self.priors: dict[FamilyKey, Prior] = {}  # Replaced and never changed, as the metrics thread reads it.
         self._families: dict[int, dict[FamilyKey, Family]] = {}  # by partition
 
@@ -73,19 +74,23 @@ class Board:
             old = self._families.get(partition, {})
             new = self._families[partition] = {(family.terms, family.name): family for family in summary.families}
             changed |= {key for key in old.keys() | new.keys() if old.get(key) != new.get(key)}
-        derived = {key: _derive(own[key] for own in self._families.values() if key in own) for key in changed}
+        derived = {
+            key: _derive((own[key] for own in self._families.values() if key in own), self._raw) for key in changed
+        }
         self.priors = {key: prior for key, prior in (self.priors | derived).items() if prior}
 
 
-def _derive(parts: Iterable[Family]) -> Prior | None:
+def _derive(parts: Iterable[Family], raw: str | None) -> Prior | None:
     """Derive one family's prior from each partition's part of it. Return None if too few sensors are sound."""
     families = list(parts)
     everyone = (member for family in families for member in family.members)
     if not (members := heapq.nsmallest(_MOST_MEMBERS, everyone, key=lambda member: lot(member.sensor))):
         return None
     _, sites = np.unique(np.array([member.site for member in members], object), return_inverse=True)
-    moments = _unpack_moments(members, len(families[0].terms) + 1)
-    if (prior := derive_prior(np.array([member.pairs for member in members]), moments, sites)) is None:
+    terms = families[0].terms
+    counts, moments = np.array([member.pairs for member in members]), _unpack_moments(members, len(terms) + 1)
+    raw_column = terms.index(raw) if raw in terms else None
+    if (prior := derive_prior(counts, moments, sites, "intercept" in terms[:1], raw_column)) is None:
         return None
     kept = [members[place] for place in np.flatnonzero(prior.is_kept)]
     left_out = [members[place] for place in np.flatnonzero(~prior.is_kept)]

@@ -162,8 +162,9 @@ class Scorer:
         self.total = Score()
         self.by_sensor: dict[str, Score] = {}
         # The feature that is the uncalibrated value. If the settings list none, the first reading decides.
-        self.raw_name = raw or next(iter(settings.input.features or ()), None)
-        self._user_named_raw = raw is not None
+        self.raw_name = raw or settings.input.raw or next(iter(settings.input.features or ()), None)
+        self._user_named_raw = bool(raw or settings.input.raw)
+        self._raw_option = "--raw" if raw else "input.raw"
         self._has_intercept = settings.model.intercept
         self._origin = math.nan  # the first y that is scored
 
@@ -174,7 +175,8 @@ class Scorer:
         first_feature = 1 if steps.is_mean and self._has_intercept else 0
         for layout, rows in steps.by_layout():
             if self._user_named_raw and self.raw_name not in layout.names:
-                raise UsageError(f"--raw names {self.raw_name!r}, and the features are {brief(layout.names)}")
+                features = brief(layout.names)
+                raise UsageError(f"{self._raw_option} names {self.raw_name!r}, and the features are {features}")
             if not self.raw_name:
                 # The features of a JSON object have no order, so a telling name goes before the first.
                 self.raw_name = "raw" if "raw" in layout.names else layout.names[0]

@@ -34,6 +34,7 @@ class ChannelSettings(Section):
     """One entry of `channels`. By the time it is validated, `with_inherited` has filled its model and reference."""
 
     x: Features
+    raw: Name | None = None
     y: Name | None = None
     where: dict[str, Wanted] = {}
     ranges: dict[str, Limits] = {}
@@ -46,14 +47,20 @@ class ChannelSettings(Section):
         """Return the `input` section that this channel would have as a deployment of its own."""
         own_names = {*self._feature_names_and_fields(), self.y, "y"}
         inherited_ranges = {key: bounds for key, bounds in shared.ranges.items() if key in own_names}
-        given = shared.model_dump(exclude_unset=True, exclude={"y"})
+        given = shared.model_dump(exclude_unset=True, exclude={"y", "raw"})
         given |= {"x": self.x, "where": shared.where | self.where, "ranges": inherited_ranges | self.ranges}
         if self.y:
             given["y"] = self.y
+        if raw := self.raw or self.inherited_raw(shared):
+            given["raw"] = raw
         try:
             return InputSettings.model_validate(given)
         except ValidationError as error:
             raise ValueError(f"channels.{name}: {error.errors()[0]['ctx']['error']}") from None
+
+    def inherited_raw(self, shared: InputSettings) -> str | None:
+        """Return `input.raw`, unless this channel lists its features and that is none of them."""
+        return shared.raw if isinstance(self.x, str) or shared.raw in self.x else None
 
     def _feature_names_and_fields(self) -> list[str]:
         """List the words by which `ranges` may refer to this channel's features."""

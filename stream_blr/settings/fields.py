@@ -232,6 +232,7 @@ class InputSettings(SourceSettings):
 
     sensor: Name | None = None
     x: Features = "x"
+    raw: Name | None = None
     serial: Name | None = None
     family: Name | None = None
     site: Name | None = None
@@ -247,6 +248,8 @@ class InputSettings(SourceSettings):
         if self.y in feature_fields:
             raise ValueError(f"{self.y!r} is both y and a feature")
         if self.features is not None:
+            if self.raw and self.raw not in self.features:
+                raise ValueError(f"raw names {self.raw!r}, and the features are {', '.join(self.features)}")
             known = {*self.features, *feature_fields, self.y, "y"}
             for name in self.ranges:
                 if name not in known:

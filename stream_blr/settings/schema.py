@@ -143,6 +143,8 @@ class Settings(BaseSettings):
         by_name = {str(name): own for name, own in self.by_channel().items()}
         inputs = {name: own.input for name, own in by_name.items()}
         references = {name: own.reference for name, own in by_name.items() if own.reference}
+        if self.input.raw and not any(channel.inherited_raw(self.input) for channel in self.channels.values()):
+            raise ValueError(f"input.raw names {self.input.raw!r}, which is a feature of no channel")
         if self.reference and not references:
             raise ValueError("every channel has a y of its own, so none uses the reference: give one `reference`")
         # The settings are frozen, so the sections are replaced behind pydantic's back.

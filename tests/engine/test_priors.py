@@ -85,3 +85,41 @@ def test_a_unit_counts_for_the_site_where_it_met_its_reference():
     target.feed(*(event | {"place": event["sensor"], "y": None} for event in fleet(5, first=30)))
     target.restart()
     assert describe_priors([target.engine])[0].sites == ["lab"]
+
+
+def calibrated_fleet(steps=100):
+    """`raw` is right on average, and off by +2, −2 and +2 at the sites. `spare` is a noisier copy, `rh` irrelevant."""
+    draw = random.Random(0)
+    for step in range(steps):
+        for sensor, (offset, climate) in {"north": (2, 40), "south": (-2, 70), "lone": (2, 90)}.items():
+            truth = draw.uniform(5, 50)
+            raw = truth + offset + draw.gauss(0, 0.5)
+            x = {"raw": raw, "rh": climate + draw.gauss(0, 2), "spare": raw + draw.gauss(0, 1)}
+            event = {"sensor": sensor, "time": START + step * 3600, "x": x}
+            yield event | {"truth" if sensor == "lone" else "y": truth}
+
+
+@pytest.mark.parametrize(("named", "used"), [(None, "raw"), ("raw", "raw"), ("spare", "spare"), ("rh", None)])
+def test_the_raw_value_is_used_where_it_serves_each_site_better_than_the_others_fit(named, used):
+    events, target = list(calibrated_fleet()), partition(input={"raw": named})
+    lone = list(zip(target.feed(*events), events, strict=True))[2::3][50:]
+    assert describe_priors([target.engine])[0].raw == used
+    assert all("fleet_prior" in each["flags"] for each, _ in lone)
+    if used:
+        assert [each["mean"] for each, _ in lone] == pytest.approx([event["x"][used] for _, event in lone])
+        assert sum(each["lower"] < event["truth"] < each["upper"] for each, event in lone) >= 45
+
+
+def test_a_units_own_pairs_correct_the_raw_value():
+    events, target = list(calibrated_fleet()), partition(input={})
+    for event in events[2::3][50:55]:
+        event["y"] = event["truth"]
+    lone = list(zip(target.feed(*events), events, strict=True))[2::3][55:]
+    assert abs(sum(each["mean"] - event["truth"] for each, event in lone) / len(lone)) < 0.7
+
+
+def test_a_raw_value_that_needs_calibrating_is_not_used():
+    target = partition(input={"raw": "x"})
+    target.feed(*fleet(60))
+    (prior,) = describe_priors([target.engine])
+    assert prior.raw is None and prior.coefficients["x"].value == pytest.approx(0.8, abs=0.03)

@@ -26,18 +26,21 @@ class FamilyPrior(Struct, omit_defaults=True):
     units: list[str]  # the sensors that the prior is derived from
     left_out: list[str]  # those that seem to be broken
     channel: str | None = None
+    raw: str | None = None  # the feature that is used as it stands, if that serves the sites better than a fit
 
 
 def describe_priors(partitions: Iterable[Engine], only: str | None = None) -> list[FamilyPrior]:
     """Describe the fleet prior of each family, in every channel or `only` in one."""
     summaries = defaultdict[str | None, dict[int, Summary]](dict)  # by channel and partition
+    boards: dict[str | None, Board] = {}
     for number, engine in enumerate(partitions):
         for channel, summary in engine.post_summaries().items():
             if only in (None, channel):
                 summaries[channel][number] = summary
+                boards[channel] = Board(engine.snapshots[channel].settings.input.raw)
     described = []
     for channel, by_partition in summaries.items():
-        board = Board()
+        board = boards[channel]
         board.post(by_partition)
         # A family's name may be None, which cannot be compared with text.
         described += [_describe(key, board.priors[key], channel) for key in sorted(board.priors, key=repr)]
@@ -56,4 +59,5 @@ def _describe(key: FamilyKey, prior: Prior, channel: str | None) -> FamilyPrior:
         units=sorted(member.sensor for member in prior.kept),
         left_out=sorted(member.sensor for member in prior.left_out),
         channel=channel,
+        raw=None if prior.numbers.raw_column is None else terms[prior.numbers.raw_column],
     )

@@ -3,6 +3,8 @@
 A unit's moments M are the mean of wwᵀ over its pairs, with w = (x, y). Its *loss*, the mean squared error under any
 coefficients b, is vᵀMv with v = (−b, 1). Sites are what vary, so every median and mean is taken over sites, and a
 site's units share its weight.
+
+The prior is the pooled fit, unless the raw value has a lower loss than the fit has at sites that it was not fitted to.
 """
 
 from typing import NamedTuple
@@ -10,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_blr.model.contract import Bools, Floats, Integers
-from stream_blr.model.factors import SMALLEST_NOISE
+from stream_blr.model.factors import SMALLEST_NOISE, diagonal_indices, packed_size
 from stream_blr.model.fleet_prior.packing import head_of, packed_width, unpack
 from stream_blr.model.header import LARGEST_SQUARED_Z, WARM_UP_PAIRS, first_estimate_pairs
 
@@ -18,8 +20,9 @@ from stream_blr.model.header import LARGEST_SQUARED_Z, WARM_UP_PAIRS, first_esti
 # units.
 QUALIFYING_PAIRS = 2 * WARM_UP_PAIRS
 
-# A site with so many pairs counts half as much as one with very many. Without it, a day would weigh as much as a year.
-HALF_WEIGHT_PAIRS = 200.0
+# The raw value's errors have so many more degrees of freedom than a fit's: none is spent on fitting, and a site shows
+# a gain beside its offset. Without it, the interval around a raw value is too wide in a fleet of two or three sites.
+RAW_DEGREES = 2
 
 # A unit within this many times the median loss is never too far from the others. Without it, a very uniform family
 # would lose sound units to small differences.
@@ -44,13 +47,17 @@ class FleetPrior(NamedTuple):
     noise_std: float
     is_kept: Bools  # for each unit
     sites: int  # of the units kept
+    raw_column: int | None  # the column that is used as it stands, in place of the pooled fit
     packed: Floats  # for `Model.step`
 
 
-def derive_prior(counts: Floats, moments: Floats, sites: Integers) -> FleetPrior | None:
+def derive_prior(
+    counts: Floats, moments: Floats, sites: Integers, intercept: bool = True, raw_column: int | None = None
+) -> FleetPrior | None:
     """Return the prior from each unit's count of pairs, moments and site, or None unless two sound units remain.
 
-    Neither the order of the units nor the numbering of the sites matters.
+    Without `raw_column`, any column but the intercept may be the raw value. Neither the order of the units nor the
+    numbering of the sites matters.
     """
     if len(counts) < 2:
         return None
@@ -63,19 +70,21 @@ def derive_prior(counts: Floats, moments: Floats, sites: Integers) -> FleetPrior
         return None
     with np.errstate(all="ignore"):
         fits = _least_squares(moments[units])
-        # A fit to n pairs understates the noise by d/n.
-        own = _loss(moments[units], fits) / (1 - columns / counts[units])
+        own = _loss(moments[units], fits)
         is_sound = _is_sound(moments[units], fits, own, _renumbered(sites[units]))
         kept = units[is_sound]
         if len(kept) < 2:
             return None
         groups = _renumbered(sites[kept])
-        packed, spread = _pool(counts[kept], moments[kept], fits[is_sound], own[is_sound], groups)
+        shares = 1 / np.bincount(groups)[groups] / (groups.max() + 1)
+        packed, chosen = _pool(moments[kept], own[is_sound], groups, shares, intercept, raw_column)
+        # The unbiased weighted variance: Σ w(b − b̄)²/(1 − Σ w²)
+        spread = np.sqrt(shares @ (fits[is_sound] - shares @ fits[is_sound]) ** 2 / (1 - shares @ shares))
     if not np.isfinite([*packed, *spread]).all():
         return None
     head, mean = head_of(packed), unpack(packed, columns)[0]
     is_kept = np.isin(np.arange(len(counts)), kept)
-    return FleetPrior(mean.copy(), spread, float(np.sqrt(head.noise)), is_kept, int(groups.max()) + 1, packed)
+    return FleetPrior(mean.copy(), spread, float(np.sqrt(head.noise)), is_kept, int(groups.max()) + 1, chosen, packed)
 
 
 def _renumbered(sites: Integers) -> Integers:
@@ -137,33 +146,52 @@ def _is_sound(moments: Floats, fits: Floats, own: Floats, sites: Integers) -> Bo
     return (loss <= limit) & (own <= LARGEST_SQUARED_Z * _median(own, weights)) & np.isfinite(loss)
 
 
-def _pool(counts: Floats, moments: Floats, fits: Floats, own: Floats, sites: Integers) -> tuple[Floats, Floats]:
-    """Return the packed prior, and the standard deviation of each coefficient between the units."""
-    columns = fits.shape[1]
+def _pool(
+    moments: Floats, own: Floats, sites: Integers, shares: Floats, intercept: bool, raw_column: int | None
+) -> tuple[Floats, int | None]:
+    """Return the packed prior, and the column that it uses as it stands, if any. `shares` are the units' weights."""
+    columns = moments.shape[1] - 1
     is_one_site = not sites.any()
     groups = np.arange(len(sites)) if is_one_site else sites
-    sizes = np.bincount(groups)
-    pairs = np.bincount(groups, counts) / sizes
-    weights = pairs / (pairs + HALF_WEIGHT_PAIRS)
-    weights /= weights.sum()
-    shares = (weights / sizes)[groups]
-    weighted = np.zeros((len(sizes), *moments.shape[1:]))
+    weighted = np.zeros((groups.max() + 1, *moments.shape[1:]))
     np.add.at(weighted, groups, shares[:, np.newaxis, np.newaxis] * moments)
     pooled = weighted.sum(axis=0)
 
+    # Cross-validation: Σₛ (the loss at site s of the other sites' fit). A column as it stands is fitted to nothing, so
+    # its loss needs none.
+    loss = _loss(weighted, _least_squares(pooled - weighted)).sum()
+    candidates = range(intercept, columns) if raw_column is None else [raw_column]
+    raw_losses = _loss(pooled, np.eye(columns))
+    better = [column for column in candidates if raw_losses[column] < loss]
+    chosen = min(better, key=raw_losses.__getitem__, default=None)
+
     packed = np.empty(packed_width(columns))
     head, (mean, factors) = head_of(packed), unpack(packed, columns)
+    head.degrees = len(weighted) - 1
+    if chosen is None:
+        mean[:], factors[:] = _least_squares(pooled), _inverse_factors(pooled)
+    else:
+        loss = raw_losses[chosen]
+        mean[:], factors[:] = np.eye(columns)[chosen], _offset_and_gain_factors(pooled, intercept, chosen)
+        head.degrees += RAW_DEGREES
     head.noise = max(float(shares @ own), SMALLEST_NOISE)
-    head.degrees = len(sizes) - 1
-    # τ² = Σₛ (the loss at site s of the other sites' fit) − σ²
-    head.between = max(_loss(weighted, _least_squares(pooled - weighted)).sum() - head.noise, 0.0)
+    head.between = max(loss - head.noise, 0.0)
     if is_one_site:  # How sites differ is unseen. It is taken to be no less than one site's passing disturbance.
         head.between = max(head.between, head.noise / 2 / (1 + 2 / head.degrees) ** 2)
-    mean[:] = _least_squares(pooled)
-    factors[:] = _inverse_factors(pooled)
-    # The unbiased weighted variance: Σ w(b − b̄)²/(1 − Σ w²)
-    spread = np.sqrt(shares @ (fits - shares @ fits) ** 2 / (1 - shares @ shares))
-    return packed, spread
+    head.level = max(mean @ pooled[:-1, :-1] @ mean, 0.0) + head.noise
+    return packed, chosen
+
+
+def _offset_and_gain_factors(moments: Floats, intercept: bool, raw_column: int) -> Floats:
+    """Return H, as UDUᵀ, for units that differ from their raw value by an offset and a gain of equal effect.
+
+    The raw value rests on no other feature, so a site with another climate is no reason to widen its interval.
+    """
+    columns = len(moments) - 1
+    varying = np.array([0, raw_column] if intercept else [raw_column])
+    factors = np.zeros(packed_size(columns))
+    factors[np.array(diagonal_indices(columns))[varying]] = 1 / (len(varying) * moments[varying, varying])
+    return factors
 
 
 def _inverse_factors(moments: Floats) -> Floats:

@@ -23,7 +23,6 @@ from stream_blr.model.outputs import (
     MEAN,
     NOISE_SECONDS,
     STD,
-    UPPER,
     write_estimate,
 )
 from stream_blr.model.quantiles import FEWEST_DEGREES, half_width
@@ -141,6 +140,10 @@ def blend_in_fleet_prior(
     own = numbers[STD, step] ** 2
     # τ² rests on few differences. That widens the interval, but is no reason to prefer the sensor's own estimate.
     epistemic = variance * (1 + 2 / (head.degrees + min(pairs, len(x)))) ** 2 + drifted
+    expected = variance + drifted + noise
+    # Half of the noise goes with the level, and over the family's pairs it still averages σ². Otherwise an interval
+    # from a clean season would be too narrow for a polluted one.
+    noise *= (1 + (mean * mean + head.noise) / head.level) / 2
     total = epistemic + noise
     width = half_width(curve, FEWEST_DEGREES + head.degrees)
     if not 0 < total < OVERFLOW - mean * mean:
@@ -149,7 +152,7 @@ def blend_in_fleet_prior(
     if not math.isnan(own):
         # The odds go by the variances, squared, and fall to nothing as the pairs become ample.
         accepted = row[header.ACCEPTED]
-        against = 4 * ((variance + drifted + noise) / own) ** 2 * (accepted + header.WARM_START_DEGREES)
+        against = 4 * (expected / own) ** 2 * (accepted + header.WARM_START_DEGREES)
         say = ((AMPLE_PAIRS - accepted) / (AMPLE_PAIRS - accepted + against) - LEAST_SAY) / (1 - LEAST_SAY)
         if not say > 0:
             return 0
@@ -160,7 +163,6 @@ def blend_in_fleet_prior(
         noise = fleet_part * noise + own_part * numbers[ALEATORIC, step]
         if row[header.DISPUTED]:
             epistemic = max(epistemic, numbers[EPISTEMIC, step])
-        width += (1 - say) * ((numbers[UPPER, step] - numbers[MEAN, step]) / numbers[STD, step] - width)
         mean += (1 - say) * (numbers[MEAN, step] - mean)
         persistence += (1 - say) * (numbers[NOISE_SECONDS, step] - persistence)
         numbers[FADING, step] *= own_part

@@ -14,6 +14,7 @@ class Head:
     noise: float  # σ², the variance of y about a unit's own static fit
     between: float  # τ²
     degrees: float  # how many differences between sites τ² rests on
+    level: float  # the mean square of the prior's estimate over the family's pairs, plus σ²
 
 
 _HEAD, _head_at = struct_view(Head)
