@@ -162,7 +162,7 @@ def _pool(
     loss = _loss(weighted, _least_squares(pooled - weighted)).sum()
     candidates = range(intercept, columns) if raw_column is None else [raw_column]
     raw_losses = _loss(pooled, np.eye(columns))
-    better = [column for column in candidates if raw_losses[column] < loss]
+    better = [column for column in candidates if raw_losses[column] < loss and pooled[column, column] > 0]
     chosen = min(better, key=raw_losses.__getitem__, default=None)
 
     packed = np.empty(packed_width(columns))
