@@ -1,4 +1,4 @@
-"""`input.raw`: how channels inherit it, and that scores compare with it. The fleet prior's tests cover its use there."""
+"""`input.raw`: how channels inherit it, and that scores compare with it."""
 
 import pandas as pd
 import pytest

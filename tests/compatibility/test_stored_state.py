@@ -52,7 +52,7 @@ def assert_continues(found, expected, may_differ, exact=("sensor", "time", "x", 
 
 
 def has_fleet_prior(record):
-    """It is derived anew, at other moments."""
+    """It is derived anew, at other moments, and its interval has changed since format 2."""
     return "fleet_prior" in record["flags"]
 
 
@@ -99,9 +99,7 @@ def test_a_stored_sample_opens_whole_and_continues(sample, tmp_path):
     expected = json_lines((folder / "predictions.jsonl").read_text())
     # The adaptive model has changed since format 1. Since format 2, a period's uneven readings are weighted by time.
     has_changed = sample.name in {"format-1": ("adaptive", "late"), "format-2": ("late",)}.get(sample.parent.name, ())
-    assert_continues(
-        continued, expected, lambda each: has_changed or (sample.name == "combined" and has_fleet_prior(each))
-    )
+    assert_continues(continued, expected, lambda each: has_changed or has_fleet_prior(each))
 
 
 @pytest.mark.parametrize("origin", ["state file", "export"])
@@ -114,7 +112,7 @@ def test_format_2_with_every_feature_on_continues_as_that_release_did(origin, tm
     options = "--state", state, "--reference", "references.jsonl", "--periods", "found.jsonl"
     predictions = json_lines(stream_blr("replay", events, *options, cwd=folder).stdout)
     expected = json_lines((folder / f"predictions{suffix}.jsonl").read_text())
-    assert_continues(predictions, expected, lambda each: each["channel"] == "late" and has_fleet_prior(each))
+    assert_continues(predictions, expected, has_fleet_prior)
     # A mean's interval is worked out in another way now, and that of an open period from less than it was.
     means = (json_lines((folder / name).read_text()) for name in ("found.jsonl", f"means{suffix}.jsonl"))
     assert_continues(*means, lambda _: True, exact=("sensor", "channel", "start", "count", "completeness", "flags"))

@@ -64,7 +64,9 @@ def test_calibrated_units_at_three_unlike_sites_do_better_than_by_the_pooled_fit
         found = fleets.step(model, fleets.new_sensor(model), new, np.full(len(new.y), np.nan), prior)
         *designs, design = (np.column_stack([np.ones(len(unit.y)), unit.x]) for unit in (*units, new))
         pooled = design @ np.linalg.lstsq(np.vstack(designs), np.hstack([unit.y for unit in units]))[0]
-        errors[prior.raw_column == 1].append(np.mean((np.array([found.mean, new.x[:, 0], pooled]) - new.y) ** 2, axis=1))
+        errors[prior.raw_column == 1].append(
+            np.mean((np.array([found.mean, new.x[:, 0], pooled]) - new.y) ** 2, axis=1)
+        )
     ours, raw, pooled = np.mean(errors[True], axis=0)
     assert len(errors[True]) >= 40 and ours == pytest.approx(raw) and raw < 0.8 * pooled
 
