@@ -71,9 +71,7 @@ def show_priors(priors: list[FamilyPrior], settings: Settings) -> None:
         console.print(f"  {len(prior.units):,} units, of {prior.qualified:,} with enough pairs: {_names(prior.units)}")
         console.print(f"  {len(prior.left_out):,} left out{left_out}")
         if prior.raw:
-            console.print(
-                printable(f"  uses {prior.raw} as it stands, which serves each site better than the others' fit")
-            )
+            console.print(printable(f"  uses {prior.raw} as it stands, which beats a fit to the other sites"))
         console.print(f"  noise std {_number(prior.noise_std, '.4g', unit)}")
         table = _coefficient_table("value", "spread between units")
         for term, coefficient in prior.coefficients.items():
