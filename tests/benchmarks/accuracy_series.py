@@ -180,3 +180,22 @@ def plateaus(seed: int = 0, hours: int = 4032) -> Series:
         sensed[i] = 0.6 * sensed[i - 1] + 0.4 * truth[i]
     raw = 50 * sensed + random.normal(size=hours)
     return Series("plateaus", np.arange(hours) * HOUR, raw[:, np.newaxis], truth + 0.01 * random.normal(size=hours))
+
+
+def fast_pairs(drift: str, seed: int = 0, days: int = 70, minutes: int = 4) -> Series:
+    """A noisy sensor with a pair every few minutes, in air that changes by the hour."""
+    random, per_hour = np.random.default_rng(seed), 60 // minutes
+    hour = np.arange(days * 24 * per_hour) / per_hour
+
+    def wandering(hours: float) -> np.ndarray:
+        return _autoregressive(random, len(hour), np.exp(-1 / (hours * per_hour)))
+
+    truth = 20 * np.exp(0.5 * wandering(10))
+    humidity = 55 + 12 * np.sin(2 * np.pi * hour / 24) + 8 * wandering(50)
+    drifts = {
+        "none": 0.0,
+        "random walk": 0.1 * np.cumsum(random.normal(size=len(hour))) / np.sqrt(per_hour),
+        "gain ramp": 0.3 * truth * hour / hour[-1],
+    }
+    y = 6 + 0.8 * truth - 0.1 * humidity + wandering(6) + drifts[drift] + NOISE * random.normal(size=len(hour))
+    return Series(drift, hour * HOUR, np.column_stack([truth + 2 * random.normal(size=len(hour)), humidity]), y)

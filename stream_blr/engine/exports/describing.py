@@ -129,7 +129,7 @@ def _coefficients_by_term(terms: tuple[str, ...], fit: Coefficients) -> dict[str
 def _exported_history(
     sensor: str, record: HistoryRecord, regression: Regression, state: Floats
 ) -> ExportedHistory | None:
-    """Return a history in an export's form, or None if learning it again does not lead to the state."""
+    """Return a history in an export's form, or None if it lacks some of the pairs that lead to the state."""
     key = key_for("history", sensor)
     base = read_state(key, record.base, regression)
     history = History(base, read_pairs(key, record.pairs, len(regression.features.columns)))

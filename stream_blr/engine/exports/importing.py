@@ -98,7 +98,8 @@ def _check_is_consistent(calibration: Calibration, imported: Imported) -> None:
         derived = describer.describe(calibration.sensor, imported, with_state=True)
     except (DamagedRecord, Unusable, OverflowError):
         raise _refusal(calibration, "its state does not fit its features and model") from None
-    if derived.history != calibration.history:
+    # The states are left out of the comparison, since reading one of an earlier format migrates it.
+    if calibration.history and (not derived.history or derived.history.pairs != calibration.history.pairs):
         raise _refusal(calibration, "its history does not lead to its state")
     regression = describer.regression_for(imported.record.layout.names)
     expected = derived.coefficients
