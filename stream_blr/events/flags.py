@@ -44,7 +44,7 @@ UNPLACED = EngineFlag.DUPLICATE | Mark.WRONG_CLOCK
 # A reading with any of these is left out of the mean x that is paired with a period's reference.
 UNPAIRED = UNPLACED | EngineFlag.LATE
 # A prediction with any of these gives its flags to a period mean, and not its value.
-UNAVERAGED = Flag.STUCK
+UNAVERAGED = Flag.STUCK | Flag.IMPLAUSIBLE
 # A prediction with any of these is not compared with its y in a backtest.
 UNSCORED = EngineFlag.RETRACTED | EngineFlag.DUPLICATE
 

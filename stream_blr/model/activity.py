@@ -1,7 +1,8 @@
 """Notices a stuck sensor: one whose x stands still for far longer than it ever did while its reference agreed.
 
 A sensor's *activity* is a few numbers beside its state row, which every reading may change. The row never depends on
-them. They follow one signal: the main column, which moves the estimate most, or a checksum of x until that is known.
+them. Those of this module follow one signal: the main column, which moves the estimate most, or a checksum of x until
+that is known. The others follow the estimates, in `spikes.py` and `departure.py`.
 
 A *run* is a stretch of readings in which the signal repeats exactly. A *plateau* is a run that the reference has agreed
 with, such as a night at zero. Runs come from readings and plateaus from pairs, so an export carries only the plateaus.
@@ -27,6 +28,8 @@ MOVES = 3  # how many times the signal has changed, counted up to a dozen
 FIRST_SEEN = 4  # the time of the first reading
 CONDITIONS = 5  # the flags STUCK and UNVERIFIED, as of the latest step
 PLATEAUS = 6  # where `Plateaus` starts
+LEVEL = 12  # where `spikes.Level` starts
+DEPARTURE = 18  # where `departure.Departure` starts
 
 
 class Plateaus:

@@ -11,19 +11,30 @@ from typing import Any
 import numpy as np
 
 from stream_blr.model import flag, header
-from stream_blr.model.activity import CONDITIONS, PLATEAUS
+from stream_blr.model.activity import CONDITIONS, DEPARTURE, LEVEL, PLATEAUS
 from stream_blr.model.clock import LAST_TIME, put_clock_right
 from stream_blr.model.contract import ACTIVITY_WIDTH, Bools, Drift, Estimates, Floats, Integers, Vitals
+from stream_blr.model.departure import departure_at
+from stream_blr.model.factors import OVERFLOW
 from stream_blr.model.fleet_prior.estimate import new_scratch
 from stream_blr.model.fleet_prior.packing import packed_width
 from stream_blr.model.limits import MAX_FEATURES
 from stream_blr.model.outputs import as_estimates, new_outputs
+from stream_blr.model.spikes import level_at
 
 
 def is_count(values: Floats, limit: int) -> Bools:
     """Say which values are whole numbers from 0 to below `limit`, and so safe to use as an index."""
     fits: Bools = (values >= 0) & (values < limit) & (values % 1 == 0)
     return fits
+
+
+def _least_activity() -> Floats:
+    """Return the least that each number of a valid activity may be."""
+    least = np.full(ACTIVITY_WIDTH, -math.inf)
+    level, departure = level_at(least, LEVEL), departure_at(least, DEPARTURE)
+    least[CONDITIONS] = level.readings = level.reach = level.doubted = departure.weight = departure.mean_square = 0.0
+    return least
 
 
 class CompiledModel(ABC):
@@ -113,8 +124,9 @@ class CompiledModel(ABC):
             return False
         # The plateaus start with the main column, which is used as an index.
         is_column = is_count(activities[..., PLATEAUS], self._columns + 1)
-        conditions = activities[..., CONDITIONS]
-        return bool(((conditions >= 0) & (conditions < 2**16) & is_column).all())
+        is_computable = abs(activities[..., LEVEL:]).max(initial=0.0) < 2 * OVERFLOW
+        is_in_bounds = (activities >= _least_activity()).all() and (activities[..., CONDITIONS] < 2**16).all()
+        return bool(is_column.all() and is_computable and is_in_bounds)
 
     def vitals(self, states: Floats, activities: Floats | None = None) -> Vitals:
         def where(count: int, values: Floats) -> Floats:

@@ -5,7 +5,8 @@
 - What its readings show is in its activity, a few more numbers that start at zero and that any step may
   change. Copying the row and the activity copies the sensor.
 - Results do not depend on how steps are cut into calls, or on other rows.
-- A fleet prior changes only the estimates that it flags, and whether the activity says `unverified`.
+- A fleet prior changes only the estimates that it flags, whether the activity says `unverified`, and the level by
+  which spikes are judged.
 """
 
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
-ACTIVITY_WIDTH = 12  # the numbers in a sensor's activity, which `activity.py` lays out
+ACTIVITY_WIDTH = 21  # the numbers in a sensor's activity, which `activity.py` lays out
 
 # No feature or y beyond this magnitude is passed to a model. Without it, squares and their sums could overflow.
 LARGEST_VALUE = 1e100
@@ -38,6 +39,7 @@ class Flag(IntFlag):
     DISPUTED = 128
     STUCK = 256
     FLEET_PRIOR = 512
+    IMPLAUSIBLE = 1024
 
 
 class Estimates(NamedTuple):

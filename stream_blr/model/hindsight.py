@@ -16,8 +16,9 @@ BLOCK_STEPS = 1 << 16
 # errors would count as independent, and the interval would be too narrow.
 SHARED_DISTURBANCE = 0.5
 
-# These flags stand only if every side that has an estimate raises them.
-_OF_BOTH_SIDES = int(Flag.WARMING_UP | Flag.EXTRAPOLATING | Flag.UNVERIFIED | Flag.DISPUTED)
+# These flags stand only if every side that has an estimate raises them. So the first readings of a real episode are
+# not implausible, since the second run comes to them from within it.
+_OF_BOTH_SIDES = int(Flag.WARMING_UP | Flag.EXTRAPOLATING | Flag.UNVERIFIED | Flag.DISPUTED | Flag.IMPLAUSIBLE)
 
 
 def hindsight(
@@ -82,6 +83,9 @@ def _combine(forward: Estimates, backward: Estimates) -> Estimates:
 def _blend(forward: Estimates, backward: Estimates) -> Estimates:
     """Return the two sides' estimates, each weighted by the inverse of the variance that it does not share."""
     shared = SHARED_DISTURBANCE * np.minimum(forward.fading_variance, backward.fading_variance)
+    # Both sides doubt a spike for the same reason, so a second opinion makes it no more certain.
+    is_spike = forward.flags & backward.flags & Flag.IMPLAUSIBLE > 0
+    shared = np.where(is_spike, np.minimum(forward.epistemic_variance, backward.epistemic_variance), shared)
     before, after = forward.epistemic_variance - shared, backward.epistemic_variance - shared
     # What the two disagree by may be a change at any time between the references, unless one is much vaguer.
     vaguer = np.nan_to_num(before / (before + after), nan=0.5)

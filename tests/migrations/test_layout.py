@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from stream_blr.migrations import format_2_layout as frozen
-from stream_blr.model import activity, clock, header, period_means
+from stream_blr.model import activity, clock, departure, header, period_means, spikes
 from stream_blr.model.adaptive import state as at
 from stream_blr.model.contract import ACTIVITY_WIDTH
 from stream_blr.model.exact import kernel as exact_kernel
@@ -80,9 +80,12 @@ def test_an_adaptive_row_is_as_stored(columns):
 
 def test_an_activity_is_as_stored():
     places = ("VALUE", "RUN", "LONGEST_ENDED", "MOVES", "FIRST_SEEN", "CONDITIONS", "PLATEAUS")
-    assert [getattr(activity, name) for name in places] == list(range(7)) and ACTIVITY_WIDTH == 12
+    assert [getattr(activity, name) for name in places] == list(range(7))
+    assert (activity.LEVEL, activity.DEPARTURE, ACTIVITY_WIDTH) == (12, 18, 21)
     plateaus = " ".join(activity.Plateaus.__annotations__)
     assert plateaus == "main_column longest confirmed misfit longest_value last_value"
+    assert " ".join(spikes.Level.__annotations__) == "readings latest reach lowest highest doubted"
+    assert " ".join(departure.Departure.__annotations__) == "time weight mean_square"
 
 
 def test_clocks_and_periods_are_as_format_3_stores_them():

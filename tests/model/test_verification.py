@@ -68,9 +68,10 @@ def test_drift_that_starts_after_the_reference_has_left_is_covered(new):
 @pytest.mark.parametrize("seconds", [600.0, DAY, YEAR])
 def test_the_past_is_as_uncertain_as_the_future(new, seconds):
     design, y = pairs(1000)
-    sensor = new()
-    sensor.step(design, y + np.cumsum(0.5 * NOISE * np.random.default_rng(1).normal(size=1000)))
-    np.testing.assert_allclose(sensor.ask(X, -seconds)[:6], sensor.ask(X, seconds)[:6])
+    past, future = new(), new()
+    for sensor in (past, future):
+        sensor.step(design, y + np.cumsum(0.5 * NOISE * np.random.default_rng(1).normal(size=1000)))
+    np.testing.assert_allclose(past.ask(X, -seconds)[:6], future.ask(X, seconds)[:6])
 
 
 def test_fourteen_days_of_public_data():

@@ -30,7 +30,7 @@ from stream_blr.records import DamagedRecord
 from stream_blr.settings.schema import Settings
 
 _OVERHEAD_BYTES = 400  # of a calibration, beside its numbers
-_ACTIVITY_BYTES = 150
+_ACTIVITY_BYTES = 220
 _MOST_EMPTY_COHORTS = 16
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_blr.engine.models import Regression
 from stream_blr.engine.state.record_types import ActivityRecord
-from stream_blr.migrations import migrate_row
+from stream_blr.migrations import migrate_activity, migrate_row
 from stream_blr.model.contract import Floats
 from stream_blr.records import DamagedRecord
 
@@ -32,9 +32,9 @@ def read_state(key: bytes, raw: bytes, regression: Regression) -> Floats:
 
 
 def read_activities(key: bytes, activities: list[ActivityRecord], regression: Regression) -> Floats:
-    """Return a row for each stored activity."""
+    """Return a row for each stored activity. One of format 1 or 2 is known by its length, and is migrated."""
     with suppress(ValueError):
-        numbers = _as_matrix([activity.numbers for activity in activities])
+        numbers = _as_matrix([migrate_activity(activity.numbers) for activity in activities])
         if regression.model.is_valid_activity(numbers):
             return numbers
     raise DamagedRecord(key, "its numbers are not an activity of this model")

@@ -25,6 +25,7 @@ from stream_blr.model.adaptive.static_fit import (
 )
 from stream_blr.model.clock import CADENCE, in_steps, read_clock
 from stream_blr.model.contract import Bools, Floats, Integers
+from stream_blr.model.departure import departure_variance, note_departure
 from stream_blr.model.factors import OVERFLOW
 from stream_blr.model.fleet_prior.estimate import (
     blend_in_fleet_prior,
@@ -36,6 +37,7 @@ from stream_blr.model.jit import entry_point, helper, inlined, part
 from stream_blr.model.outputs import FLAGS, write_context, write_estimate, write_persistence, write_refusal
 from stream_blr.model.quantiles import half_width
 from stream_blr.model.rounding import steady_constants
+from stream_blr.model.spikes import screen_reading
 from stream_blr.model.step import close_step, flag_fleet_prior, is_usable, open_step
 from stream_blr.model.verification import drift_variances, unchecked_seconds
 
@@ -147,7 +149,7 @@ def step_adaptive(
 
         # 1. Predict, and widen the interval for a data sheet's drift and for a rival calibration.
         is_buffering = fields.learned == 0
-        fading_share = fading_steps = correction = 0.0
+        fading_share = fading_steps = correction = departed = 0.0
         if is_buffering:
             mixture, degrees = warm_up.predict(row, x, options, ahead, work)
         else:
@@ -159,6 +161,8 @@ def step_adaptive(
             mean, epistemic = lean_on_static_fit(row, x, mean, epistemic, aleatoric, ahead)
         if not is_buffering:
             correction = mean - lasting_estimate(row, x, mixture.lasting)
+        if ahead > 1 and not is_buffering:
+            departed = departure_variance(row, activity, mean - fields.y_mean, epistemic, unchecked)
         fading = fading_share * epistemic if fading_share > 0 else 0.0
         drift = drift_variances(rates, unchecked)
         epistemic += drift[0] + drift[1] * mean * mean
@@ -178,13 +182,18 @@ def step_adaptive(
         flags = open_step(row, activity, x, intercept, time, is_mean[step], suspect, unchecked, has_estimate)
         if is_buffering:
             flags |= flag.WARMING_UP
+        # The row scores its interval without what the readings add, so that its pairs alone can rebuild it.
         reach = width * math.sqrt(epistemic + aleatoric)
-        write_estimate(numbers, step, mean, epistemic, aleatoric, reach)
+        epistemic += departed
+        write_estimate(numbers, step, mean, epistemic, aleatoric, width * math.sqrt(epistemic + aleatoric))
         write_persistence(numbers, step, correction, fading, fading_steps * row[CADENCE], row[CADENCE])
         if is_consulted(row, prior_rows[step]):
             evidence = _write_evidence(row, x, options, work, scratch)
             if blend_in_fleet_prior(priors[prior_rows[step]], row, x, evidence, drift, curve, scratch, numbers, step):
                 flags = flag_fleet_prior(row, activity, flags, unchecked)
+        flags |= screen_reading(row, activity, x, is_mean[step], numbers, step)
+        if not (is_buffering or is_mean[step] or flags & flag.IMPLAUSIBLE):
+            note_departure(activity, mean - fields.y_mean, time, unchecked)
         write_context(numbers, counts, step, row, age, flags)
         if math.isnan(y):
             continue

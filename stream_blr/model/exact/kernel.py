@@ -26,6 +26,7 @@ from stream_blr.model.jit import entry_point, helper, inlined, part, struct_view
 from stream_blr.model.outputs import write_context, write_estimate, write_persistence, write_refusal
 from stream_blr.model.quantiles import FEWEST_DEGREES, half_width
 from stream_blr.model.rounding import TAKES_WHOLE_PAIR, is_news, steady_constants
+from stream_blr.model.spikes import screen_reading
 from stream_blr.model.step import close_step, flag_fleet_prior, is_usable, open_step
 from stream_blr.model.verification import drift_variances, unchecked_seconds
 
@@ -218,6 +219,7 @@ def step_exact(
             evidence = count, row[header.PAIRS], fields.squared_innovations * own_noise
             if blend_in_fleet_prior(priors[prior_rows[step]], row, x, evidence, drift, curve, scratch, numbers, step):
                 flags = flag_fleet_prior(row, activity, flags, unchecked)
+        flags |= screen_reading(row, activity, x, is_mean[step], numbers, step)
         write_context(numbers, counts, step, row, age, flags)
         if not is_pair:
             continue
