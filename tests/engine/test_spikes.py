@@ -41,6 +41,6 @@ def test_activities_of_format_2_open_beside_those_of_today():
     target = Partition()
     target.feed(*events(range(120), "a", with_y=True), *events(range(120), "b", with_y=True))
     target.checkpoint()
-    numbers = unpack(b"", target.stored[b"watch:a"], ActivityRecord).numbers
-    upgraded = Partition(target.stored | {b"watch:a": pack(ActivityRecord(numbers[: 12 * 8]))})
+    numbers = unpack(b"watch:a", target.stored[b"watch:a"], ActivityRecord).numbers
+    upgraded = Partition(target.stored | {b"watch:a": pack(b"watch:a", ActivityRecord(numbers[: 12 * 8]))})
     assert doubted(upgraded.feed(*events([120], "a", spikes=[120]), *events([120], "b", spikes=[120]))) == [0, 1]
