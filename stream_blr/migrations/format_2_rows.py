@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_blr.migrations.format_2_layout import Floats, row_sizes, total
 
-_POOL_FIELDS = 4
+_POOL_FIELDS = 5
 
 
 def is_format_2(kind: str, columns: int, row: Floats) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from tests import public_data
 from tests.benchmarks import accuracy_scoring as scoring
 from tests.benchmarks import accuracy_series as data
-from tests.benchmarks import fleets, looking_back, period_coverage, rare_references
+from tests.benchmarks import away, fast_pairs, fleets, looking_back, period_coverage, rare_references
 from tests.benchmarks.accuracy_scoring import Predictor, Schedule, always, windows
 from tests.benchmarks.accuracy_series import Series
 
@@ -81,6 +81,15 @@ def held_out() -> Iterator[Row]:
     yield "Three days shown, eleven hidden", scoring.adaptive, main, scoring.short_histories
 
 
+def further_sets() -> Iterator[Row]:
+    yield from _both_ways("Antwerp", data.antwerp_series())
+    yield from _both_ways("Kampala", data.kampala_series())
+    for gas in ("NO", "NO2"):
+        yield from _both_ways(f"Empa {gas}", data.empa_series(gas))
+    yield from _both_ways("Delhi", data.delhi_series())
+    yield "St. Louis River, always", scoring.adaptive, data.sediment_series(), always
+
+
 def print_table(title: str, rows: Iterator[Row], top: float = 1.0) -> None:
     print(f"\n## {title}\n\n| Case | Interval score | RMSE | Coverage of each series, % |\n|---|---|---|---|")
     for label, predictor, group, schedule in rows:
@@ -98,8 +107,9 @@ def main() -> None:
     print_table("UCI and Denver", models())
     print_table("Other units and schedules", units_and_schedules())
     print_table("Held out", held_out())
+    print_table("Further sets", further_sets())
     print_table("Highest 5% of predictions", _both_ways("Peaks", data.main_series()), top=0.05)
-    for tables in (rare_references, fleets, looking_back, period_coverage):
+    for tables in (rare_references, away, fast_pairs, fleets, looking_back, period_coverage):
         tables.print_public_data()
 
 

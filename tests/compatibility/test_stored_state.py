@@ -1,5 +1,6 @@
 """State that a release stored must open in every later one. Add a folder for a new format; never change one."""
 
+import copy
 import json
 import re
 import shutil
@@ -8,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import pytest
 
 from stream_blr.daemon.routing.routed import decode_routed
@@ -56,6 +58,20 @@ def has_fleet_prior(record):
     return "fleet_prior" in record["flags"]
 
 
+def as_format_2_showed(calibrations):
+    """Its adaptive rows lacked the pool with which they now end, and which is empty after a migration."""
+
+    def without_last_zeros(row):
+        return np.trim_zeros(row, "b")
+
+    shown = copy.deepcopy(calibrations)
+    for each in shown:
+        each["state"] = without_last_zeros(each["state"])
+        if each.get("history"):
+            each["history"]["base"] = without_last_zeros(each["history"]["base"])
+    return shown
+
+
 def as_format_1_showed(calibrations):
     """Its rows were laid out differently, its coefficients held the correction, and warming up it showed none."""
     return [
@@ -88,7 +104,7 @@ def test_a_stored_sample_opens_whole_and_continues(sample, tmp_path):
     def run(*arguments):
         return stream_blr(*arguments, cwd=folder).stdout
 
-    shown = as_format_1_showed if sample.parent.name == "format-1" else list
+    shown = {"format-1": as_format_1_showed, "format-2": as_format_2_showed}.get(sample.parent.name, list)
     exported = shown(json.loads((folder / "export.json").read_text())["calibrations"])
     run("import", "export.json", "--state", "imported.db")
     for state in ("state.db", "imported.db"):

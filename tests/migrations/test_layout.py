@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from stream_blr.migrations import format_2_layout as frozen
-from stream_blr.model import activity, clock, header, period_means
+from stream_blr.model import activity, clock, departure, header, period_means, spikes
 from stream_blr.model.adaptive import state as at
 from stream_blr.model.contract import ACTIVITY_WIDTH
 from stream_blr.model.exact import kernel as exact_kernel
@@ -21,7 +21,7 @@ any_columns = pytest.mark.parametrize("columns", [1, 2, 5, 14])
 def numbered(kind, columns):
     """Return a live row in which each number is its own index, and the frozen layout's views of it."""
     width = {"adaptive": adaptive, "exact": exact}[kind](columns).model.width
-    sizes = frozen.row_sizes(kind, columns) | ({"pool": 4, "pooled_x": columns} if kind == "adaptive" else {})
+    sizes = frozen.row_sizes(kind, columns) | ({"pool": 5, "pooled_x": columns} if kind == "adaptive" else {})
     assert width == frozen.total(sizes)
     row = np.arange(float(width))
     return row, frozen.cut(row, sizes)
@@ -63,7 +63,7 @@ def test_an_adaptive_row_is_as_stored(columns):
     assert_fields(at.fields_of(row, columns), frozen.ADAPTIVE_FIELDS, parts["fields"])
     assert_fields(at.small_signal_of(row, columns), ("last_effect", "evidence"), parts["fields"][2:4])
     assert_views(at.inputs_of(row, columns), parts, "origin", "centre", "variance")
-    assert_fields(at.pool_of(row, columns), ("length", "steps", "pairs", "y_total"), parts["pool"])
+    assert_fields(at.pool_of(row, columns), ("length", "steps", "roughness", "pairs", "y_total"), parts["pool"])
     assert_array_equal(at.pooled_x_of(row, columns), parts["pooled_x"])
 
     warm_up = frozen.cut(parts["body"], frozen.warm_up_sizes(columns))
@@ -83,9 +83,12 @@ def test_an_adaptive_row_is_as_stored(columns):
 
 def test_an_activity_is_as_stored():
     places = ("VALUE", "RUN", "LONGEST_ENDED", "MOVES", "FIRST_SEEN", "CONDITIONS", "PLATEAUS")
-    assert [getattr(activity, name) for name in places] == list(range(7)) and ACTIVITY_WIDTH == 12
+    assert [getattr(activity, name) for name in places] == list(range(7))
+    assert (activity.LEVEL, activity.DEPARTURE, ACTIVITY_WIDTH) == (12, 18, 21)
     plateaus = " ".join(activity.Plateaus.__annotations__)
     assert plateaus == "main_column longest confirmed misfit longest_value last_value"
+    assert " ".join(spikes.Level.__annotations__) == "readings latest reach lowest highest doubted"
+    assert " ".join(departure.Departure.__annotations__) == "time weight mean_square"
 
 
 def test_clocks_and_periods_are_as_format_3_stores_them():

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_blr.model.compiling import compile_kernels
+from stream_blr.model import header
 from stream_blr.model.contract import LARGEST_VALUE, Coefficients, Drift, Flag
 from tests.model.support import NOISE, START, WEIGHTS, adaptive, coverage, eventful, exact, flagged, pairs, rmse
 
@@ -214,7 +215,8 @@ def test_a_damaged_row_is_not_valid(new):
     sensor = new()
     sensor.step(*pairs(50))
     row = sensor.states[0]
-    for damaged in (row[:-1], -row, np.append(row[:-1], np.nan), np.append(row[:-1], -1.0)):
+    negative_count = np.where(np.arange(len(row)) == header.PAIRS, -1.0, row)
+    for damaged in (row[:-1], -row, np.append(row[:-1], np.nan), negative_count):
         assert not sensor.model.is_valid(damaged)
 
 

@@ -9,11 +9,12 @@ With hourly or slower pairs, a slow step is one step, and each pair is its own m
 
 import math
 
+from stream_blr.model import header
 from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive import workspace as ws
 from stream_blr.model.adaptive.inputs import standardise
 from stream_blr.model.adaptive.members import forecast, update
-from stream_blr.model.clock import CADENCE
+from stream_blr.model.clock import CADENCE, MEMORY
 from stream_blr.model.contract import Floats
 from stream_blr.model.jit import helper, inlined, part
 
@@ -24,12 +25,21 @@ SLOW_STEP_SECONDS = 3600.0
 # A slow step holds at most the pairs learned so far over this. Without it, a run of an hour would give a single mean.
 FEWEST_MEANS = 48.0
 
+# Pairs are pooled only if each y is this much like the one before. On a test rig or a production line every pair has
+# conditions of its own, and a mean would lose them.
+LEAST_CORRELATION = 0.25
+
 
 @helper
 def _steps_to_pool(row: Floats, columns: int) -> float:
     """Return the length of the next slow step."""
-    longest = SLOW_STEP_SECONDS / row[CADENCE] if row[CADENCE] > 0 else 1.0
-    return float(max(math.floor(min(longest, at.fields_of(row, columns).learned / FEWEST_MEANS) + 0.5), 1))
+    fields = at.fields_of(row, columns)
+    # roughness = 2·variance·(1 − correlation)
+    is_smooth = at.pool_of(row, columns).roughness < 2 * fields.y_variance * (1 - LEAST_CORRELATION)
+    if not (is_smooth and row[CADENCE] > 0):
+        return 1.0
+    steps = min(SLOW_STEP_SECONDS / row[CADENCE], fields.learned / FEWEST_MEANS)
+    return float(max(math.floor(steps + 0.5), 1))
 
 
 @helper
@@ -52,6 +62,8 @@ def _pool_pair(
     pool, x_totals, slow_step = at.pool_of(row, columns), at.pooled_x_of(row, columns), at.slow_step(row, columns)
     if steps >= slow_step:  # No mean may span a pause.
         empty_pool(row, columns)
+    move = y - row[header.ACCEPTED_Y]
+    pool.roughness += (move * move - pool.roughness) / min(at.fields_of(row, columns).learned, MEMORY)
     pool.steps += steps
     pool.pairs += 1
     pool.y_total += y

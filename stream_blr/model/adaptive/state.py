@@ -95,6 +95,7 @@ class Pool:
 
     length: float  # the steps in a slow step; 0 counts as 1
     steps: float  # from the last mean learned to the latest pair
+    roughness: float  # the mean square of y's move from one pair to the next
     pairs: float
     y_total: float
 

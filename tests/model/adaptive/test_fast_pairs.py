@@ -7,7 +7,14 @@ from stream_blr.model.adaptive import state as at
 from tests.benchmarks import accuracy_scoring as scoring
 from tests.benchmarks import accuracy_series as data
 from tests.benchmarks import fast_pairs
-from tests.model.support import START, adaptive, pairs
+from tests.model.support import START, WEIGHTS, adaptive, pairs
+
+
+def smooth_pairs(size):
+    design, y = pairs(size)
+    noise = y - design @ WEIGHTS
+    design[:, 1:] = [10, 50] + [5, 20] * np.sin(np.arange(size)[:, np.newaxis] / [40, 170])
+    return design, design @ WEIGHTS + noise
 
 
 def test_delhi_in_october_is_within_five_percent_of_the_paper():
@@ -28,12 +35,18 @@ def test_the_native_cadence_is_as_good_as_hourly_means(group, schedule):
 @pytest.mark.parametrize(("seconds", "size", "expected"), [(60, 4000, 60), (1, 480, 10), (3600, 4000, 1), (9e4, 99, 1)])
 def test_a_slow_step_is_an_hour_unless_pairs_are_slow_or_few(seconds, size, expected):
     sensor = adaptive()
-    sensor.step(*pairs(size), START + seconds * np.arange(size))
+    sensor.step(*smooth_pairs(size), START + seconds * np.arange(size))
     assert at.slow_step(sensor.states[0], 3) == expected
 
 
+def test_pairs_that_each_have_conditions_of_their_own_are_not_pooled():
+    sensor = adaptive()
+    sensor.step(*pairs(4000))
+    assert at.slow_step(sensor.states[0], 3) == 1
+
+
 def test_a_step_just_before_the_reference_leaves_is_kept():
-    design, y = pairs(4020)
+    design, y = smooth_pairs(4020)
     y[4000:] += 5
     sensor = adaptive()
     sensor.step(design, y)
