@@ -126,7 +126,7 @@ class Calibrator:
         rejections: list[Rejection] = []
         listeners = Listeners(results.append, rejections.extend)
         with ExitStack() as workers, Run(settings, self._engine, listeners, hindsight) as run:
-            order = RowOrder(settings.input, run.decoder, run.lookout)
+            order = RowOrder(settings.input, run.decoder, run.lookout, settings.has_network)
             runs = _runs(frame, settings.input, order, workers, "frame", self._calls, self._bookmark.earlier_rows)
             if reference is not None and settings.reference:
                 reference_order = RowOrder(

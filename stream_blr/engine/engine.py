@@ -17,12 +17,14 @@ from stream_blr.engine.results import Results
 from stream_blr.engine.snapshot import Snapshot
 from stream_blr.engine.stages.fleet_prior import FleetPriorLooks
 from stream_blr.engine.stages.imports import Imports
+from stream_blr.engine.stages.network.stage import Network
 from stream_blr.engine.stages.period_means.stage import PeriodMeans
 from stream_blr.engine.stages.retractions import Retractions
 from stream_blr.engine.stages.withholding import Hider
 from stream_blr.engine.state.channel_names import check_channel_names
 from stream_blr.engine.state.keys import channel_prefix, split_channels
 from stream_blr.engine.state.record_types import Imported
+from stream_blr.engine.state.stations import Stations
 from stream_blr.errors import Unusable
 from stream_blr.events.readings import Events, Readings
 from stream_blr.events.rejections import Rejection
@@ -58,7 +60,7 @@ class Engine:
         - `resets` are about to be applied. Their sensors' records are not read, so they may be damaged.
         - `importing` names the channels for which an `Import` is about to be applied.
         - `imports` has the calibrations on offer, by channel and sensor. The caller may go on changing it.
-        - `boards` are where the fleet priors of each channel are posted, if several engines share them.
+        - `boards` are where the fleet priors and the stations of each channel are posted, if several engines share them.
         """
         stored, imports = split_channels({} if records is None else records), imports or {}
         self._must_store_names = check_channel_names(settings, stored, [*importing, *filter(imports.get, imports)])
@@ -117,7 +119,10 @@ class Engine:
             case Import(_, sensor, imported):
                 pipeline.stages_of(Imports)[0].adopt(sensor, imported)
             case Retract(_, sensor, span):
-                return pipeline.stages_of(Retractions)[0].retract(sensor, span)
+                count = pipeline.stages_of(Retractions)[0].retract(sensor, span)
+                for network in pipeline.stages_of(Network):
+                    network.retract(sensor, span)
+                return count
         return 0
 
     def post_summaries(self, partition: int = 0) -> dict[str | None, Summary]:
@@ -132,6 +137,15 @@ class Engine:
                 looks.look()
                 summaries[name] = looks.summary
         return summaries
+
+    def post_stations(self, partition: int = 0) -> dict[str | None, Stations]:
+        """Show each channel's stations on its board under this number from here on, and return them for reading."""
+        stations = {}
+        for name, pipeline in self._pipelines.items():
+            for network in pipeline.stages_of(Network):
+                network.post(partition)
+                stations[name] = network.stations
+        return stations
 
     def catch_up(self) -> None:
         """Let every calibration take in the revisions that it has been sent, as it otherwise does when next needed."""

@@ -138,4 +138,6 @@ def load_kernels_for(settings: Settings) -> None:
     needed = {"clock", *(own.model.kind for own in settings.by_channel().values())}
     if settings.output.periods or settings.reference:
         needed.add("periods")
+    if settings.has_network:
+        needed.add("network")
     compile_kernels(*needed)

@@ -26,6 +26,7 @@ from stream_blr.engine.stages.join.samples import SampleJoin
 from stream_blr.engine.stages.join.stage import Join
 from stream_blr.engine.stages.labels import Labelling
 from stream_blr.engine.stages.model import Learning
+from stream_blr.engine.stages.network.stage import Network
 from stream_blr.engine.stages.period_means.stage import PeriodMeans
 from stream_blr.engine.stages.placement import Placement
 from stream_blr.engine.stages.retractions import RetractedPairs, Retractions
@@ -80,6 +81,7 @@ class Pipeline:
             Recording(histories, calibrations) if histories.length else None,
             Labelling(calibrations) if has_labels else None,
             Uncalibrated(calibrations),
+            Network(settings, board) if settings.model.network else None,
         ]
         # These see only predictions. With hindsight they wait until the end of the run, and get better ones.
         publishing: list[Stage | None] = [

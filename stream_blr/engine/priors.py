@@ -1,16 +1,19 @@
 """What partitions tell each other of their families of sensors, and the fleet priors that follow from all of it.
 
+The board on which they post that also shows each partition's stations, for the network.
+
 A `Summary` is sent between replicas, so its shape is a released format.
 """
 
 import heapq
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta, Struct
 
+from stream_blr.engine.state.stations import Station
 from stream_blr.model.contract import Floats
 from stream_blr.model.fleet_prior import FleetPrior, derive_prior
 
@@ -54,6 +57,13 @@ class Prior(NamedTuple):
     left_out: list[Member]  # as broken
 
 
+class NetworkVitals(NamedTuple):
+    """How one family's network is faring."""
+
+    sites: int  # that have given a residual lately
+    weight: float  # of the signal, in the latest estimate of a unit without a reference
+
+
 def lot(sensor: str) -> int:
     """Draw a sensor's lot. A sample is those with the lowest, so it does not depend on the order of the sensors."""
     return zlib.crc32(sensor.encode())
@@ -65,6 +75,8 @@ class Board:
     def __init__(self) -> None:
         self.priors: dict[FamilyKey, Prior] = {}  # Replaced and never changed, as the metrics thread reads it.
         self._families: dict[int, dict[FamilyKey, Family]] = {}  # by partition
+        self.stations: dict[int, Mapping[str, Station]] = {}  # by partition and sensor
+        self.networks: dict[str | None, NetworkVitals] = {}  # by family, and likewise replaced and never changed
 
     def post(self, summaries: dict[int, Summary]) -> None:
         """Take new summaries, by partition, and derive the prior of each family that has changed."""

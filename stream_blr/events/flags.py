@@ -16,6 +16,7 @@ class EngineFlag(IntFlag):
     RETRACTED = 1 << 19  # The user has taken back the references of this time.
     INCOMPLETE = 1 << 20  # The period of this mean is not over.
     DUPLICATE = 1 << 21  # The sensor has sent this very reading before.
+    NETWORK = 1 << 23  # Units at other sites contribute to the estimate.
 
 
 class Mark(IntFlag):
@@ -47,6 +48,10 @@ UNPAIRED = UNPLACED | EngineFlag.LATE
 UNAVERAGED = Flag.STUCK
 # A prediction with any of these is not compared with its y in a backtest.
 UNSCORED = EngineFlag.RETRACTED | EngineFlag.DUPLICATE
+# A pair with any of these tells the network nothing.
+UNSHARED = Flag.WARMING_UP | Flag.STUCK | Flag.SUSPECT_TIME
+# A pair with any of these counts in the network only while most sites have such a pair.
+DOUBTED = Flag.OUTLIER | Flag.DISPUTED | Flag.SHIFTED
 
 
 @cache

@@ -15,16 +15,20 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_blr.events.flags import UNLEARNED, flag_names
+from stream_blr.events.flags import UNLEARNED, EngineFlag, flag_names
 from stream_blr.events.readings import Layout, Readings, Steps
 from stream_blr.events.rows import Mask, Selection
 from stream_blr.formats.times import to_datetimes
 from stream_blr.model.contract import Estimates, Floats, blank_estimates
+from stream_blr.model.network.terms import with_terms
 from stream_blr.outputs.fields import TIME, Field
 from stream_blr.outputs.table import PREDICTIONS, Prediction
 
 SomeSteps = TypeVar("SomeSteps", bound=Steps, covariant=True)
 GivenSteps = TypeVar("GivenSteps", bound=Steps)
+
+# The added columns that say what the network has added to each mean, and to each epistemic variance.
+NETWORK_TERM, NETWORK_VARIANCE = "network_term", "network_variance"
 
 # The estimates that are published under another name than the model's own.
 _ESTIMATE_NAMES = {"n": "pairs", "reference_age_seconds": "reference_age"}
@@ -83,6 +87,13 @@ class Predictions(Generic[SomeSteps]):
     def with_field(self, name: str, values: NDArray[Any]) -> "Predictions[SomeSteps]":
         """Return the same with one value of a published field for each row. Lists and dicts go in an object array."""
         return replace(self, added={**self.added, name: values})
+
+    def with_network(self, term: Floats, variance: Floats) -> "Predictions[SomeSteps]":
+        """Return the same with the network's terms added, noted in their columns, and flagged where they are not 0."""
+        estimates = with_terms(self.estimates, term, variance)
+        flags = estimates.flags & ~int(EngineFlag.NETWORK) | (term != 0) * int(EngineFlag.NETWORK)
+        added = {NETWORK_TERM: term, NETWORK_VARIANCE: estimates.epistemic_variance - self.estimates.epistemic_variance}
+        return replace(self, estimates=estimates._replace(flags=flags), added={**self.added, **added})
 
     def column(self, name: str) -> NDArray[Any] | None:
         """Return the values of a published field, or None if nothing has given it any."""

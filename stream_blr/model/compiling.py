@@ -6,13 +6,15 @@ from stream_blr.model.adaptive import AdaptiveModel
 from stream_blr.model.contract import ACTIVITY_WIDTH
 from stream_blr.model.exact import ExactModel
 from stream_blr.model.exact.regression import BayesianLinearRegression
+from stream_blr.model.network.kernel import NetworkSteps, step_network
+from stream_blr.model.network.signals import empty_window
 from stream_blr.model.timing import fleet_time, kernel, pace, period_rows, stamps, weights
 
 
 def compile_kernels(*parts: str) -> None:
     """Compile kernels, or load them from numba's cache.
 
-    Each part is a kind of model, "clock", or "periods" for means over time. With no parts, every kernel is compiled.
+    Each part is a kind of model, "clock", "network", or "periods" for means over time. With none, all are compiled.
     """
     design, values = np.ones((1, 1)), np.ones(1)
     exact = ExactModel(1, intercept=True, coverage=0.95, prior_variance=None, noise_variance=None, forgetting=1)
@@ -24,6 +26,8 @@ def compile_kernels(*parts: str) -> None:
         _compile_clock()
     if "periods" in parts or not parts:
         _compile_periods()
+    if "network" in parts or not parts:
+        _compile_network()
     if not parts:
         regression = BayesianLinearRegression(n_features=1)
         regression.predict(values)
@@ -35,6 +39,12 @@ def _compile_clock() -> None:
     clocks, recent_prints = np.zeros((1, stamps.CLOCK_WIDTH)), np.zeros((1, stamps.RECENT_READINGS), np.uint32)
     fleet, zero = np.zeros(fleet_time.FLEET_TIME_WIDTH), np.zeros(1, np.int64)
     kernel.judge_stamps(clocks, recent_prints, fleet, zero, np.zeros(1), zero, np.zeros(1, np.bool_), 1.0, 1.0)
+
+
+def _compile_network() -> None:
+    zero, first = np.zeros(1), np.zeros(1, np.int64)
+    steps = NetworkSteps(zero, first, zero, zero, zero, zero, first, zero, zero)
+    step_network(empty_window()[np.newaxis], first, steps, 1.0, True)
 
 
 def _compile_periods() -> None:

@@ -22,6 +22,7 @@ from prometheus_client.registry import Collector
 from stream_blr.engine.results import PERIOD_OUTCOMES
 from stream_blr.events.oversights.oversight import KINDS
 from stream_blr.events.rejections import REASONS
+from stream_blr.observe.network_metrics import NetworkCollector
 from stream_blr.observe.prior_metrics import PriorCollector
 from stream_blr.observe.sensor_metrics import SensorCollector
 from stream_blr.observe.status import UNPLACED_BY_FLAG, Distribution, Status
@@ -37,6 +38,7 @@ def build_registry(status: Status, settings: Settings) -> CollectorRegistry:
     registry.register(DaemonCollector(status, settings))
     registry.register(SensorCollector(status, settings))
     registry.register(PriorCollector(status))
+    registry.register(NetworkCollector(status))
     ProcessCollector(namespace="stream_blr", registry=registry)
     return registry
 

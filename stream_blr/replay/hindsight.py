@@ -1,6 +1,7 @@
 """Holds a whole run back, and then gives it out with estimates from the references on both sides of each reading.
 
-Only the numbers that the model needs stay in memory. The rest of each batch waits in a temporary file.
+Only the numbers that the model needs stay in memory. The rest of each batch waits in a temporary file. The network's
+terms are taken out of the live estimates, and put back in as far as the later references have not made them needless.
 """
 
 from collections.abc import Iterator
@@ -12,11 +13,12 @@ from numpy.typing import NDArray
 
 from stream_blr.engine.engine import Learned
 from stream_blr.engine.models import Regression
-from stream_blr.events.predictions import Predictions
+from stream_blr.events.predictions import NETWORK_TERM, NETWORK_VARIANCE, Predictions
 from stream_blr.events.readings import Layout, Pairs, Readings, Steps
 from stream_blr.events.rows import distinct
 from stream_blr.model.contract import Estimates, blank_estimates
 from stream_blr.model.hindsight import hindsight
+from stream_blr.model.network.terms import share_in_hindsight, with_terms
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.local.batch_file import BatchFile
 
@@ -87,6 +89,9 @@ class Hindsight:
         self._file.add(without_estimates)
 
     def _hold_estimates(self, channel: str | None, found: Predictions[Steps]) -> None:
+        if NETWORK_TERM in found.added:
+            term, variance = found.added[NETWORK_TERM], found.added[NETWORK_VARIANCE]
+            found = replace(found, estimates=with_terms(found.estimates, -term, -variance))
         for layout, rows in found.steps.by_layout():
             if (channel, layout) not in self._held:
                 self._held[channel, layout] = _HeldSteps(self._settings[channel], layout)
@@ -112,4 +117,8 @@ class Hindsight:
         for layout, rows in held.steps.by_layout():
             for column, values in zip(estimates, self._held[channel, layout].take(len(rows)), strict=True):
                 column[rows] = values
-        return replace(held, estimates=estimates)
+        found = replace(held, estimates=estimates)
+        if NETWORK_TERM not in held.added:
+            return found
+        share = share_in_hindsight(estimates)
+        return found.with_network(share * held.added[NETWORK_TERM], share * held.added[NETWORK_VARIANCE])

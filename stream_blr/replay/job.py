@@ -53,7 +53,7 @@ class ReplayJob:
         self.bookmark = Bookmark(markers, file.name)
         self.engine = Engine(settings, records, hider=windows)
         self.run = Run(settings, self.engine, listeners, hindsight, file.is_pipe)
-        self.order = RowOrder(settings.input, self.run.decoder, self.run.lookout)
+        self.order = RowOrder(settings.input, self.run.decoder, self.run.lookout, settings.has_network)
         self.is_finished = False
         self._settings, self._file, self._store, self._windows = settings, file, store, windows
         self._references, self._hindsight = references, hindsight

@@ -3,6 +3,7 @@
 1. If time never falls from row to row, and spans no more than ten years, there is nothing to find.
 2. Otherwise each sensor's stamps are summed up as segments, which show where its clock was wrong.
 3. If any was, or a sensor's time steps back, the wrong rows get their guesses, and the others say whether to sort.
+   They are also asked if the sensors are to be interleaved, as the network needs them to be.
 
 Each pass yields after every run of rows, so that the caller can hear a stop.
 """
@@ -26,6 +27,8 @@ from stream_blr.replay.wrong_clocks import Stretch, wrong_stretches
 # These bound the memory that a survey takes.
 _MOST_SENSORS_FOLLOWED = _MOST_SEGMENTS = 500_000
 _NO_TIMES = (-math.inf,) * 3
+# A step back between sensors that is longer than this is the file's layout. A shorter one may be a real delay.
+_LONGEST_DELAY_SECONDS = 86400
 
 # Gives the names and times of all rows, from the start.
 Scan = Callable[[], Iterable[Fields]]
@@ -34,11 +37,12 @@ Scan = Callable[[], Iterable[Fields]]
 class Survey:
     """What it has found is known once `take` has ended. Until then, and for a pipe, it has found nothing."""
 
-    def __init__(self, settings: FileSettings, decoder: Decoder[Any]) -> None:
+    def __init__(self, settings: FileSettings, decoder: Decoder[Any], interleaves: bool = False) -> None:
         self.steps_back = False  # whether any row has an earlier stamp than its sensor's row before
         self.goes_back_for_good = False  # whether neither a wrong clock nor one stray row explains such a step
         self.guesses = Guesses({})
         self._long, self._decoder = settings.long, decoder
+        self._interleaves = interleaves  # whether time must not go far back from one sensor to the next either
 
     def take(self, scan: Scan) -> Iterator[None]:
         if (yield from self._is_plainly_in_order(scan)):
@@ -97,10 +101,11 @@ class Survey:
         A step back lasts unless leaving out one stray row, on either side of it, would mend it.
         """
         guesses = self.guesses
-        is_order_open = self.steps_back and not self._long  # The long format is sorted in any case.
+        is_order_open = (self.steps_back or self._interleaves) and not self._long  # The long format is always sorted.
         if guesses.is_complete and not is_order_open:
             return
         last_three: dict[SeriesName, tuple[float, ...]] = {}
+        of_any_sensor = _NO_TIMES
         for rows in self._timed_rows(scan):
             for name, key, time in rows:
                 if guesses.offer(name, key, time) or not is_order_open:
@@ -110,6 +115,11 @@ class Survey:
                 if third < second and third < first and time < second:
                     self.goes_back_for_good, is_order_open = True, False
                 last_three[name] = second, third, time
+                if self._interleaves:
+                    first, second, third = of_any_sensor
+                    if max(third, time) + _LONGEST_DELAY_SECONDS < min(first, second):
+                        self.goes_back_for_good, is_order_open = True, False
+                    of_any_sensor = second, third, time
             if guesses.is_complete and not is_order_open:
                 return
             if len(last_three) > _MOST_SENSORS_FOLLOWED:

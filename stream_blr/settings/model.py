@@ -52,6 +52,7 @@ class ModelSettings(Section):
     trust_reference: bool = False
     drift: DriftSettings | None = None
     fleet_prior: bool = False
+    network: bool = False
 
     @model_validator(mode="after")
     def _fits_the_kind(self) -> Self:

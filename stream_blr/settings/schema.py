@@ -182,6 +182,19 @@ class Settings(BaseSettings):
             raise ValueError(f"input.hold must be at most {MOST_HELD_PERIODS:,} times the shortest period")
         return self
 
+    @property
+    def has_network(self) -> bool:
+        return any(own.model.network for own in self.by_channel().values())
+
+    @model_validator(mode="after")
+    def _network_knows_the_sites(self) -> Self:
+        for own in self.by_channel().values():
+            if own.model.network and not (own.input.site or (own.reference and own.reference.sites)):
+                raise ValueError(
+                    "model.network needs input.site, the field that says where each unit stands, or reference.sites"
+                )
+        return self
+
     def unit(self, channel: str | None) -> str | None:
         """Return the unit of a channel's y, or None if it has none or the settings lack the channel."""
         return self.channels[channel].unit if channel in self.channels else None

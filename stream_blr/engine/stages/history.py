@@ -5,6 +5,7 @@ that the model is about to use. The second adds the pairs that the model has lea
 `history.pairs` or a reference section.
 
 A pair that comes out of turn is not predicted, since the calibration has already learned what came after it.
+Of the revisions, only those that took a learned y back are passed on.
 """
 
 from collections.abc import Iterator
@@ -35,9 +36,10 @@ class Revising(Stage):
     def process(self, batch: Batch) -> Iterator[Batch]:
         for part in self._parts(batch):
             is_inserted = _is_inserted(part.pairs)
+            rest = part
             if len(part.revisions) or is_inserted.any():
-                self._apply_in_order(part, part.pairs[is_inserted])
-            rest = replace(part, pairs=part.pairs[~is_inserted]) if is_inserted.any() else part
+                takes_back = self._apply_in_order(part, part.pairs[is_inserted])
+                rest = replace(part, pairs=part.pairs[~is_inserted], revisions=part.revisions[takes_back])
             for steps in (rest.readings, rest.pairs):
                 self._histories.catch_up(steps.sensors.values)
                 self._histories.expect_pairs(steps.sensor[steps.teaches].tolist())
@@ -52,16 +54,20 @@ class Revising(Stage):
             changes = Rows.of(len(positions), position=positions, sensor=sensors)
         return batch.cut_where(changes, follow=[batch.readings, batch.pairs[~is_inserted]])
 
-    def _apply_in_order(self, batch: Batch, insertions: Pairs) -> None:
+    def _apply_in_order(self, batch: Batch, insertions: Pairs) -> Mask:
+        """Apply the revisions and the insertions, and say which of the revisions took a learned y back."""
         revisions = batch.revisions
         changes = revisions.change.tolist()
+        takes_back = np.zeros(len(changes), np.bool_)
         for place in np.argsort(np.append(revisions.position, insertions.position), kind="stable").tolist():
             if place < len(changes):
-                self._apply(Change(changes[place]), revisions, place, batch.notes)
+                takes_back[place] = self._apply(Change(changes[place]), revisions, place, batch.notes)
             else:
                 self._apply(Change.INSERT, insertions, place - len(changes), batch.notes)
+        return takes_back
 
-    def _apply(self, change: Change, pairs: Pairs, row: int, notes: Notes) -> None:
+    def _apply(self, change: Change, pairs: Pairs, row: int, notes: Notes) -> bool:
+        """Apply one change, and say whether it took a learned y back."""
         histories, sensor, time = self._histories, pairs.sensor[row], pairs.time.item(row)
         y, variance = pairs.y.item(row), pairs.y_variance.item(row)
         match change:
@@ -69,11 +75,12 @@ class Revising(Stage):
                 outcome = histories.revise(sensor, time, y, variance)
                 if outcome == "revised" and not histories.revisable_pairs:
                     reject_pairs(notes, pairs[row : row + 1], outcome)
-                    return
+                    return False
                 notes.outcomes[outcome] += 1
                 if outcome == "late" and (reason := histories.why_unused(sensor, time, y, variance)):
                     (source,) = pairs[row : row + 1].sources()
                     reject_reference(notes, pairs.position.item(row), reason, sensor, time, y, source)
+                return outcome == "revised"
             case Change.NEW_X:
                 if (terms := self._terms(pairs, row)) is not None:
                     histories.replace_terms(sensor, time, terms)
@@ -85,8 +92,10 @@ class Revising(Stage):
                     notes.outcomes["learned"] += 1
             case Change.WITHDRAW:
                 notes.outcomes["withdrawn"] += histories.withdraw(sensor, time)
+                return True
             case Change.DEPARTURE:
                 histories.note_departure(sensor)
+        return False
 
     def _terms(self, pairs: Pairs, row: int) -> Floats | None:
         """Return a row's terms, or None if its sensor's calibration could not learn them."""

@@ -97,7 +97,7 @@ class Learning(Stage):
             predictions = predictions[~overflowed]
         if len(pairs):
             _report(pair_predictions, batch.notes)
-        return Batch(batch.notes, predictions=predictions, pair_predictions=pair_predictions)
+        return Batch(batch.notes, revisions=batch.revisions, predictions=predictions, pair_predictions=pair_predictions)
 
     def _work_by_layout(self, readings: Readings, pairs: Pairs) -> dict[Layout, list[_Work]]:
         work: dict[Layout, list[_Work]] = {}

@@ -31,6 +31,7 @@ KINDS = {
     "history": _Kind(),
     "pair": _Kind(is_numbered=True),
     "retracted": _Kind(),
+    "station": _Kind(),
     "means": _Kind(outlives_a_reset=True),
     "mean-period": _Kind(is_numbered=True, outlives_a_reset=True),
     "join": _Kind(is_written=False),

@@ -59,6 +59,17 @@ class Retracted(Struct, array_like=True):
     spans: list[Span]
 
 
+class StationRecord(Struct, array_like=True, gc=False):
+    """`station:NAME`: a unit's recent residuals, by which the network corrects the units at other sites."""
+
+    family: str | None
+    site: str
+    heard: Bounded  # the latest time of any residual that it has given
+    times: bytes
+    residuals: bytes
+    doubted: bytes  # a single byte for each
+
+
 class ClockRecord(Struct, array_like=True, gc=False):
     """`clock:NAME`: what is known of a sensor's time, as `model/timing/stamps.py` lays it out."""
 

@@ -6,6 +6,7 @@ It has one partition, so all replicas see the same order. It is compacted, and h
     earlier-input                   the topic that imported calibrations were learned from
     routing:<uuid>                  a proposal to re-key the input, or not to. The first one stands
     summary:<partition>:<channel>   what one partition's sensors contribute to the fleet prior
+    stations:<partition>:<channel>  the recent residuals of one partition's stations, for the network
     reset:<sensor>                  a command, like `import` and `retract`: see `CommandRecord.key`
 
 Other keys are passed over, since a later release may have written them. Nothing here is written in a transaction,
@@ -15,7 +16,7 @@ because an open one would hold up every reader of commands.
 import re
 import uuid
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -91,6 +92,7 @@ class ControlLog:
         self.earlier_input: EarlierInput | None = None
         # The fleet prior's summaries, by channel and partition. Whoever uses them empties this.
         self.summaries: dict[tuple[str | None, int], bytes] = {}
+        self.stations: dict[tuple[str | None, int], bytes] = {}  # the same for the network
         self._publisher: Publisher | None = None  # opened by the first write
         self._commands: dict[bytes, LoggedCommand] = {}
         self.damage: list[DamagedRecord] = []
@@ -140,11 +142,12 @@ class ControlLog:
         elif kind == "routing":
             if self.routed is None:
                 self.routed = unpack(key, value, _Routing).routed
-        elif kind == "summary":
+        elif kind in ("summary", "stations"):
             if found := re.fullmatch(r"(\d+):(.*)", subject):
                 number, channel = found.groups()
                 content = unpack(key, value, _Summary).content
-                self.summaries[channel or None, int(number)] = content
+                shared = self.summaries if kind == "summary" else self.stations
+                shared[channel or None, int(number)] = content
         elif kind.partition("@")[0] in _COMMAND_KINDS:
             self._commands[key] = LoggedCommand(offset, subject, unpack(key, value, CommandRecord))
 
@@ -167,10 +170,10 @@ class ControlLog:
         """Write commands, each with its sensor, for the replicas to carry out."""
         self._append((command_record.key(sensor), command_record) for sensor, command_record in command_records)
 
-    def share(self, summaries: dict[tuple[str | None, int], bytes]) -> None:
-        """Write the fleet prior's summaries, given by channel and partition, for the other replicas to read."""
+    def share(self, summaries: dict[tuple[str | None, int], bytes], kind: Literal["summary", "stations"]) -> None:
+        """Write the fleet prior's summaries or the stations, by channel and partition, for the other replicas."""
         self._append(
-            (f"summary:{number}:{channel or ''}".encode(), _Summary(content))
+            (f"{kind}:{number}:{channel or ''}".encode(), _Summary(content))
             for (channel, number), content in summaries.items()
         )
 
