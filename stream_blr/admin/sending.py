@@ -39,10 +39,12 @@ class FileToSend(NamedTuple):
     rows: RowFile  # not yet open
     decoder: Decoder[Any]
     topic: str
+    interleaves: bool = False  # whether a file that gives one sensor after another is sorted
 
 
 def readings_to_send(path: str, settings: Settings) -> FileToSend:
-    return FileToSend(RowFile(path, settings.input), ReadingDecoder(settings), settings.kafka.input_topic)
+    rows, decoder = RowFile(path, settings.input), ReadingDecoder(settings)
+    return FileToSend(rows, decoder, settings.kafka.input_topic, settings.has_network)
 
 
 def references_to_send(path: str, reference: ReferenceSettings) -> FileToSend:
@@ -76,7 +78,7 @@ def send_rows(file: FileToSend, settings: KafkaSettings) -> Iterator[int]:
     # Whether the daemon keeps a history is not known here, and corrections are sent this way.
     lookout = Lookout(file.rows.settings, stop_or_warn, is_stream=file.rows.is_pipe)
     with closing(publisher):
-        for fields, origin in RowOrder(file.rows.settings, file.decoder, lookout).of_file(file.rows):
+        for fields, origin in RowOrder(file.rows.settings, file.decoder, lookout, file.interleaves).of_file(file.rows):
             if len(fields.message) or fields.filtered:
                 counts.add(file.decoder.decode(fields, origin, lookout))
             messages: list[tuple[bytes, bytes]] = []

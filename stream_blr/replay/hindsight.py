@@ -121,4 +121,6 @@ class Hindsight:
         if NETWORK_TERM not in held.added:
             return found
         share = share_in_hindsight(estimates)
-        return found.with_network(share * held.added[NETWORK_TERM], share * held.added[NETWORK_VARIANCE])
+        term, variance = share * held.added[NETWORK_TERM], share * held.added[NETWORK_VARIANCE]
+        # What the network explained of the live variance, the later references may have explained too.
+        return found.with_network(term, np.maximum(variance, -share * estimates.fading_variance))

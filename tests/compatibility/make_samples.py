@@ -25,7 +25,7 @@ SETTINGS = {
     "adaptive": {
         "channels": {"a": {"x": "x", "y": "y", "unit": "ppb"}, "b": {"x": ["x.raw"], "y": "y"}},
         "input": {"family": "family", "site": "site"},
-        "model": {"fleet_prior": True},
+        "model": {"fleet_prior": True, "network": True},
         "output": {"periods": ["1m"]},
     },
     "late": {"reference": {"stamp": "start", "period_seconds": 4}, **HISTORY},
@@ -72,6 +72,7 @@ def kafka_records(folder):
     kinds = {b"meaning": Meaning, b"sensor:s0": SensorRecord, b"watch:s0": ActivityRecord, b"history:s0": HistoryRecord}
     imported = Imported(*(unpack(key, exact[key], kind) for key, kind in kinds.items()), [(40.0, 60.0)])
     summary = Engine(Settings(**SETTINGS["adaptive"]), stored("adaptive")).post_summaries()["a"]
+    stations = Engine(Settings(**SETTINGS["adaptive"]), stored("adaptive")).post_stations()["a"].entries
     contents = {
         b"marker:input:0": Marker("sensor-events", "id-1", 42, "id-2", 3, event=5, rejected_until=44),
         b"routing:0": _Routing(True),
@@ -81,6 +82,7 @@ def kafka_records(folder):
         b"import:s0": CommandRecord(pack(b"s0", imported)),
         b"retract@a@0:s0": CommandRecord(retract=(40.0, 60.0), channel="a"),
         b"summary:0:a": _Summary(msgspec.msgpack.encode(summary)),
+        b"stations:0:a": _Summary(msgspec.msgpack.encode({name: each.to_record() for name, each in stations.items()})),
     }
     event = {"sensor": "s0", "time": 60, "x": {"raw": 1.5}, "y": 2, "family": "f", "site": "park"}
     reference = References.of(1, sensor="s0", time=3600, y=2.5, y_variance=0.25, channel="a")

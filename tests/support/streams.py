@@ -33,6 +33,7 @@ def settings(draw):
         sections["checkpoint"] = {"max_state_bytes": draw.choice([3000, 9000])}
     if draw.random() < 0.4:
         sections["input"] |= {"family": "make", "site": "place"}
+        sections["model"]["network"] = True
     if draw.random() < 0.2:
         start = {"coefficients": {"intercept": {"value": 0, "std": 5}}, "noise_std": 1}
         start["sensors"] = {"s1": {"coefficients": {"raw": {"value": 2, "std": 1}}}}

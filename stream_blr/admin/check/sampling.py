@@ -36,7 +36,7 @@ def sample_file(path: str, settings: Settings, reference: ReferenceSettings | No
     has_rows = False
     with RowFile(path, reference or settings.input) as file:
         lookout = Lookout(file.settings, is_stream=file.is_pipe)
-        row_order = RowOrder(file.settings, decoder, lookout)
+        row_order = RowOrder(file.settings, decoder, lookout, settings.has_network)
         # `where` may leave out whole stretches of a file, so read on until something is left.
         for fields, origin in row_order.of_file(file, _PIPE_PATIENCE_SECONDS):
             has_new_rows = bool(len(fields.message) or fields.filtered)

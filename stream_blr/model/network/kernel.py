@@ -43,7 +43,7 @@ class NetworkSteps(NamedTuple):
     until: Floats  # the latest time of a residual that it may use, or NaN if it is to have no term
     last_pair: Floats  # the time of the unit's own, or NaN
     fading_seconds: Floats  # the time constant of the unit's own correction, or 0 if it has none
-    fading_variance: Floats
+    epistemic_variance: Floats
     # For the windows.
     station: Integers  # or -1 if it changes no window
     residual: Floats  # NaN takes back the residual of this time
@@ -141,7 +141,7 @@ def _write_term(grid: Grid, fits: Fits, steps: NetworkSteps, step: int, adapts: 
     if math.isnan(signal):
         return
     now = slot_of(grid, time)
-    first = now - SLOTS + 1
+    first, kept = now - SLOTS + 1, 0.0
     if last_pair >= first * grid.slot_seconds:
         own_slot = slot_of(grid, last_pair)
         first = own_slot + 1
@@ -159,7 +159,7 @@ def _write_term(grid: Grid, fits: Fits, steps: NetworkSteps, step: int, adapts: 
         signal += _taken_up(grid, site, first, now - max(age, 1))
     term = weight * signal
     if term != 0:
-        # The regression says how much of the passing error goes, and what it leaves unexplained grows with the term.
-        explained = min(share * steps.fading_variance[step], fits.numbers[age, EXPLAINED])
+        # The regression says how much of the error goes, and what it leaves unexplained grows with the term.
+        explained = min(share * steps.epistemic_variance[step], fits.numbers[age, EXPLAINED]) * (1 - kept * kept)
         found.term[step], found.variance[step] = term, (1 - share) * term * term - explained
         found.weight[step] = weight

@@ -24,7 +24,7 @@ class _Columns(NamedTuple):
     until: Floats
     last_pair: Floats
     fading_seconds: Floats
-    fading_variance: Floats
+    epistemic_variance: Floats
     residual: Floats
     is_doubted: Floats
     is_revision: Mask
@@ -72,7 +72,7 @@ def _of_predictions(found: Predictions[Steps]) -> _Columns:
         np.where(np.isnan(estimates.mean) | found.flagged(Mark.WRONG_CLOCK), np.nan, until),
         steps.time - np.maximum(estimates.reference_age, 0.0),
         fading_seconds,
-        estimates.fading_variance,
+        estimates.epistemic_variance,
         np.where(is_shared, residual, np.nan),
         found.flagged(DOUBTED).astype(np.float64),
         np.zeros(len(steps), np.bool_),

@@ -182,7 +182,7 @@ class Network(Stage):
             columns.until[chosen],
             columns.last_pair[chosen],
             columns.fading_seconds[chosen],
-            columns.fading_variance[chosen],
+            columns.epistemic_variance[chosen],
             np.where(has_residual | columns.is_revision[chosen], numbers, -1),
             columns.residual[chosen],
             columns.is_doubted[chosen],
