@@ -60,7 +60,7 @@ class Engine:
         - `resets` are about to be applied. Their sensors' records are not read, so they may be damaged.
         - `importing` names the channels for which an `Import` is about to be applied.
         - `imports` has the calibrations on offer, by channel and sensor. The caller may go on changing it.
-        - `boards` are where the fleet priors and the stations of each channel are posted, if several engines share them.
+        - `boards` are where each channel's fleet priors and stations are posted, if several engines share them.
         """
         stored, imports = split_channels({} if records is None else records), imports or {}
         self._must_store_names = check_channel_names(settings, stored, [*importing, *filter(imports.get, imports)])

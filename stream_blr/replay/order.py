@@ -2,8 +2,8 @@
 
 Rows are learned as they stand, unless they are in the long format or some sensor's time goes back for good. Then all of
 them are sorted by time on disk, and nothing comes out before the last is read. One stray stamp reorders nothing. Nor
-does a wrong clock, whose rows sort by the guess at their true time. With `interleaves`, a file that gives one sensor after
-another is sorted too.
+does a wrong clock, whose rows sort by the guess at their true time.
+With `interleaves`, a file that gives one sensor after another is sorted too.
 
 Rows travel in *runs*: the fields of many rows, with where they came from. While it looks ahead or sorts, this module
 gives empty runs, so that its caller can still hear a stop.
@@ -43,7 +43,9 @@ def _usual_size(_: int) -> int:
 
 
 class RowOrder:
-    def __init__(self, settings: FileSettings, decoder: Decoder[Any], lookout: Lookout, interleaves: bool = False) -> None:
+    def __init__(
+        self, settings: FileSettings, decoder: Decoder[Any], lookout: Lookout, interleaves: bool = False
+    ) -> None:
         # Both are known once the first row is asked of the source.
         self.is_sorted = False  # whether the rows are reordered
         self.survey = Survey(settings, decoder, interleaves)

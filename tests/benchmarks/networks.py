@@ -114,7 +114,9 @@ def print_public_data() -> None:
     scoring.print_heading("The network", "Network", "Days shown", "Hours late", *_COLUMNS)
     for name in NETWORKS:
         for shown_days, hours_late in ((14, 2), (30, 2), (14, 0)):
-            scoring.print_row(name, str(shown_days), str(hours_late), *public_gain(name, shown_days, hours_late).cells())
+            scoring.print_row(
+                name, str(shown_days), str(hours_late), *public_gain(name, shown_days, hours_late).cells()
+            )
 
 
 if __name__ == "__main__":

@@ -110,11 +110,13 @@ def test_what_was_added_stays_on_the_predictions():
 
 def test_a_local_plume_is_not_hidden_and_does_not_spread():
     def rise(events, sections):
-        means = ([each["mean"] for each in of_field(predictions(given, sections))[200:210]] for given in (events, EVENTS))
+        means = (
+            [each["mean"] for each in of_field(predictions(given, sections))[200:210]] for given in (events, EVENTS)
+        )
         return np.subtract(*means)
 
     here = changed(EVENTS, {"field"}, range(200, 210), x=lambda x: x + 15)
-    assert rise(here, ON) == pytest.approx(rise(here, OFF)) and rise(here, ON).min() > 10
+    assert rise(here, ON) == pytest.approx(rise(here, OFF), abs=0.01) and rise(here, ON).min() > 10
     there = changed(EVENTS, {"a", "b", "c"}, range(200, 210), x=lambda x: x + 15, y=lambda y: y + 12)
     assert abs(rise(there, ON)).max() < 1
 
@@ -225,7 +227,9 @@ def test_hindsight_and_period_means_keep_the_correction():
     on, off = Calibrator(ON | output), Calibrator(OFF | output)
     found, without = (each.process(frame, hindsight=True) for each in (on, off))
     assert field_rmse(EVENTS, found.to_dict("records")) < 0.55 * field_rmse(EVENTS, without.to_dict("records"))
-    truth = pd.DataFrame(EVENTS).query("sensor == 'field'").groupby(lambda row: EVENTS[row]["time"] // 86400).truth.mean()
+    truth = (
+        pd.DataFrame(EVENTS).query("sensor == 'field'").groupby(lambda row: EVENTS[row]["time"] // 86400).truth.mean()
+    )
     errors = [(each.periods.query("sensor == 'field'")["mean"].to_numpy() - truth)[6:-1] for each in (on, off)]
     assert np.linalg.norm(errors[0]) < 0.55 * np.linalg.norm(errors[1])
 

@@ -13,7 +13,9 @@ def test_the_centre_is_the_mean_of_the_middle_half_of_the_others(count):
     values = np.sort(np.random.default_rng(count).normal(1, 1, size=count + 1))
     for left_out in range(count + 1):
         trimmed = max(count // 4, 1)
-        assert centre(values, count + 1, left_out) == pytest.approx(np.delete(values, left_out)[trimmed:-trimmed].mean())
+        assert centre(values, count + 1, left_out) == pytest.approx(
+            np.delete(values, left_out)[trimmed:-trimmed].mean()
+        )
 
 
 def test_two_sites_count_as_far_as_they_agree():
@@ -32,7 +34,9 @@ def test_the_weight_is_the_correlation_of_the_common_error_at_that_age(age, scal
     time = 3600.0 * (np.repeat(np.arange(hours), sites + 1) + age * is_query)
     residual = scale * (np.repeat(common, sites + 1) + 0.01 * random.normal(size=len(time)))
     nothing, zeros = np.full(len(time), np.nan), np.zeros(len(time))
-    steps = NetworkSteps(time, station, np.where(is_query, time, np.nan), nothing, zeros, zeros, station, residual, zeros)
+    steps = NetworkSteps(
+        time, station, np.where(is_query, time, np.nan), nothing, zeros, zeros, station, residual, zeros
+    )
     found = step_network(np.array([empty_window()] * sites), np.arange(sites), steps, 3600.0, False)
     weights = found.weight[is_query][400:]
     assert weights.mean() == pytest.approx(0.8**age, abs=0.06)

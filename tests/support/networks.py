@@ -30,5 +30,7 @@ def hour_of(event):
 def field_rmse(events, predictions, since=COLOCATED_HOURS + 24, field="field"):
     """The events and their predictions are in the same order."""
     both = zip(events, predictions, strict=True)
-    errors = [each["truth"] - found["mean"] for each, found in both if each["sensor"] == field and hour_of(each) >= since]
+    errors = [
+        each["truth"] - found["mean"] for each, found in both if each["sensor"] == field and hour_of(each) >= since
+    ]
     return np.sqrt(np.mean(np.square(errors)))

@@ -3,7 +3,7 @@
     term = w·(s − k·s₀ + a)
 
 - s is the signal from each other site's latest residual, and w the weight for a signal of that age.
-- s₀ is the signal at the unit's own last pair, of which its own correction still holds the share k.
+- s₀ is the signal at the unit's own last pair. Its own correction has that already, so the share k is no news.
 - a is what the stations' lasting calibrations have taken up since that pair, and their residuals no longer show.
 
 No residual from after a step's time has any part in its term, and neither has any station's y or the unit's own x.
@@ -54,7 +54,9 @@ class Terms(NamedTuple):
     """One entry per step, which is 0 where the network has nothing to say."""
 
     term: Floats
-    variance: Floats  # what it adds to the epistemic variance, which is less than 0 where it explains more than it risks
+    variance: (
+        Floats  # what it adds to the epistemic variance, which is less than 0 where it explains more than it risks
+    )
     weight: Floats
 
 
@@ -135,31 +137,44 @@ def _taken_up(grid: Grid, site: int, first: int, last: int) -> float:
 
 
 @helper
-def _write_term(grid: Grid, fits: Fits, steps: NetworkSteps, step: int, adapts: bool, work: Floats, found: Terms) -> None:
+def _still_known(grid: Grid, fits: Fits, now: int, age: int, own_age: int, fading_seconds: float) -> float:
+    """Return k: the weight for the age of the unit's own last pair, over that for the signal's.
+
+    Beyond the oldest age that has a weight, it fades as the unit's own correction does.
+    """
+    fitted_age = min(own_age, OLDEST)
+    fit(grid, fits, now, fitted_age)
+    share = min(fits.numbers[fitted_age, WEIGHT] / fits.numbers[age, WEIGHT], 1.0)
+    return float(share * math.exp((fitted_age - own_age) * grid.slot_seconds / fading_seconds))
+
+
+@helper
+def _write_term(
+    grid: Grid, fits: Fits, steps: NetworkSteps, step: int, adapts: bool, work: Floats, found: Terms
+) -> None:
     time, site, last_pair = steps.time[step], steps.site[step], steps.last_pair[step]
     signal, age = _latest_signal(grid, time, steps.until[step], site, work)
-    if math.isnan(signal):
+    now, own_age = slot_of(grid, time), SLOTS
+    if last_pair >= (now - SLOTS) * grid.slot_seconds:
+        own_age = now - slot_of(grid, last_pair)
+    has_own_correction = own_age < SLOTS and steps.fading_seconds[step] > 0
+    # A reference of the unit's own that is as fresh has told it all that the others know.
+    if math.isnan(signal) or (has_own_correction and own_age <= age):
         return
-    now = slot_of(grid, time)
-    first, kept = now - SLOTS + 1, 0.0
-    if last_pair >= first * grid.slot_seconds:
-        own_slot = slot_of(grid, last_pair)
-        first = own_slot + 1
-        if steps.fading_seconds[step] > 0:
-            if own_slot >= now - age:
-                return  # The unit's own reference has told it all that the others know.
-            known = signal_for(grid, own_slot, site)
-            kept = math.exp((own_slot - now + age) * grid.slot_seconds / steps.fading_seconds[step])
-            signal -= kept * (signal if math.isnan(known) else known)
     fit(grid, fits, now, age)
-    weight, share = fits.numbers[age, WEIGHT], fits.numbers[age, SHARE]
+    weight, share, usual = fits.numbers[age, WEIGHT], fits.numbers[age, SHARE], fits.numbers[age, EXPLAINED]
     if weight == 0:
         return
+    known = 0.0
+    if has_own_correction:
+        known = _still_known(grid, fits, now, age, own_age, steps.fading_seconds[step])
+        signal_then = signal_for(grid, now - own_age, site)
+        signal -= known * (signal if math.isnan(signal_then) else signal_then)
     if adapts:
-        signal += _taken_up(grid, site, first, now - max(age, 1))
+        signal += _taken_up(grid, site, now - own_age + 1, now - max(age, 1))
     term = weight * signal
     if term != 0:
-        # The regression says how much of the error goes, and what it leaves unexplained grows with the term.
-        explained = min(share * steps.epistemic_variance[step], fits.numbers[age, EXPLAINED]) * (1 - kept * kept)
-        found.term[step], found.variance[step] = term, (1 - share) * term * term - explained
+        # The regression says how much of the error goes. What it leaves grows with a term beyond the usual size.
+        explained = min(share * steps.epistemic_variance[step], usual) * (1 - known * known)
+        found.term[step], found.variance[step] = term, (1 - share) * max(term * term - usual, 0.0) - explained
         found.weight[step] = weight

@@ -72,7 +72,7 @@ def insert_sorted(values: Floats, count: int, value: float) -> None:
 def centre(values: Floats, count: int, left_out: int) -> float:
     """Return the centre of the first `count` values, which are in order, without the one at `left_out` if any.
 
-    It is the mean of their middle half. Of two, it is as much as both agree on: the smaller, or 0 if their signs differ.
+    It is the mean of their middle half. Of two, it is as much as both agree on: the smaller, or 0 if signs differ.
     """
     if left_out < 0:
         left_out = count
@@ -142,7 +142,7 @@ def _find_signals(grid: Grid, row: int) -> None:
 
 @inlined
 def signal_for(grid: Grid, slot: int, site: int) -> float:
-    """Return a slot's signal for a unit at this site, or at none of the stations' with -1. NaN if too few others have one."""
+    """Return a slot's signal for a unit at this site, which is -1 if it has no station. NaN if it has too few."""
     row = row_of(grid, slot)
     is_among_them = site >= 0 and not math.isnan(grid.residuals[row, site])
     return float(grid.signals[row, site]) if grid.counts[row] - int(is_among_them) >= FEWEST_SITES else math.nan

@@ -69,7 +69,11 @@ def _add_up(grid: Grid, sums: Floats, slot: int, age: int) -> None:
             sums[site, number] = 0.0
     share = 1.0
     for back in range(1, SLOTS - max(age, 1)):
-        row, previous, earlier = row_of(grid, slot - back), row_of(grid, slot - back - 1), row_of(grid, slot - back - age)
+        row, previous, earlier = (
+            row_of(grid, slot - back),
+            row_of(grid, slot - back - 1),
+            row_of(grid, slot - back - age),
+        )
         for site in range(len(sums)):
             residual, signal = grid.residuals[row, site], grid.signals[earlier, site]
             if not math.isnan(residual + signal):

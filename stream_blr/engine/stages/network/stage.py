@@ -65,11 +65,12 @@ class Network(Stage):
         names = rows.sensors.values, rows.families.values, rows.sites.values
         places = _Places._make({name: place for place, name in enumerate(each)} for each in names)
         found = np.zeros((2, len(rows)))
-        start = weighed = 0
+        start = weighed = 0  # Rows before `weighed` have had their chance of a place.
         while start < len(rows):
             is_own = self._is_of_a_station(rows, places)
             may_join = ~is_own & ~np.isnan(rows.columns.residual) & (rows.columns.time > self._openings(rows, places))
-            end = next(iter(weighed + np.flatnonzero(may_join[weighed:])), len(rows))
+            may_join[:weighed] = False
+            end = int(may_join.argmax()) if may_join.any() else len(rows)
             if end > start:
                 self._correct(rows, places, np.arange(start, end), is_own, found)
             if end < len(rows):
