@@ -27,13 +27,15 @@ class NetworkCollector(Collector):
         return iter(_empty_metrics().values())
 
     def collect(self) -> Iterator[Metric]:
+        if not self._status.boards:
+            return
         metrics = _empty_metrics()
         for channel, board in self._status.boards.items():
             for family, vitals in board.networks.items():
                 labels = {"family": family or ""} | ({"channel": channel} if channel else {})
                 for name, value in vitals._asdict().items():
                     metrics[name].add_sample(metrics[name].name, labels, float(value))
-        yield from (metric for metric in metrics.values() if metric.samples)
+        yield from metrics.values()
 
 
 def _empty_metrics() -> dict[str, Metric]:

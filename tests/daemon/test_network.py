@@ -38,7 +38,6 @@ def test_a_field_unit_is_corrected_by_the_stations_of_another_partition(deploy, 
     holder = min(replicas, key=lambda replica: replica.metric("sensors"))
     assert holder.metric("network_sites") == 3 and 0.8 < holder.metric("network_weight") <= 1
     holder.kill()
-    deployment.daemons.remove(holder)
     deployment.start().wait_until_ready()
     wait_for(agrees_with_one_partition, "the correction after a kill")
     deployment.stop()
