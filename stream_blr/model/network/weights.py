@@ -21,10 +21,6 @@ RETAINED = math.exp(-2 / SLOTS)
 # The fewest slots behind a site's regression. With fewer, its own errors would not show how little it is worth.
 FEWEST_SLOTS = 12
 
-# The least share of the residuals' variance that a signal must explain to be used. Less would take under 1% off the
-# error, and without the limit a network of distant sites would flag and jitter its estimates for nothing.
-LEAST_SHARE = 0.02
-
 # The weight, the share of a residual's variance that the weighted signal explains, and that variance.
 WEIGHT, SHARE, EXPLAINED = range(3)
 # The sums of a site's regression, of its residual r and the signal s: 1, rs, s², r², and r times the r before.
@@ -63,8 +59,6 @@ def fit(grid: Grid, fits: Fits, slot: int, age: int) -> None:
             count += 1
     for number in range(3):
         fits.numbers[age, number] = centre(fits.ordered[number], count, -1) if count >= FEWEST_SITES else 0.0
-    if fits.numbers[age, SHARE] < LEAST_SHARE:
-        fits.numbers[age, WEIGHT] = 0.0
     fits.slots[age] = slot
 
 
