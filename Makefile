@@ -52,6 +52,7 @@ soak: compiled
 
 bench: .venv-bench/.ready
 	.venv-bench/bin/python -m tests.benchmarks.accuracy
+	.venv-bench/bin/python -m tests.benchmarks.ablation
 	.venv-bench/bin/python -m tests.benchmarks.model_speed
 	.venv-bench/bin/python -m tests.benchmarks.pipeline_speed
 	.venv-bench/bin/python -m tests.benchmarks.shapes

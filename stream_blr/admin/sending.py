@@ -40,10 +40,12 @@ class FileToSend(NamedTuple):
     rows: RowFile  # not yet open
     decoder: Decoder[Any]
     topic: str
+    interleaves: bool = False  # whether a file that gives one sensor after another is sorted
 
 
 def readings_to_send(path: str, settings: Settings) -> FileToSend:
-    return FileToSend(RowFile(path, settings.input), ReadingDecoder(settings), settings.kafka.input_topic)
+    rows, decoder = RowFile(path, settings.input), ReadingDecoder(settings)
+    return FileToSend(rows, decoder, settings.kafka.input_topic, settings.has_network)
 
 
 def references_to_send(path: str, reference: ReferenceSettings) -> FileToSend:
@@ -72,7 +74,7 @@ class Sender:
         """Raise UsageError if the file is ambiguous. A pipe can only be checked as it is sent."""
         rows = file.rows
         finder = AmbiguityFinder(rows.settings, self._report, is_stream=rows.is_pipe)
-        order = self._orders[file] = RowOrder(rows.settings, file.decoder, finder)
+        order = self._orders[file] = RowOrder(rows.settings, file.decoder, finder, file.interleaves)
         list(order.look_ahead(rows.name, rows.scan, with_numbers=True))
 
     def send(self, file: FileToSend) -> Iterator[int]:

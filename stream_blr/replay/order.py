@@ -3,6 +3,7 @@
 Rows are learned as they stand, unless they are in the long format or some sensor's time goes back for good. Then all of
 them are sorted by time on disk, and nothing comes out before the last is read. One stray stamp reorders nothing. Nor
 does a wrong clock, whose rows sort by the guess at their true time.
+With `interleaves`, a file that gives one sensor after another is sorted too.
 
 A look ahead comes first, and finds the order and any ambiguity in the columns. Where rows are stored or sent, it reads
 their numbers too, so that a marker in the last row stops the work before the first is used. Where nothing is kept, that
@@ -51,9 +52,11 @@ def _usual_size(_: int) -> int:
 class RowOrder:
     """Run `look_ahead` to its end, and then take the rows from `of` or `of_file`."""
 
-    def __init__(self, settings: FileSettings, decoder: Decoder[Any], finder: AmbiguityFinder) -> None:
+    def __init__(
+        self, settings: FileSettings, decoder: Decoder[Any], finder: AmbiguityFinder, interleaves: bool = False
+    ) -> None:
         self.is_sorted = False  # whether the rows are reordered
-        self.survey = Survey(settings, decoder)
+        self.survey = Survey(settings, decoder, interleaves)
         self.finder = finder
         self._settings, self._decoder = settings, decoder
         self._are_columns_checked = False  # A pipe has no scan, and a table without times has none without numbers.

@@ -9,7 +9,7 @@ import numpy as np
 from tests import public_data
 from tests.benchmarks import accuracy_scoring as scoring
 from tests.benchmarks import accuracy_series as data
-from tests.benchmarks import away, fast_pairs, fleets, looking_back, period_coverage, rare_references
+from tests.benchmarks import away, fast_pairs, fleets, looking_back, networks, period_coverage, rare_references
 from tests.benchmarks.accuracy_scoring import Predictor, Schedule, always, windows
 from tests.benchmarks.accuracy_series import Series
 
@@ -102,6 +102,7 @@ def main() -> None:
     print_table("Simulations", simulations())
     rare_references.print_simulations()
     fleets.print_simulations()
+    networks.print_simulations()
     if not public_data.data_folder().is_dir():
         raise SystemExit(f"The other tables need the public data in {public_data.data_folder()}.")
     print_table("UCI and Denver", models())
@@ -109,7 +110,7 @@ def main() -> None:
     print_table("Held out", held_out())
     print_table("Further sets", further_sets())
     print_table("Highest 5% of predictions", _both_ways("Peaks", data.main_series()), top=0.05)
-    for tables in (rare_references, away, fast_pairs, fleets, looking_back, period_coverage):
+    for tables in (rare_references, away, fast_pairs, fleets, networks, looking_back, period_coverage):
         tables.print_public_data()
 
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_blr.model.compiling import compile_kernels
 from stream_blr.model import header
+from stream_blr.model.compiling import compile_kernels
 from stream_blr.model.contract import LARGEST_VALUE, Coefficients, Drift, Flag
 from tests.model.support import NOISE, START, WEIGHTS, adaptive, coverage, eventful, exact, flagged, pairs, rmse
 

@@ -1,7 +1,11 @@
 """The adaptive model's promised figures. docs/accuracy.md explains the scoring."""
 
+import ast
+import shutil
+
 import pytest
 
+from tests.benchmarks import ablation
 from tests.benchmarks.accuracy_scoring import Comparison, adaptive, always, compare, score, spot_checks, static, windows
 from tests.benchmarks.accuracy_series import HOUR, NOISE, epa_series, main_series, one_feature_series, simulated
 
@@ -47,3 +51,12 @@ def test_a_gain_ramp_is_followed_nearly_as_well_as_by_knowing_it(seed):
     ramp = simulated("gain ramp", seed)
     floor = NOISE / score(static, ramp, always).rmse
     assert_meets(compare(adaptive, [ramp], always), 0.50, 1.06 * floor, 0.93, 0.97)
+
+
+def test_the_ablation_finds_every_mechanism_in_the_source(tmp_path):
+    copy = shutil.copytree(ablation.ROOT / ablation.MODEL, tmp_path / "model", ignore=shutil.ignore_patterns("__py*"))
+    ablation.add_switches(copy)
+    sources = [path.read_text() for path in copy.rglob("*.py")]
+    for source in sources:
+        ast.parse(source)
+    assert all(f"IS_OFF[{number}]" in "".join(sources) for number in range(len(ablation.MECHANISMS)))

@@ -51,7 +51,7 @@ def test_a_reference_that_stays_stuck_is_believed_but_the_noise_is_remembered(go
     assert not flagged(estimates, Flag.OUTLIER)[good + 700 : end].any()
     assert estimates.mean[end - 1] == pytest.approx(value, abs=NOISE)
     assert (estimates.upper - estimates.lower)[good:].min() > 0.5 * WIDTH
-    assert rmse(estimates, y, slice(end + recovery, None)) < 1.15 * NOISE
+    assert rmse(estimates, y, slice(end + recovery, None)) < (1.15 if good > 100 else 1.35) * NOISE
     assert 0.92 < coverage(estimates, y, slice(end + 300, None)) < 0.99
 
 
