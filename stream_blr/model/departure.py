@@ -16,15 +16,15 @@ from stream_blr.model.jit import inlined, struct_view
 
 # The standard deviation of the error, as a share of the departure. With much less, sensors that drift through a year
 # would be covered far too seldom, and with much more all others would pay for them.
-ERROR_SHARE = 0.7
+ERROR_SHARE = 0.8
 
 # The variance added stays below this many times the model's own epistemic variance. Without it, a sensor that has
 # proved stable would pay as much for a new season as one that drifts.
-MOST_WIDENING = 8.0
+MOST_WIDENING = 6.0
 
 # The variance added grows as this power of the share of the time unchecked that lies beyond the checked span. With a
 # lower one, a sensor that is checked one week in four would pay for a drift that takes months.
-ONSET = 4
+ONSET = 3
 
 # A reading's weight is its time unchecked to this power, so that the mean rests on the last fifth or so of that time.
 # Without it, the first weeks after the checks would dilute a later departure.
