@@ -17,6 +17,8 @@ class EngineFlag(IntFlag):
     INCOMPLETE = 1 << 20  # The period of this mean is not over.
     DUPLICATE = 1 << 21  # The sensor has sent this very reading before.
     NETWORK = 1 << 22  # Units at other sites contribute to the estimate.
+    MAINTENANCE = 1 << 23  # The instrument is out of service.
+    QUERY = 1 << 24  # The event asks "what if", and is no measurement.
 
 
 class Mark(IntFlag):
@@ -25,9 +27,14 @@ class Mark(IntFlag):
     WRONG_CLOCK = 1 << 32  # The stamp is not the time of the reading. It always comes with SUSPECT_TIME.
     CLOCK_PUT_RIGHT = 1 << 33  # This stamp is true, so the later ones that the sensor has sent were not.
     OUT_OF_TURN = 1 << 34  # A pair for a later time has been made already.
+    CHECK = 1 << 35  # The mode says that this is a check against a known value.
+    SERVICED = 1 << 36  # The mode says that the instrument has just been cleaned or serviced.
 
 
 WRONG_CLOCK = int(Mark.WRONG_CLOCK) | int(Flag.SUSPECT_TIME)  # the bits to set for a wrong stamp
+
+# A reading with either of these is predicted, and changes nothing at all.
+ONLY_PREDICTED = EngineFlag.MAINTENANCE | EngineFlag.QUERY
 
 
 # What a flag does is decided here: a new one takes effect by joining these.

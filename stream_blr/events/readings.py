@@ -142,6 +142,7 @@ class Readings(Steps, Received):
     # The time as it is published. Where a clock is wrong, `time` becomes the best guess at the true one.
     stamp: Floats = column(np.float64, np.nan)
     is_stamped: Mask = column(np.bool_, True)  # If not, the time is the message's, or the number of a row.
+    carried: Objects = column(object, None)  # with `input.carry`, a dict of those fields as text
     # The clock stage fills in these. `model/timing` explains them.
     settled_time: Floats = column(np.float64, 0.0)
     fleet_time: Floats = column(np.float64, 0.0)

@@ -104,12 +104,23 @@ class LongFormat(Section):
 
     name: Name
     value: Name
+    within: Annotated[float, Field(ge=0, le=1e9), BeforeValidator(in_seconds)] = 0.0
 
     @model_validator(mode="after")
     def _are_two_fields(self) -> Self:
         if self.name == self.value:
             raise ValueError("name and value must be two fields")
         return self
+
+
+class ModeSettings(Section):
+    """The field that says what an instrument is doing. Any value that is not listed means that it is measuring."""
+
+    field: Name = "state"
+    check: Values = []
+    maintenance: Values = []
+    query: Values = []
+    serviced: Values = []
 
 
 class SourceSettings(Section):
@@ -237,6 +248,9 @@ class InputSettings(SourceSettings):
     site: Name | None = None
     stamp: Literal["instant", "end"] = "instant"
     hold: Duration | None = None
+    delay: dict[Name, Duration] = {}
+    carry: Annotated[list[Name], BeforeValidator(as_list)] = []
+    mode: ModeSettings | None = None
     repartition: Literal["auto"] | bool = "auto"
 
     @model_validator(mode="after")

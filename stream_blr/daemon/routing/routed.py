@@ -37,6 +37,8 @@ class _Reading(msgspec.Struct, gc=False, array_like=True, tag="reading/1"):
     family: str | None = None
     site: str | None = None
     is_stamped: bool = True
+    flags: int = 0  # of its mode
+    carried: dict[str, str | None] | None = None
 
 
 class _Reference(msgspec.Struct, gc=False, array_like=True, tag="reference/1"):
@@ -82,6 +84,8 @@ def _as_structs(readings: Readings, layout: Layout) -> Iterator[_Reading]:
         readings.family.tolist(),
         readings.site.tolist(),
         readings.is_stamped.tolist(),
+        readings.flags.tolist(),
+        readings.carried.tolist(),
     )
 
 
@@ -145,7 +149,7 @@ def _columns(events: list[_Reading] | list[_Reference], **attributes: str) -> di
 
 def _readings(events: list[_Reading]) -> Readings:
     layouts, places = distinct([event.layout for event in events])
-    same = "sensor", "time", "y", "serial", "channel", "family", "site", "is_stamped"
+    same = "sensor", "time", "y", "serial", "channel", "family", "site", "is_stamped", "flags", "carried"
     return Readings.of(
         len(events),
         layouts=layouts,

@@ -12,6 +12,7 @@ input:
   site: site
 model:
   fleet_prior: true
+  network: true
 output:
   periods:
   - 1m
