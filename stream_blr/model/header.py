@@ -42,6 +42,10 @@ UNLISTED_PRIOR = 100.0
 # counts for no more. Without the cap, one spike would inflate the adaptive model's noise for hundreds of pairs.
 LARGEST_SQUARED_Z = 25.0
 
+# An error within so many standard deviations is noise or rounding. Without it, a coarse reference that repeats a value
+# would count as stuck, and a feature that truly falls near zero would pass for one in a new unit.
+ORDINARY_STDS = 3.0
+
 # A y that repeats more often than this says nothing of the noise. Without it, a stuck reference would shrink the
 # interval towards nothing.
 STUCK_REPEATS = 12

@@ -11,6 +11,7 @@ import math
 
 from stream_blr.model import flag, header
 from stream_blr.model.activity import LEVEL
+from stream_blr.model.clock import MEMORY
 from stream_blr.model.contract import Floats
 from stream_blr.model.factors import OVERFLOW
 from stream_blr.model.jit import helper, inlined, struct_view
@@ -22,10 +23,6 @@ FAR_RANGES = 2.0
 # So many far readings in a row are doubted. With one, a glitch of two readings would be a certain exceedance, and each
 # one more keeps a reading of a real episode out of its period's mean.
 MOST_DOUBTED = 2.0
-
-# The memory of the recent range, in readings. Without it, one burst of error codes would hide all later spikes. With
-# much less, a sensor beside a road would be doubted at every plume.
-RANGE_MEMORY = 500.0
 
 
 class Level:
@@ -96,8 +93,11 @@ def _hold_level_too(level: Level, numbers: Floats, step: int) -> None:
 
 @inlined
 def _believe(level: Level, mean: float, reach: float) -> None:
-    """Make an estimate the sensor's level, and stretch the recent range to hold it."""
-    level.readings = min(level.readings + 1, RANGE_MEMORY)
+    """Make an estimate the sensor's level, and stretch the recent range to hold it.
+
+    The range fades, or one burst of error codes would hide all later spikes.
+    """
+    level.readings = min(level.readings + 1, MEMORY)
     rate = 1 / level.readings
     level.lowest = min(level.lowest + rate * (mean - level.lowest), mean)
     level.highest = max(level.highest + rate * (mean - level.highest), mean)

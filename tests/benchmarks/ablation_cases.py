@@ -45,6 +45,7 @@ def cases() -> dict[str, Case]:
     short_runs = simulated("correlated noise", range(100, 200), hours=60)
     ten_a_second = [series.rescaled(time=0.1 / HOUR) for series in simulated("random walk")]
     return found | {
+        "UCI, daily means": (scoring.adaptive, [each.daily_means() for each in data.uci_series()], scoring.windows),
         "Bad references": (with_bad_references, simulated("correlated noise"), scoring.always),
         "Bad references in short runs": (with_bad_references, short_runs, scoring.always),
         "Spikes": (with_spikes, simulated("stable"), scoring.windows),
@@ -59,14 +60,13 @@ def a_week_later(series: Series):
     yield replace(series, time=series.time + data.WEEK * ~shown), shown, ~shown
 
 
-def log_scores(every_case: dict[str, Case]) -> np.ndarray:
-    """Return each case's mean log interval score and mean log RMSE."""
-    return np.array(
-        [
-            np.log([scoring.score(predictor, series, schedule)[:2] for series in group]).mean(axis=0)
-            for predictor, group, schedule in every_case.values()
-        ]
-    )
+def scores_of(every_case: dict[str, Case]) -> np.ndarray:
+    """Return each case's mean log interval score, mean log RMSE and mean coverage."""
+    found = []
+    for predictor, group, schedule in every_case.values():
+        scores = np.array([scoring.score(predictor, series, schedule) for series in group])
+        found.append([*np.log(scores[:, :2]).mean(axis=0), scores[:, 2].mean()])
+    return np.array(found)
 
 
 def coverage_at_half() -> float:
@@ -80,16 +80,17 @@ def main() -> None:
     from stream_blr.model.switches import IS_OFF
 
     every_case = cases()
-    whole = log_scores(every_case)
-    columns = "Mean score, %", "Mean RMSE, %", "Worst score, %", "In the case", "50% interval covers, %"
+    whole = scores_of(every_case)
+    columns = "Mean score, %", "Mean RMSE, %", "Worst score, %", "In the case", "Coverage lost", "50% covers"
     scoring.print_heading("Ablation", "Without", *columns)
-    scoring.print_row("Nothing", "", "", "", "", f"{100 * coverage_at_half():.0f}")
+    scoring.print_row("Nothing", "", "", "", "", "", f"{100 * coverage_at_half():.0f}")
     for number, name in enumerate(MECHANISMS):
         IS_OFF[:] = np.arange(len(IS_OFF)) == number
-        losses = log_scores(every_case) - whole
+        losses = scores_of(every_case) - whole
         worst = losses[:, 0].argmax()
-        percentages = [f"{100 * np.expm1(loss):+.1f}" for loss in (*losses.mean(axis=0), losses[worst, 0])]
-        scoring.print_row(name, *percentages, list(every_case)[worst], f"{100 * coverage_at_half():.0f}")
+        percentages = [f"{100 * np.expm1(loss):+.1f}" for loss in (*losses[:, :2].mean(axis=0), losses[worst, 0])]
+        coverages = f"{-100 * losses[:, 2].min():.1f}", f"{100 * coverage_at_half():.0f}"
+        scoring.print_row(name, *percentages, list(every_case)[worst], *coverages)
 
 
 if __name__ == "__main__":

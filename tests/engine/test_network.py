@@ -250,6 +250,14 @@ def test_a_retraction_a_revision_and_a_reset_take_residuals_back():
     assert "b" not in stations_of(partition)
 
 
+def test_a_station_whose_clock_ran_ahead_keeps_nothing_from_that_time():
+    station = next(each["sensor"] for each in EVENTS if each["sensor"] != "field")
+    partition = Partition(**ON)
+    partition.feed(*changed(EVENTS, [station], range(100, 110), time=lambda time: time + 365 * 24 * HOUR))
+    stored, last_time = stations_of(partition)[station], EVENTS[-1]["time"]
+    assert stored.heard == np.frombuffer(stored.times).max() == last_time
+
+
 def test_a_restart_changes_nothing():
     partition = Partition(**ON)
     for start in range(0, len(EVENTS), 173):

@@ -42,9 +42,7 @@ def test_a_row_in_any_phase_gives_the_same_coefficients_and_next_estimate(name):
     assert values is None if phase["values"] is None else values == pytest.approx(phase["values"], rel=1e-9)
     if phase["values"] is not None:
         estimates = sensor.step([1, 12], np.nan, phase["time"])
-        mean, std = phase["estimate"]
-        assert estimates.mean[0] == pytest.approx(mean, rel=1e-9)
-        assert estimates.std[0] == pytest.approx(std, rel=1e-3)  # Format 1 widened a young sensor's interval.
+        assert [estimates.mean[0], estimates.std[0]] == pytest.approx(phase["estimate"], rel=1e-9)
 
 
 def test_the_static_fit_starts_from_the_static_member_and_learns_as_it_does():

@@ -58,12 +58,13 @@ def test_an_exact_row_is_as_stored(columns):
 @any_columns
 def test_an_adaptive_row_is_as_stored(columns):
     row, parts = numbered("adaptive", columns)
-    assert_fields(at.comparison_of(row, columns), frozen.COMPARISON, parts["comparison"])
+    comparison = [name.replace("departure", "lead") for name in frozen.COMPARISON]
+    assert_fields(at.comparison_of(row, columns), comparison, parts["comparison"])
     assert_views(at.static_fit_of(row, columns), parts, "static_frozen", "static_mean", "static_factors")
     assert_fields(at.fields_of(row, columns), frozen.ADAPTIVE_FIELDS, parts["fields"])
     assert_fields(at.small_signal_of(row, columns), ("last_effect", "evidence"), parts["fields"][2:4])
     assert_views(at.inputs_of(row, columns), parts, "origin", "centre", "variance")
-    assert_fields(at.pool_of(row, columns), ("length", "steps", "roughness", "pairs", "y_total"), parts["pool"])
+    assert_fields(at.pool_of(row, columns), ("length", "steps", "y_covariance", "pairs", "y_total"), parts["pool"])
     assert_array_equal(at.pooled_x_of(row, columns), parts["pooled_x"])
 
     warm_up = frozen.cut(parts["body"], frozen.warm_up_sizes(columns))

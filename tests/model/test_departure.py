@@ -62,7 +62,7 @@ def test_a_precise_sensor_stays_precise_far_from_the_middle_of_its_checks():
     assert coverage(found, y[high]) > 0.93 and found.std.max() < 0.2
 
 
-@pytest.mark.parametrize("factors", [{"time": 24}, {"x": 1e6, "y": 1e-6}], ids=str)
+@pytest.mark.parametrize("factors", [{"time": 10}, {"x": 1e6, "y": 1e-6}], ids=str)
 def test_units_change_nothing(factors):
     series = simulated("random walk")
     plain, scaled = (

@@ -71,6 +71,10 @@ LONGEST_CREDIT = 16.0
 # as good ones at long range.
 AUDIT_SHARPNESS = 8.0
 
+# After n pairs, the long range and the outlier gate are wider by this over n. Without it, a young sensor would be sure
+# of itself before it has had time to show drift.
+YOUTH_PAIRS = 30.0
+
 
 class Mixture(NamedTuple):
     """The bank's prediction at one x, with what learning the pair needs from it."""
@@ -187,7 +191,7 @@ def predict(row: Floats, x: Floats, intercept: bool, steps: float, work: Floats)
         swing += short[member] * present * (white + (1 - WHITE_SHARE[member]) * exposure)
 
     # The audit scales the whole long-range variance. What white noise does not explain is epistemic.
-    factor = fields.audit_factor
+    factor = fields.audit_factor * (1 + (1 - short[0]) * YOUTH_PAIRS / fields.learned)
     long_epistemic = max(factor * (long_epistemic + long_white) - calm_white, min(factor, 1.0) * long_epistemic)
     # Each figure is (1 − late)·short range + late·long range.
     late = handover(steps)

@@ -8,13 +8,12 @@ import math
 
 from stream_blr.model import flag, header
 from stream_blr.model.adaptive import state as at
-from stream_blr.model.adaptive.bank import Mixture, audit
+from stream_blr.model.adaptive.bank import YOUTH_PAIRS, Mixture, audit
 from stream_blr.model.adaptive.lifecycle import knows_only_one_y, y_never_varied
 from stream_blr.model.adaptive.rescaling import looks_rescaled, weigh_small_signal
 from stream_blr.model.adaptive.screening import (
     FAR,
     LEAST_PATIENCE,
-    STUCK_STDS,
     VAST_DISTANCE,
     Pair,
     change_hazard,
@@ -29,10 +28,6 @@ from stream_blr.model.contract import Floats
 from stream_blr.model.factors import OVERFLOW
 from stream_blr.model.jit import helper, inlined
 from stream_blr.model.verification import follows_pause
-
-# After n pairs, the variance by which an outlier is known is wider by this over n. Without it, a young sensor would
-# take its first rough spell for a shift.
-YOUTH_PAIRS = 30.0
 
 # What an ordinary pair leaves of the count of contradicting ones. At 1, scattered outliers would add up to a shift, and
 # at 0 one ordinary pair would hide a real one.
@@ -102,7 +97,7 @@ def judge(row: Floats, x: Floats, options: at.Options, mixture: Mixture, pair: P
 
     # 4. Hold back a pair that contradicts the calibration, or believe the change.
     squared_z = error * error / variance
-    if is_far or (odds > 0 and squared_z > STUCK_STDS**2) or (odds > decisive and squared_z > 1):
+    if is_far or (odds > 0 and squared_z > header.ORDINARY_STDS**2) or (odds > decisive and squared_z > 1):
         fields.outlier_run += 1
         patience = patience_at(in_y_ranges(fields, error))
         is_plausible = patience == LEAST_PATIENCE and not y_never_varied(row, columns)

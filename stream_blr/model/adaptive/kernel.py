@@ -16,6 +16,7 @@ from stream_blr.model.adaptive.first_fit import screen_alone
 from stream_blr.model.adaptive.inputs import track_x, track_y
 from stream_blr.model.adaptive.lifecycle import start_bank
 from stream_blr.model.adaptive.members import allow_drift
+from stream_blr.model.adaptive.pooling import track_smoothness
 from stream_blr.model.adaptive.screening import Pair, screen_x
 from stream_blr.model.adaptive.static_fit import (
     lasting_estimate,
@@ -81,6 +82,7 @@ def _take_pair(
     learn_static_fit(row, x, pair.y, work[ws.PROJECTION])
     bank.learn(row, x, intercept, mixture, pair.steps, pair.y, pair.y_variance, work)
     track_x(row, x, intercept)
+    track_smoothness(row, columns, pair.y)
     track_y(fields, pair.y)
     return 0, (pair.y - work[ws.MEANS, 0]) ** 2 / (static_variance + pair.y_variance)
 

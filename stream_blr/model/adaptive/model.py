@@ -38,7 +38,7 @@ class AdaptiveModel(CompiledModel):
         # The least that each number may be, during warm-up and after it. A restore checks every row against them.
         self._least[at.fields_start(columns) :][: at.FIELDS - 2] = 0.0
         comparison = at.comparison_of(self._least, columns)
-        comparison.changes = comparison.separation = comparison.error = comparison.departure = comparison.pairs = 0.0
+        comparison.changes = comparison.separation = comparison.error = comparison.lead = comparison.pairs = 0.0
         comparison.fitted = comparison.squares = 0.0
         at.static_fit_of(self._least, columns).covariance[diagonal_indices(columns)] = 0.0
         self._least_in_bank = least = self._least.copy()
@@ -46,7 +46,7 @@ class AdaptiveModel(CompiledModel):
         fields.learned = fields.noise_pairs = fields.level_information = 1.0
         at.inputs_of(least, columns)[2][:] = 0.0
         pool = at.pool_of(least, columns)
-        pool.length = pool.steps = pool.roughness = pool.pairs = 0.0
+        pool.length = pool.steps = pool.pairs = 0.0
         for member in range(at.MEMBERS):
             head, (_, mean, covariance) = at.head_of(least, columns, member), at.member_of(least, columns, member)
             head.scale, head.volatility, head.audit_error = math.ulp(0.0), 0.0, 0.0

@@ -34,8 +34,7 @@ LEAST_CORRELATION = 0.25
 def _steps_to_pool(row: Floats, columns: int) -> float:
     """Return the length of the next slow step."""
     fields = at.fields_of(row, columns)
-    # roughness = 2·variance·(1 − correlation)
-    is_smooth = at.pool_of(row, columns).roughness < 2 * fields.y_variance * (1 - LEAST_CORRELATION)
+    is_smooth = at.pool_of(row, columns).y_covariance > LEAST_CORRELATION * fields.y_variance
     if not (is_smooth and row[CADENCE] > 0):
         return 1.0
     steps = min(SLOW_STEP_SECONDS / row[CADENCE], fields.learned / FEWEST_MEANS)
@@ -50,6 +49,37 @@ def empty_pool(row: Floats, columns: int) -> None:
     at.clear(at.pooled_x_of(row, columns))
 
 
+@inlined
+def track_smoothness(row: Floats, columns: int, y: float) -> None:
+    """Move the running covariance of neighbouring references towards this y and the last."""
+    fields, pool = at.fields_of(row, columns), at.pool_of(row, columns)
+    product = (y - fields.y_mean) * (row[header.ACCEPTED_Y] - fields.y_mean)
+    pool.y_covariance += (product - pool.y_covariance) / min(fields.learned, MEMORY)
+
+
+@helper
+def _forecast_at(row: Floats, x: Floats, intercept: bool, steps: float, work: Floats) -> None:
+    forecast(row, len(x), at.SLOW, steps, standardise(row, x, intercept, work[ws.OFFSETS])[0], work)
+
+
+@helper
+def _forecast_the_mean(row: Floats, columns: int, intercept: bool, work: Floats) -> None:
+    mean_x, origin = part(work[ws.TERMS], 0, columns), at.inputs_of(row, columns)[0]
+    for j in range(columns):
+        mean_x[j] = origin[j] + at.pooled_x_of(row, columns)[j] / at.pool_of(row, columns).pairs
+    _forecast_at(row, mean_x, intercept, 0.0, work)
+
+
+@helper
+def _learn_the_mean(row: Floats, columns: int, intercept: bool, noise: float, work: Floats) -> None:
+    """Teach the slow member the pool's mean, which it has just forecast, and start the next slow step."""
+    pool = at.pool_of(row, columns)
+    slow_steps = pool.steps / at.slow_step(row, columns)
+    update(row, columns, intercept, at.SLOW, slow_steps, pool.y_total / pool.pairs, noise, work)
+    empty_pool(row, columns)
+    pool.steps, pool.length = 0.0, _steps_to_pool(row, columns)
+
+
 @helper
 def _pool_pair(
     row: Floats, x: Floats, intercept: bool, steps: float, y: float, noise: float, is_last: bool, work: Floats
@@ -58,29 +88,20 @@ def _pool_pair(
 
     The workspace holds the member's forecast of this pair. Afterwards it may hold the inputs of the mean.
     """
-    columns = len(x)
-    pool, x_totals, slow_step = at.pool_of(row, columns), at.pooled_x_of(row, columns), at.slow_step(row, columns)
-    if steps >= slow_step:  # No mean may span a pause.
-        empty_pool(row, columns)
-    move = y - row[header.ACCEPTED_Y]
-    pool.roughness += (move * move - pool.roughness) / min(at.fields_of(row, columns).learned, MEMORY)
+    columns, pool = len(x), at.pool_of(row, len(x))
+    if pool.pairs > 0 and steps >= at.slow_step(row, columns):  # No mean may span a pause.
+        _forecast_the_mean(row, columns, intercept, work)
+        _learn_the_mean(row, columns, intercept, noise, work)
+        _forecast_at(row, x, intercept, steps, work)
     pool.steps += steps
     pool.pairs += 1
     pool.y_total += y
     for j in range(columns):
-        x_totals[j] += work[ws.OFFSETS, j]
-    if pool.steps + 0.5 < slow_step and not is_last:
-        return
-
-    if pool.pairs > 1:
-        mean_x, origin = part(work[ws.TERMS], 0, columns), at.inputs_of(row, columns)[0]
-        for j in range(columns):
-            mean_x[j] = origin[j] + x_totals[j] / pool.pairs
-        exposure = standardise(row, mean_x, intercept, work[ws.OFFSETS])[0]
-        forecast(row, columns, at.SLOW, 0.0, exposure, work)
-    update(row, columns, intercept, at.SLOW, pool.steps / slow_step, pool.y_total / pool.pairs, noise, work)
-    empty_pool(row, columns)
-    pool.steps, pool.length = 0.0, _steps_to_pool(row, columns)
+        at.pooled_x_of(row, columns)[j] += work[ws.OFFSETS, j]
+    if is_last or pool.steps + 0.5 >= at.slow_step(row, columns):
+        if pool.pairs > 1:
+            _forecast_the_mean(row, columns, intercept, work)
+        _learn_the_mean(row, columns, intercept, noise, work)
 
 
 @inlined

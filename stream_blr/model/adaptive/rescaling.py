@@ -13,16 +13,12 @@ from stream_blr.model.adaptive.bank import frozen_mean
 from stream_blr.model.adaptive.inputs import SPREADS_PER_RANGE
 from stream_blr.model.contract import Floats
 from stream_blr.model.factors import OVERFLOW
-from stream_blr.model.header import ranges_of
+from stream_blr.model.header import ORDINARY_STDS, ranges_of
 from stream_blr.model.jit import helper, inlined
 
 # A value is out of scale at this factor from its column's root mean square. It is under ten, the least step between
 # decimal units. A trial follows a smaller factor as a new gain.
 OUT_OF_SCALE = 8.0
-
-# An error within this many standard deviations says nothing of the unit. Without it, a feature that truly falls near
-# zero would restart the sensor on noise alone.
-ORDINARY_STDS = 3.0
 
 # An error under this share of the features' usual effect is a new offset. Without it, a small step in a precise sensor
 # would throw away all that it has learned.

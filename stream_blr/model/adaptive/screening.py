@@ -49,10 +49,6 @@ VAST_DISTANCE = 100.0
 # term's coefficient would start as a certain zero.
 NEW_TERM = 1e4
 
-# An error beyond so many standard deviations is not rounding, which leaves y within √3 of the truth. Without it, a
-# coarse reference that repeats a value would count as stuck.
-STUCK_STDS = 3.0
-
 
 class Pair(NamedTuple):
     """A pair's y, and what else judging it needs beside its x."""
@@ -120,7 +116,7 @@ def _is_left_behind(row: Floats, columns: int, mixture: Mixture, y: float, y_var
         distance = max(distance, abs(y - frozen_mean(row, columns, work)))
     # The static member cannot follow the stairs of a coarse y, so its noise includes the resolution.
     noise = at.head_of(row, columns, 0).scale * max(mixture.loudness, 1.0)
-    return bool(distance * distance > STUCK_STDS**2 * (noise + y_variance))
+    return bool(distance * distance > header.ORDINARY_STDS**2 * (noise + y_variance))
 
 
 @helper
@@ -209,7 +205,7 @@ def is_reference_stuck(row: Floats, columns: int, mixture: Mixture, pair: Pair, 
         return False
     trial = at.trial_of(row, columns)
     moved = pair.y - mixture.mean - at.fields_of(row, columns).last_error
-    if row[header.DISPUTED] and moved * moved > 2 * STUCK_STDS**2 * trial.noise:
+    if row[header.DISPUTED] and moved * moved > 2 * header.ORDINARY_STDS**2 * trial.noise:
         row[header.DISPUTED] = trial.pairs = 0.0
         return True
     was_stuck = at.fields_of(row, columns).held_steps > 0 and not row[header.DISPUTED]

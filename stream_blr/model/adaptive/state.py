@@ -31,10 +31,10 @@ class Options(NamedTuple):
 class Comparison:
     """How the bank compares with the static fit: running means, for the estimates b and h of their frozen copies."""
 
-    changes: float  # how many recent ones the calibration rests on; slow drift counts as one
+    changes: float  # how many recent ones the calibration rests on; slow drift counts as part of one
     separation: float  # (h − b)²
     error: float  # the square of the static fit's own error
-    departure: float  # the most by which the bank's square has lately been smaller
+    lead: float  # the most by which the bank's square has lately been smaller
     pairs: float
     agreement: float  # (h − b)(y − b)
     fitted: float  # Unlike the rest, these two are totals: the pairs in the static fit,
@@ -95,7 +95,7 @@ class Pool:
 
     length: float  # the steps in a slow step; 0 counts as 1
     steps: float  # from the last mean learned to the latest pair
-    roughness: float  # the mean square of y's move from one pair to the next
+    y_covariance: float  # of each y with the one before
     pairs: float
     y_total: float
 

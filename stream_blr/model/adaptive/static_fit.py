@@ -17,6 +17,9 @@ from stream_blr.model.rounding import TAKES_WHOLE_PAIR, is_news
 # The memory of the comparison, in slow steps. The swings that tell most are rare, and a short memory would forget them.
 COMPARISON_MEMORY = 4 * MEMORY
 
+# How many changes slow drift counts as. Without it, the static fit would get no share unless a shift had been flagged.
+SLOW_CHANGES = 0.25
+
 
 @inlined
 def static_share(row: Floats, columns: int) -> float:
@@ -54,9 +57,9 @@ def lean_on_static_fit(
     if comparison.pairs == 0 or not apart * apart < OVERFLOW:
         return mean, epistemic
     share = handover(steps) * static_share(row, len(x))
-    if row[SHIFTS] > 0 and 2 * comparison.changes > 1:
+    if row[SHIFTS] > 0 and 2 * comparison.changes > SLOW_CHANGES:
         # Slopes from a few similar pairs can be far off elsewhere. Trust up to twice the lead that pairs have shown.
-        trusted = min(4 * (comparison.departure + noise) / (apart * apart + SMALLEST_NOISE), 1.0) ** 2
+        trusted = min(4 * (comparison.lead + noise) / (apart * apart + SMALLEST_NOISE), 1.0) ** 2
         share += (1 - share) * (1 - 1 / steps) * (1 - trusted)
         epistemic += share * max(comparison.error - noise - epistemic, 0.0)
     return mean + share * apart, epistemic
@@ -74,14 +77,13 @@ def score_static_fit(row: Floats, x: Floats, y: float, bank_mean: float) -> None
     if apart * apart + error * error + (y - bank_mean) ** 2 < OVERFLOW:
         slow_step = at.slow_step(row, len(x))
         comparison.pairs = min(comparison.pairs + 1, COMPARISON_MEMORY * slow_step)
-        # Slow drift counts as one change. Without that, the static fit would get no share until a shift was flagged.
-        memory = FREEZE_STEPS if comparison.changes < 1 else COMPARISON_MEMORY
-        comparison.changes += (1 - comparison.changes) / (memory * slow_step)
+        memory = FREEZE_STEPS if comparison.changes < SLOW_CHANGES else COMPARISON_MEMORY
+        comparison.changes += (SLOW_CHANGES - comparison.changes) / (memory * slow_step)
         comparison.agreement += (apart * (y - bank_mean) - comparison.agreement) / comparison.pairs
         comparison.separation += (apart * apart - comparison.separation) / comparison.pairs
         comparison.error += (error * error - comparison.error) / comparison.pairs
         lead = error * error - (y - bank_mean) ** 2
-        comparison.departure = max(comparison.departure * (1 - 1 / (HANDOVER_STEPS * slow_step)), lead, SMALLEST_NOISE)
+        comparison.lead = max(comparison.lead * (1 - 1 / (HANDOVER_STEPS * slow_step)), lead, SMALLEST_NOISE)
 
 
 @helper

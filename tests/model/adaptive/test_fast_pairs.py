@@ -45,6 +45,18 @@ def test_pairs_that_each_have_conditions_of_their_own_are_not_pooled():
     assert at.slow_step(sensor.states[0], 3) == 1
 
 
+def test_short_sessions_are_learned_whole():
+    """Each day has a quarter of an hour of pairs. The first of each is a little high, as if it had yet to settle."""
+    design, y = smooth_pairs(3000)
+    number = np.arange(3000)
+    y = y + 0.3 * (number % 15 == 0)
+    sensor = adaptive()
+    sensor.step(design, y, START + data.DAY * (number // 15) + 60 * (number % 15))
+    row = sensor.states[0]
+    lasting = (design - at.inputs_of(row, 3)[0]) @ at.member_of(row, 3, at.SLOW).mean[:3]
+    assert at.slow_step(row, 3) > 15 and abs(np.mean(lasting - design @ WEIGHTS)) < 0.22
+
+
 def test_a_step_just_before_the_reference_leaves_is_kept():
     design, y = smooth_pairs(4020)
     y[4000:] += 5

@@ -1,9 +1,8 @@
 """Lays out a batch's predictions and revisions as the network takes them: one table, in the order of their events."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_blr.engine.batch import Batch
 from stream_blr.events.flags import DOUBTED, UNSHARED, Mark
@@ -28,6 +27,7 @@ class _Columns(NamedTuple):
     residual: Floats
     is_doubted: Floats
     is_revision: Mask
+    is_clock_put_right: Mask
 
 
 class NetworkRows:
@@ -76,11 +76,25 @@ def _of_predictions(found: Predictions[Steps]) -> _Columns:
         np.where(is_shared, residual, np.nan),
         found.flagged(DOUBTED).astype(np.float64),
         np.zeros(len(steps), np.bool_),
+        found.flagged(Mark.CLOCK_PUT_RIGHT),
     )
 
 
 def _of_revisions(revisions: Revisions) -> _Columns:
     """A revision gets no term, and takes back the residual of its time."""
-    given: list[NDArray[Any]] = [revisions.position, revisions.sensor, revisions.family, revisions.site, revisions.time]
-    given += [np.full(len(revisions), np.nan)] * 5
-    return _Columns._make([*given, np.zeros(len(revisions)), np.ones(len(revisions), np.bool_)])
+    unknown = np.full(len(revisions), np.nan)
+    return _Columns(
+        position=revisions.position,
+        sensor=revisions.sensor,
+        family=revisions.family,
+        site=revisions.site,
+        time=revisions.time,
+        until=unknown,
+        last_pair=unknown,
+        fading_seconds=unknown,
+        epistemic_variance=unknown,
+        residual=unknown,
+        is_doubted=np.zeros(len(revisions)),
+        is_revision=np.ones(len(revisions), np.bool_),
+        is_clock_put_right=np.zeros(len(revisions), np.bool_),
+    )

@@ -11,6 +11,7 @@ import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -65,16 +66,19 @@ class Network(Stage):
         names = rows.sensors.values, rows.families.values, rows.sites.values
         places = _Places._make({name: place for place, name in enumerate(each)} for each in names)
         found = np.zeros((2, len(rows)))
-        start = weighed = 0  # Rows before `weighed` have had their chance of a place.
+        start = weighed = 0  # Rows before `weighed` have made their change to the stations.
         while start < len(rows):
             is_own = self._is_of_a_station(rows, places)
             may_join = ~is_own & ~np.isnan(rows.columns.residual) & (rows.columns.time > self._openings(rows, places))
-            may_join[:weighed] = False
-            end = int(may_join.argmax()) if may_join.any() else len(rows)
+            changes_stations = may_join | (is_own & rows.columns.is_clock_put_right)
+            changes_stations[:weighed] = False
+            end = int(changes_stations.argmax()) if changes_stations.any() else len(rows)
             if end > start:
                 self._correct(rows, places, np.arange(start, end), is_own, found)
-            if end < len(rows):
+            if end < len(rows) and may_join[end]:
                 self._offer_a_place(rows, end)
+            elif end < len(rows):
+                self._put_clock_right(rows.columns.sensor[end], rows.columns.time.item(end))
             start, weighed = end, end + 1
         readings, pairs = batch.predictions, batch.pair_predictions
         yield replace(
@@ -82,6 +86,12 @@ class Network(Stage):
             predictions=readings.with_network(*found[:, : len(readings)]),
             pair_predictions=pairs.with_network(*found[:, len(readings) : len(readings) + len(pairs)]),
         )
+
+    def _put_clock_right(self, sensor: str, time: float) -> None:
+        """Drop what a station has stamped later than this true time. It would keep the true residuals out."""
+        self.retract(sensor, (time, math.inf))
+        station = self.stations.edit(sensor)
+        station.heard = min(station.heard, time)
 
     # Who is a station.
 
@@ -154,7 +164,7 @@ class Network(Stage):
             for sensor, station in stations.items() if partition != self._partition else ():
                 others.setdefault(station.family, []).append((sensor, station))
         for family, listed in others.items():
-            active = max(station.heard for _, station in listed) - self._silence
+            active = median(station.heard for _, station in listed) - self._silence  # One wrong clock cannot move it.
             sample = heapq.nsmallest(_MOST_FROM_OTHERS, listed, key=lambda each: (each[1].heard < active, lot(each[0])))
             members.setdefault(family, []).extend(sample)
         return members
