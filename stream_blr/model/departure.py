@@ -24,7 +24,7 @@ MOST_WIDENING = 6.0
 
 # The variance added grows as this power of the share of the time unchecked that lies beyond the checked span. With a
 # lower one, a sensor that is checked one week in four would pay for a drift that takes months.
-ONSET = 3
+ONSET = 4
 
 # A reading's weight is its time unchecked to this power, so that the mean rests on the last fifth or so of that time.
 # Without it, the first weeks after the checks would dilute a later departure.
