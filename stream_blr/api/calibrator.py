@@ -147,7 +147,7 @@ class Calibrator:
         # An empty batch stands in for none, so that the result still has its columns.
         self._results = results or [self._engine.process(Events.of_readings(Readings.of(0)))]
         self._keep_other_outputs(rejections, {"frame": frame, "reference": reference})
-        return predictions_frame([each.predictions for each in self._results], frame.index, settings)
+        return predictions_frame([each.predictions for each in self._results], frame.index, call, settings)
 
     def _keep_other_outputs(self, rejections: list[Rejection], frames: dict[str, pd.DataFrame]) -> None:
         """Put the last call's other outputs in their attributes. `frames` has its input, by the name of each source."""

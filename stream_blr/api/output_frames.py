@@ -19,10 +19,17 @@ from stream_blr.outputs.table import PREDICTIONS, REJECTIONS, Output, Rejection
 from stream_blr.settings.schema import Settings
 
 
-def predictions_frame(parts: Sequence[Predictions[Readings]], index: pd.Index, settings: Settings) -> pd.DataFrame:
-    """Return the predictions in the order of their rows, whose labels `index` has. It builds no object per row."""
+def predictions_frame(parts: Sequence[Predictions[Readings]], index: pd.Index, call: int, settings: Settings) -> pd.DataFrame:
+    """Return the predictions in the order of their rows, whose labels `index` has. It builds no object per row.
+
+    The rows of this `call` have it as their partition. A reading whose tags all came in earlier calls has the label None.
+    """
     columns = {field.name: _column(parts, field, settings) for field in _frame_fields(PREDICTIONS, settings)}
     offsets = np.concatenate([part.steps.offset for part in parts])
+    if settings.input.long:
+        is_earlier = np.concatenate([(part.steps.partition != call) | (part.steps.topic != "frame") for part in parts])
+        if is_earlier.any():
+            index, offsets = pd.Index([None, *index], object, tupleize_cols=False), np.where(is_earlier, 0, offsets + 1)
     frame = pd.DataFrame(columns, index.take(offsets), copy=False)
     was_reordered = (np.diff(offsets) < 0).any()
     return frame.iloc[np.argsort(offsets, kind="stable")] if was_reordered else frame

@@ -8,11 +8,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from stream_blr.daemon.routing.routed import bundle, encode_events
+from stream_blr.daemon.routing.routed import bundle, encode_events, encode_waited
 from stream_blr.daemon.wire import Wire
 from stream_blr.engine.results import Results
 from stream_blr.events.readings import Events
 from stream_blr.events.rejections import Rejection
+from stream_blr.events.tags import Waited
 from stream_blr.observe.advice import Advice
 from stream_blr.observe.status import Tally
 from stream_blr.outputs.table import REJECTIONS, Output
@@ -63,6 +64,13 @@ class Buffer:
             values = list(bundle(own, room))
             self.outputs.append(Outputs.to_partition(topic.name, number, [None] * len(values), values))
         self.tally.events["routed"] += events.size
+
+    def add_waited(self, waited: Waited) -> None:
+        """Tell every partition of the routed topic that time has passed, after the events that are added so far."""
+        topic, value = self._topology.sources["routed"], encode_waited(waited)
+        for number in range(topic.partition_count):
+            self.outputs.append(Outputs.to_partition(topic.name, number, [None], [value]))
+            self.size += len(value)
 
     def _add(self, output: Output, rows: Sequence[Any]) -> None:
         """Encode rows for their output's topic. The key is the sensor, or empty for a rejection that names none."""

@@ -19,14 +19,17 @@ from stream_blr.daemon.checkpoint_size import CheckpointSize
 from stream_blr.daemon.control_commands import ControlCommands
 from stream_blr.daemon.exchange import Exchange
 from stream_blr.daemon.pacing import Pacing
-from stream_blr.daemon.routing.routed import decode_routed
+from stream_blr.daemon.routing.routed import decode_routed, decode_waited
 from stream_blr.daemon.routing.router import Router
 from stream_blr.daemon.turn import Turn
+from stream_blr.daemon.waiting import WaitingTime
 from stream_blr.daemon.wire import Wire
 from stream_blr.engine.engine import Engine
+from stream_blr.engine.results import Results
 from stream_blr.errors import Unavailable
 from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.events.readings import Events
+from stream_blr.events.tags import Waited
 from stream_blr.observe.advice import Advice
 from stream_blr.observe.status import Status
 from stream_blr.records import Changes
@@ -70,6 +73,7 @@ class KafkaJob:
         status.boards = self._exchange.boards
         self._commands_seen = 0  # the position in the control topic up to which commands are applied
         self._pacing = Pacing()
+        self._waiting_time = WaitingTime(settings, session.cluster)
         self._earlier_rebalances = status.rebalances
 
     def step(self, timeout: float) -> bool:
@@ -100,8 +104,25 @@ class KafkaJob:
         if routed is not None and routed.size:
             # Any of the router's buffers will do, since its partitions come and go together.
             self._buffers[self._session.topology.partitions("input")[0]].add_routed(routed)
+        if self._settings.input.long:
+            self._let_tags_wait()
         self._show_status()
         return True
+
+    def _let_tags_wait(self) -> None:
+        """Tell the engines how long their tags have waited. If those are routed, only the router can know."""
+        topology = self._session.topology
+        if topology.is_routed:
+            if waited := self._router.waited():
+                self._buffers[topology.partitions("input")[0]].add_waited(waited)
+        elif waited := self._waiting_time.take(list(self._engines), self._session.position):
+            for partition in self._engines:
+                self._release_tags(partition, waited)
+
+    def _release_tags(self, partition: Partition, waited: Waited) -> None:
+        engine = self._engines[partition]
+        if self._settings.input.long:  # The setting may have gone since the router wrote.
+            self._add_results(partition, engine.publish(engine.release_tags(waited)))
 
     def _engines_by_number(self) -> dict[int, Engine]:
         return {partition.number: engine for partition, engine in self._engines.items()}
@@ -113,6 +134,7 @@ class KafkaJob:
             self._buffers.pop(partition, None)
             self._paused.pop(partition, None)
             if self._engines.pop(partition, None):
+                self._waiting_time.start_over()
                 log.info("gave up %s", partition)
 
     def _take_commands(self) -> None:
@@ -135,6 +157,7 @@ class KafkaJob:
             return
         engine = self._commands.restore(records, self._session.control, applied, self._exchange.boards)
         self._engines[partition] = engine
+        self._waiting_time.start_over()
         if obsolete := engine.obsolete_records:
             log.warning("discarded %d stored records of %s that no longer apply", obsolete, partition)
         self._exchange.join(partition.number, engine)
@@ -168,13 +191,29 @@ class KafkaJob:
             return
         buffer = self._buffers[partition]
         if partition in self._engines:
-            results = self._engines[partition].process(self._decode(partition, messages, buffer))
-            buffer.add_results(results, self._settings.kafka.group_id)
-            self._warn_if_split(partition, results.new_sensors)
+            self._learn(partition, messages, buffer)
         else:
             buffer.add_unused(*self._router.take(partition, messages))
         self._paused.pop(partition, None)
         buffer.timestamps += messages.timestamps.tolist()
+
+    def _learn(self, partition: Partition, messages: Messages, buffer: Buffer) -> None:
+        """Give messages to their engine. Among routed ones, some may say that time has passed."""
+        is_routed, engine = self._session.topology.is_routed, self._engines[partition]
+        start = 0
+        for row, waited in enumerate(map(decode_waited, messages.values) if is_routed else ()):
+            if waited:
+                if start < row:
+                    self._add_results(partition, engine.process(self._decode(partition, messages[start:row], buffer)))
+                self._release_tags(partition, waited)
+                start = row + 1
+        if rest := messages[start:] if start else messages:
+            self._add_results(partition, engine.process(self._decode(partition, rest, buffer)))
+        self._waiting_time.note_tags()
+
+    def _add_results(self, partition: Partition, results: Results) -> None:
+        self._buffers[partition].add_results(results, self._settings.kafka.group_id)
+        self._warn_if_split(partition, results.new_sensors)
 
     def _decode(self, partition: Partition, messages: Messages, buffer: Buffer) -> Events:
         """Return the events of a partition that is learned from. Those that are of no use go to its buffer."""

@@ -15,6 +15,7 @@ from stream_blr.engine.pipeline import Pipeline
 from stream_blr.engine.priors import Board, Summary
 from stream_blr.engine.results import Results
 from stream_blr.engine.snapshot import Snapshot
+from stream_blr.engine.stages.assembly.stage import EndOfInput
 from stream_blr.engine.stages.fleet_prior import FleetPriorLooks
 from stream_blr.engine.stages.imports import Imports
 from stream_blr.engine.stages.network.stage import Network
@@ -29,6 +30,7 @@ from stream_blr.errors import Unusable
 from stream_blr.events.readings import Events, Readings
 from stream_blr.events.rejections import Rejection
 from stream_blr.events.rows import Mask, Rows
+from stream_blr.events.tags import Waited
 from stream_blr.outputs.table import PERIOD_MEANS, Output, PeriodMean
 from stream_blr.records import Changes
 from stream_blr.settings.schema import Settings
@@ -101,6 +103,15 @@ class Engine:
             for stage in pipeline.stages_of(PeriodMeans):
                 means += pipeline.labelled(stage.publish_open())
         return means
+
+    def release_tags(self, cause: Waited | EndOfInput) -> Learned:
+        """With `input.long`, take the readings that are not to wait for more tags any longer. `publish` comes next."""
+        return {name: pipeline.release_tags(cause) for name, pipeline in self._pipelines.items()}
+
+    @property
+    def waiting_readings(self) -> int:
+        """How many readings wait for more tags."""
+        return sum(pipeline.assembly.waiting for pipeline in self._pipelines.values() if pipeline.assembly)
 
     def give_up_references(self) -> Learned:
         """Reject the references that still wait, as at the end of a run that keeps no state. `publish` comes next."""

@@ -16,6 +16,7 @@ from stream_blr.engine.priors import Board
 from stream_blr.engine.results import Emitted, Results, joined_emitted
 from stream_blr.engine.stage import Stage
 from stream_blr.engine.stages.admission.stage import Admission
+from stream_blr.engine.stages.assembly.stage import Assembly, EndOfInput
 from stream_blr.engine.stages.clipping import Clipping
 from stream_blr.engine.stages.clock.stage import Timekeeping
 from stream_blr.engine.stages.fleet_prior import FleetPriorLooks
@@ -39,6 +40,7 @@ from stream_blr.engine.state.record_types import Imported
 from stream_blr.engine.state.table import Table
 from stream_blr.events.predictions import Predictions
 from stream_blr.events.readings import Events
+from stream_blr.events.tags import Waited
 from stream_blr.settings.schema import Settings
 
 SomeStage = TypeVar("SomeStage", bound=Stage)
@@ -61,15 +63,18 @@ class Pipeline:
         self.join = join = _join_for(settings, calibrations)
         retractions = Retractions(calibrations, histories)
         has_labels = settings.input.family or settings.input.site
+        timekeeping = Timekeeping(settings, calibrations, histories)
+        self.assembly = Assembly(settings, channel, timekeeping.fleet_seconds) if settings.input.long else None
 
         learning: list[Stage | None] = [
+            self.assembly,
             FleetPriorLooks(settings, calibrations, histories, board) if settings.model.fleet_prior else None,
             Imports(imports, calibrations, histories, retractions),
             # Whatever keeps a y from starting a calibration is flagged here, before admission asks for room for it.
             retractions,
             Admission(calibrations, join),
             # From here on no reading is turned away, and no calibration starts or goes except in `Placement`.
-            Timekeeping(settings, calibrations, histories),
+            timekeeping,
             join,
             RetractedPairs(retractions) if join else None,
             Placement(calibrations),
@@ -105,6 +110,15 @@ class Pipeline:
         parts = list(_run(self._learning, Batch(notes, events.readings, events.references))) if events.size else []
         self.calibrations.drop_empty_cohorts()
         return self._results(parts or [Batch(notes)], notes, len(events.references))
+
+    def release_tags(self, cause: Waited | EndOfInput) -> Results:
+        """Predict and learn the readings that are not to wait for more tags any longer."""
+        assert self.assembly
+        notes = Notes()
+        readings = self.assembly.release(cause, notes)
+        parts = list(_run(self._learning[1:], Batch(notes, readings))) if len(readings) else []
+        self.calibrations.drop_empty_cohorts()
+        return self._results(parts or [Batch(notes)], notes, 0)
 
     def give_up_references(self) -> Results:
         """Reject the references that still wait, as at the end of a run that keeps no state."""

@@ -24,6 +24,7 @@ from stream_blr.events.readings import Received, Source
 from stream_blr.events.rejections import Rejection
 from stream_blr.events.row_checks import RowChecks, absent
 from stream_blr.events.rows import Mask
+from stream_blr.events.tags import TagReader
 from stream_blr.events.values import read_name
 from stream_blr.formats.envelope import Envelope
 from stream_blr.formats.fields import Fields
@@ -41,6 +42,11 @@ _YEAR_9999 = 253370764800000  # in milliseconds
 _UNKEYED = Unusable(
     "unkeyed",
     "the message has no key and the topic has several partitions, which would split the sensor's model: "
+    "key it by sensor, or set input.repartition to true",
+)
+_KEYED_BY_TAG = Unusable(
+    "unkeyed",
+    "the key is the tag's name and the topic has several partitions, which would split the sensor's readings: "
     "key it by sensor, or set input.repartition to true",
 )
 
@@ -94,6 +100,7 @@ class Decoder(ABC, Generic[SomeRows]):
         self._times = TimeParser(settings, section_of(settings))
         self._where = Where(settings.where)
         self._missing = ValueSet(settings.missing)
+        self._tags = TagReader(settings) if settings.long else None
 
     def decode(self, fields: Fields, origin: Origin, finder: AmbiguityFinder | None = None) -> Decoded[SomeRows]:
         """Check a run of events, and return the good ones in their order. An event has a row for each channel.
@@ -147,7 +154,7 @@ class Decoder(ABC, Generic[SomeRows]):
         return Decoded(rows, rejections, _count_filtered(all_checks, fields, rows))
 
     def keeps(self, fields: Fields) -> Mask:
-        """Say for each row whether it matches `where` in any channel."""
+        """Say for each row whether any channel wants it, by `where` and by its tag."""
         return reduce(np.logical_or, self._wanted_by_channel(fields).values())
 
     def identify(self, fields: Fields, origin: Origin) -> tuple[list[Any], Floats, Mask]:
@@ -177,7 +184,11 @@ class Decoder(ABC, Generic[SomeRows]):
     def _wanted_by_channel(self, fields: Fields) -> dict[str, Mask]:
         """Return the rows that match each channel's `where`. Without channels, the one entry has an empty name."""
         decoders = self._channels or {"": self}
-        return {channel: decoder._where.keeps(fields) for channel, decoder in decoders.items()}
+        return {channel: decoder._wants(fields) for channel, decoder in decoders.items()}
+
+    def _wants(self, fields: Fields) -> Mask:
+        is_wanted = self._where.keeps(fields)
+        return is_wanted & self._tags.keeps(fields) if self._tags else is_wanted
 
     def _start_checks(self, fields: Fields) -> RowChecks:
         """Start the checks of a run, with the rows that its format could not read already rejected."""
@@ -191,6 +202,9 @@ class Decoder(ABC, Generic[SomeRows]):
         names = self._names(checks, fields, origin)
         if origin.needs_key and origin.keys and None in origin.keys:
             checks.reject(np.flatnonzero(absent(origin.keys)[fields.message]), _UNKEYED)
+        if origin.needs_key and origin.keys and self._tags:
+            keys = self._tags.keys_of_sensors(fields, origin.keys, checks.rows.tolist())
+            checks.reject(np.flatnonzero(absent(keys)), _KEYED_BY_TAG)
         return names, self._time(checks, fields, origin.timestamps[fields.message])
 
     def _names(self, checks: RowChecks, fields: Fields, origin: Origin) -> list[Any]:
@@ -206,7 +220,9 @@ class Decoder(ABC, Generic[SomeRows]):
     def _filled_from_keys(self, values: list[Any], checks: RowChecks, fields: Fields, origin: Origin) -> list[Any]:
         """Put the name in the message's key in the place of each None. Reject the rows whose key is no name."""
         keys: list[bytes | None] = [None] * len(values)
-        if origin.keys:
+        if origin.keys and self._tags:
+            keys = self._tags.keys_of_sensors(fields, origin.keys, np.flatnonzero(absent(values)).tolist())
+        elif origin.keys:
             keys = [origin.keys[message] for message in fields.message.tolist()]
         name_by_key: dict[bytes | None, str | None] = dict.fromkeys(keys)
         for key in name_by_key:

@@ -1,13 +1,11 @@
-"""Takes rows out of their runs, so that they can be sorted by time, or brought together from the long format.
+"""Takes rows out of their runs, so that they can be sorted by time.
 
 A loose row is a plain tuple that sorts by time and then by name, and that can be written to disk. Rows are made into
 runs again before they are decoded, and each keeps its place in its file, so a rejection still points to the right row.
-
-In the long format each row holds one quantity's name and value. The rows of one time and name make one reading.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -18,7 +16,7 @@ from stream_blr.events.decoder import Decoder, Origin
 from stream_blr.formats.fields import Fields
 from stream_blr.formats.json import dump
 from stream_blr.formats.times import to_iso
-from stream_blr.formats.wanted import FileSettings, fields_of, section_of
+from stream_blr.formats.wanted import FileSettings, fields_of
 
 Run = tuple[Fields, Origin]
 # Stands for a time that cannot be read, so that its row sorts first and is rejected.
@@ -43,15 +41,7 @@ class LooseRows:
     def __init__(self, settings: FileSettings, decoder: Decoder[Any]) -> None:
         self._settings = settings
         self._decoder = decoder
-        self._long = settings.long
-        wanted = fields_of(settings)
-        self._fields = list(dict.fromkeys(field.name for field in wanted))
-        # The quantities that a long row may name, each with its place among a row's values.
-        self._quantities = {
-            field.name: self._fields.index(field.name)
-            for field in wanted
-            if field.role == "number" and not field.setting.endswith("long.value")
-        }
+        self._fields = list(dict.fromkeys(field.name for field in fields_of(settings)))
 
     def take(self, fields: Fields, origin: Origin) -> Iterator[tuple[Any, ...]]:
         """Return a run's rows as plain tuples in the shape of `Row`.
@@ -60,12 +50,10 @@ class LooseRows:
         """
         names, times, has_own_time = self._decoder.identify(fields, origin)
         is_kept = self._decoder.keeps(fields)
-        if self._long:
-            is_kept &= np.array([str(name) in self._quantities for name in fields.column(self._long.name)], np.bool_)
 
-        # A JSON event is kept as it came, with its unused members, unless a time or other values must be added to it.
+        # A JSON event is kept as it came, with its unused members, unless a time must be added to it.
         originals: list[bytes | None] = [None] * len(times)
-        if fields.messages and not self._long:
+        if fields.messages:
             originals = [fields.original(row) if own else None for row, own in enumerate(has_own_time.tolist())]
         problems: list[tuple[str, str] | None] = [None] * len(times)
         for row, problem in fields.problems.items():
@@ -87,36 +75,6 @@ class LooseRows:
         )
         return compress(rows, is_kept.tolist())
 
-    def widen(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """Make readings of long rows that are sorted by time and name. Each takes the place of its first row.
-
-        A row that gives a quantity a second, different value is passed on with a problem, and the first value stands.
-        """
-        assert self._long
-        name_at = self._fields.index(self._long.name)
-        value_at = self._fields.index(self._long.value)
-        first: Row | None = None
-        found: dict[int, Any] = {}  # the quantities of the reading that `first` starts, by place among its values
-        for row in rows:
-            if row.time == NO_TIME:
-                yield row
-                continue
-            if first is None or row.time != first.time or row.name != first.name:
-                if first:
-                    yield _with_values(first, found)
-                first = row
-                found = {}
-            quantity, value = str(row.values[name_at]), row.values[value_at]
-            if value is None:
-                continue
-            first_value = found.setdefault(self._quantities[quantity], value)
-            if first_value != value:
-                setting = f"{section_of(self._settings)}.where"
-                message = f"an earlier row has another value of {quantity!r} for this time: choose one with {setting}"
-                yield row._replace(problem=("bad_row", message))
-        if first:
-            yield _with_values(first, found)
-
     def run(self, rows: list[Row], source: str) -> Run:
         """Make loose rows into a run that a decoder can take. `source` is the name of their file or frame."""
         times, _, values, offsets, places, timestamps, originals, problems, has_own_time = zip(*rows, strict=True)
@@ -137,11 +95,3 @@ class LooseRows:
         seconds = np.where(np.isfinite(times) & np.array(has_own_time), times, np.nan)
         fields = fields._replace(place=np.array(places), seconds=seconds)
         return fields, Origin(source, 0, np.array(offsets), np.array(timestamps))
-
-
-def _with_values(row: Row, changes: dict[int, Any]) -> Row:
-    """Return the row with other values in these places."""
-    values = list(row.values)
-    for place, value in changes.items():
-        values[place] = value
-    return row._replace(values=tuple(values))

@@ -58,6 +58,11 @@ class ReadingDecoder(Decoder[Readings]):
         self._channels = {name: ReadingDecoder(own) for name, own in settings.by_channel().items() if name}
 
     def _read(self, checks: RowChecks, fields: Fields, names: list[Any], time: Floats) -> dict[str, Any]:
+        if self._tags:
+            return self._tags.read_readings(checks, fields, lambda events: self._columns(checks, events, names, time))
+        return self._columns(checks, fields, names, time)
+
+    def _columns(self, checks: RowChecks, fields: Fields, names: list[Any], time: Floats) -> dict[str, Any]:
         groups = list(self._groups(checks, fields))
         layouts = list(dict.fromkeys(group.layout for group in groups))
         layout_numbers = {layout: number for number, layout in enumerate(layouts)}
@@ -71,11 +76,11 @@ class ReadingDecoder(Decoder[Readings]):
             feature_counts[rows] = len(columns)
             for at, (name, values) in enumerate(zip(layout.names, columns, strict=True)):
                 field = self._field_of(layout, name)
-                x[rows, at] = checks.numbers(rows, values, field, self._largest_feature, is_required=True)
+                x[rows, at] = checks.numbers(rows, values, field, self._largest_feature, is_required=not self._tags)
             self._check_ranges(checks, layout, rows, x)
 
         labels = {
-            label: checks.names(fields.column(field), field, is_required=label == "serial")
+            label: checks.names(fields.column(field), field, is_required=label == "serial" and not self._tags)
             for label, field in self._label_fields.items()
             if field
         }

@@ -143,6 +143,7 @@ class Readings(Steps, Received):
     stamp: Floats = column(np.float64, np.nan)
     is_stamped: Mask = column(np.bool_, True)  # If not, the time is the message's, or the number of a row.
     carried: Objects = column(object, None)  # with `input.carry`, a dict of those fields as text
+    quantity: Objects = column(object, None)  # If it has one, the row is only a tag: see `tags.py`.
     # The clock stage fills in these. `model/timing` explains them.
     settled_time: Floats = column(np.float64, 0.0)
     fleet_time: Floats = column(np.float64, 0.0)

@@ -14,8 +14,10 @@ from stream_blr.errors import Unusable
 from stream_blr.events.decoder import Decoder
 from stream_blr.events.periods import PeriodGrid, Sites
 from stream_blr.events.readings import References
+from stream_blr.events.reference_tags import one_row_for_each
 from stream_blr.events.row_checks import RowChecks
 from stream_blr.formats.fields import Fields
+from stream_blr.formats.wanted import quantities_of
 from stream_blr.model.contract import Floats
 from stream_blr.settings.fields import ReferenceSettings
 
@@ -54,6 +56,9 @@ class ReferenceDecoder(Decoder[References]):
         return joined[np.lexsort((joined.index, joined.offset))]
 
     def _read(self, checks: RowChecks, fields: Fields, names: list[Any], time: Floats) -> dict[str, Any]:
+        if self._tags:
+            used = list(quantities_of(self._settings))
+            fields = one_row_for_each(self._tags, used, checks, fields, names, time)
         y = self._y(checks, fields)
         checks.is_open &= ~np.isnan(y)
         start = self._period_starts(checks, np.nan_to_num(time))

@@ -40,7 +40,6 @@ _RULES = {
     "encoding": _Rule("says how a text file's bytes become letters", {Kind.TEXT_TABLE, Kind.JSON}, _TOPIC),
     "decimal": _Rule("is the decimal mark in a table's cells", _TABLES, _TOPIC),
     "date_order": _Rule("says how a file or a frame spells its dates", {*_FILES, Kind.FRAME}, _TOPIC),
-    "long": _Rule("brings together the rows of a file or a frame", {*_FILES, Kind.FRAME}, _TOPIC),
     "format": _Rule("says how a topic's messages are encoded", _TOPIC, _FILES),
     "key_format": _Rule("says how a topic's keys are encoded", _TOPIC, _FILES),
     "schema_file": _Rule("describes a topic's messages", _TOPIC, _FILES),

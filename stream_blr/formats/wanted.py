@@ -40,6 +40,17 @@ def fields_of(settings: FileSettings) -> list[Field]:
     return sorted(dict.fromkeys(wanted), key=lambda field: field.role != "number")
 
 
+def quantities_of(settings: FileSettings) -> dict[str, Role]:
+    """Return the fields of one channel that may come as tags in the long format, each with its role."""
+    if isinstance(settings, ReferenceSettings):
+        return dict.fromkeys(filter(None, [settings.y, settings.uncertainty]), "number")
+    mode = settings.mode.field if settings.mode else None
+    texts = filter(None, [settings.serial, settings.family, settings.site, mode, *settings.carry])
+    roles: dict[str, Role] = dict.fromkeys(texts, "name")
+    roles.pop(series_field(settings), None)  # It may be the site too, or be carried.
+    return roles | {field.name: "number" for field in _reading_fields(settings) if field.role == "number"}
+
+
 def _full_setting(setting: str, section: str, channel: str) -> str:
     """Return a setting's whole path, as the user would find it in the settings file."""
     if not channel or setting not in ("x", "y", "uncertainty"):
@@ -54,8 +65,9 @@ def _channel_fields(settings: FileSettings) -> list[Field]:
     fields = _reading_fields(settings) if isinstance(settings, InputSettings) else _reference_fields(settings)
     long = settings.long
     if long:
-        # In the long format, a number may be the name in a row and not a column.
-        fields = [field._replace(required=False) if field.role == "number" else field for field in fields]
+        # In the long format, a quantity may be the name in a row and not a column.
+        quantities = quantities_of(settings)
+        fields = [field._replace(required=False) if field.name in quantities else field for field in fields]
         fields += [Field(long.value, "long.value", "number"), Field(long.name, "long.name", "name")]
     fields += [Field(name, "where", "filter") for name in settings.where]
     # Long rows are brought together by their time, so they must have one.

@@ -9,7 +9,6 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import closing
 
 from stream_blr.engine.engine import Engine
 from stream_blr.events import loose_rows
@@ -18,7 +17,7 @@ from stream_blr.events.readings import Readings
 from stream_blr.events.reference_decoder import ReferenceDecoder
 from stream_blr.files.raw_rows import RawRows
 from stream_blr.records import take_markers
-from stream_blr.replay.order import RowOrder, RowSorter, pause
+from stream_blr.replay.order import RowOrder, pause
 from stream_blr.replay.repeats import SeenReadings
 from stream_blr.replay.run import Listeners, Run
 from stream_blr.replay.windows import Windows
@@ -96,28 +95,19 @@ class ReplayJob:
     def _unseen_runs(self) -> Iterator[loose_rows.Run]:
         """Give the file's rows, leaving out those that the state has seen in an earlier run."""
         file, bookmark, survey = self._file, self.bookmark, self.order.survey
-        with closing(RowSorter(self._settings.input, self.run.decoder, survey.guesses)) as skipped_long_rows:
-            while (rows := file.read(self._timeout)) is not None:
-                if rows and not bookmark.rows:
-                    bookmark.identify(rows.raw[0], self._can_resume(rows))
-                offset = bookmark.rows
-                skipped = bookmark.advance(rows.raw) if rows else 0
-                if skipped and survey.steps_back:
-                    run = self._as_run(rows[:skipped], offset)
-                    if self._settings.input.long:  # These make readings only once they are brought together.
-                        skipped_long_rows.add(*run)
-                    else:
-                        self._remember(run)
-                if len(rows) > skipped:
-                    self._has_changes = True
-                    yield self._as_run(rows[skipped:], offset + skipped)
-                else:
-                    yield pause()
-            bookmark.check_end()
-            # This is in time, as no row of the long format is learned before the last is read.
-            for run in skipped_long_rows.runs():
-                self._remember(run)
+        while (rows := file.read(self._timeout)) is not None:
+            if rows and not bookmark.rows:
+                bookmark.identify(rows.raw[0], self._can_resume(rows))
+            offset = bookmark.rows
+            skipped = bookmark.advance(rows.raw) if rows else 0
+            if skipped and survey.steps_back:
+                self._remember(self._as_run(rows[:skipped], offset))
+            if len(rows) > skipped:
+                self._has_changes = True
+                yield self._as_run(rows[skipped:], offset + skipped)
+            else:
                 yield pause()
+        bookmark.check_end()
 
     def _as_run(self, rows: RawRows, offset: int) -> loose_rows.Run:
         origin = Origin.of_rows(self._file.name, offset, len(rows), self.bookmark.earlier_rows)

@@ -1,8 +1,8 @@
 """The order in which the rows of a file or a frame are learned.
 
-Rows are learned as they stand, unless they are in the long format or some sensor's time goes back for good. Then all of
-them are sorted by time on disk, and nothing comes out before the last is read. One stray stamp reorders nothing. Nor
-does a wrong clock, whose rows sort by the guess at their true time.
+Rows are learned as they stand, unless some sensor's time goes back for good. Then all of them are sorted by time on
+disk, and nothing comes out before the last is read. One stray stamp reorders nothing. Nor does a wrong clock, whose rows
+sort by the guess at their true time. Rows of the long format are sorted unless time is known never to fall among them.
 With `interleaves`, a file that gives one sensor after another is sorted too.
 
 A look ahead comes first, and finds the order and any ambiguity in the columns. Where rows are stored or sent, it reads
@@ -17,7 +17,6 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -55,7 +54,7 @@ class RowOrder:
     def __init__(
         self, settings: FileSettings, decoder: Decoder[Any], finder: AmbiguityFinder, interleaves: bool = False
     ) -> None:
-        self.is_sorted = False  # whether the rows are reordered
+        self.is_sorted = False  # whether their results may come in another order than the rows
         self.survey = Survey(settings, decoder, interleaves)
         self.finder = finder
         self._settings, self._decoder = settings, decoder
@@ -63,25 +62,18 @@ class RowOrder:
 
     def look_ahead(self, name: str, scan: SourceScan, with_numbers: bool = False) -> Iterator[None]:
         """Scan the file or frame `name`, with a pause after each run. The finder may raise."""
-        # Rows of the long format make events only once they are sorted, so their numbers take a pass of their own.
-        shares_numbers = with_numbers and not self._settings.long
-
         def check(run: Run) -> None:
             self._check_columns(run)
-            if shares_numbers:
+            if with_numbers:
                 self._check_numbers(run)
 
-        shared = _SharedScan(name, partial(scan, shares_numbers), check)
+        shared = _SharedScan(name, partial(scan, with_numbers), check)
         if isinstance(self._settings, InputSettings):  # References are matched by their periods, in any order.
             yield from self.survey.take(shared)
-        if not shared.has_ended and (shares_numbers or self.finder.wants_columns):
+        if not shared.has_ended and (with_numbers or self.finder.wants_columns):
             for _ in shared():
-                if not (shares_numbers or self.finder.wants_columns):
+                if not (with_numbers or self.finder.wants_columns):
                     break
-                yield
-        if with_numbers and not shares_numbers:
-            for run in self._sorted(_numbered(name, scan(True)), _usual_size):
-                self._check_numbers(run)
                 yield
         self._are_columns_checked = shared.rows_checked > 0
         self.finder.has_seen_all = with_numbers and self._are_columns_checked
@@ -102,7 +94,8 @@ class RowOrder:
         """Give the rows in the order to learn them."""
         if not self._are_columns_checked:
             runs = map(self._check_columns, runs)
-        yield from self._sorted(runs, size) if self.is_sorted else runs
+        needs_sort = self.is_sorted and not self.survey.is_plainly_in_order
+        yield from self._sorted(runs, size) if needs_sort else runs
 
     def _check_columns(self, run: Run) -> Run:
         self.finder.note_columns(*run, self._decoder)
@@ -154,7 +147,7 @@ class _SharedScan:
 
 
 class RowSorter:
-    """Takes rows, and gives them back by time. In the long format, the rows of one reading become one row."""
+    """Takes rows, and gives them back by time. In the long format, rows of one time and name share a run."""
 
     def __init__(self, settings: FileSettings, decoder: Decoder[Any], guesses: Guesses) -> None:
         self._loose, self._is_long = LooseRows(settings, decoder), bool(settings.long)
@@ -169,7 +162,7 @@ class RowSorter:
         """Take a run, and return how many of its rows are filtered."""
         self._file_name = origin.topic or self._file_name  # A pause has no name.
         rows = list(self._loose.take(fields, origin))
-        # A row starts with its time and its name. Sorting by both brings a reading's rows together.
+        # A row starts with its time and its name. Sorting by both brings a reference's tags together.
         timed = zip(self._best_times(rows), rows, strict=True)
         self._on_disk.add((time, row[1] if self._is_long else 0, pickle.dumps(row)) for time, row in timed)
         return fields.filtered + len(fields.message) - len(rows)
@@ -187,9 +180,19 @@ class RowSorter:
     def runs(self, size: RunSize = _usual_size) -> Iterator[Run]:
         """Give all the rows, once the last has been added."""
         rows: Iterator[Row] = map(Row._make, map(pickle.loads, self._on_disk.sorted()))
-        if self._is_long:
-            rows = self._loose.widen(rows)
         given = 0
-        while some := list(islice(rows, size(given))):
-            given += len(some)
-            yield self._loose.run(some, self._file_name)
+        run: list[Row] = []
+        wanted = size(given)
+        for row in rows:
+            if len(run) >= wanted and not (self._is_long and _belong_together(run, row, wanted)):
+                yield self._loose.run(run, self._file_name)
+                given += len(run)
+                run, wanted = [], size(given)
+            run.append(row)
+        if run:
+            yield self._loose.run(run, self._file_name)
+
+
+def _belong_together(run: list[Row], row: Row, wanted: int) -> bool:
+    """Say whether a row must join a run that is full. A file with only one stamp must not make one endless run."""
+    return (row.time, row.name) == (run[-1].time, run[-1].name) and len(run) < wanted + RUN_ROWS

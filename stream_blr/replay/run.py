@@ -10,10 +10,12 @@ from dataclasses import dataclass
 
 from stream_blr.engine.engine import Engine, Learned
 from stream_blr.engine.results import Results
+from stream_blr.engine.stages.assembly.stage import EndOfInput
 from stream_blr.errors import DamagedFile, UsageError
 from stream_blr.events import loose_rows
 from stream_blr.events.ambiguities.finder import AmbiguityFinder
 from stream_blr.events.decoder import Decoded, Origin
+from stream_blr.events.flags import Mark
 from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.events.readings import Events, Readings, References
 from stream_blr.events.rejections import REFERENCE_REASONS, Rejection
@@ -121,6 +123,8 @@ class Run(ExitStack):
                 yield
         except DamagedFile as error:
             damage = error  # It is reported after the good rows.
+        if self._settings.input.long:
+            self._pass_on(self._engine.release_tags(EndOfInput(may_go_on=keeps_state)))
         if self._references:
             self._settle_references(self._references, keeps_state)
         if self._hindsight:
@@ -149,6 +153,8 @@ class Run(ExitStack):
         readings, rejections, filtered = self.decoder.decode(fields, origin, self.finder)
         self._reject(rejections, filtered)
         readings = annotate(readings)
+        if self._settings.input.long:
+            readings = readings.with_columns(flags=readings.flags | int(Mark.IN_ORDER))
         if self._references:
             self._process(self._references.interleave(readings))
         else:

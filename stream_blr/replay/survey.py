@@ -38,6 +38,7 @@ class Survey:
     """What it has found is known once `take` has ended. Until then, and for a pipe, it has found nothing."""
 
     def __init__(self, settings: FileSettings, decoder: Decoder[Any], interleaves: bool = False) -> None:
+        self.is_plainly_in_order = False  # whether time never falls from row to row
         self.steps_back = False  # whether any row has an earlier stamp than its sensor's row before
         self.goes_back_for_good = False  # whether neither a wrong clock nor one stray row explains such a step
         self.guesses = Guesses({})
@@ -45,7 +46,8 @@ class Survey:
         self._interleaves = interleaves  # whether time must not go far back from one sensor to the next either
 
     def take(self, scan: Scan) -> Iterator[None]:
-        if (yield from self._is_plainly_in_order(scan)):
+        self.is_plainly_in_order = yield from self._is_plainly_in_order(scan)
+        if self.is_plainly_in_order:
             return
         stretches = yield from self._find_wrong_clocks(scan)
         self.guesses = Guesses(stretches, is_long=bool(self._long))
@@ -64,7 +66,7 @@ class Survey:
             if last - first > LONGEST_GAP_SECONDS:
                 return False
             yield
-        return True
+        return last > -math.inf  # A pipe shows no rows.
 
     def _find_wrong_clocks(self, scan: Scan) -> Generator[None, None, dict[SeriesName, deque[Stretch]]]:
         """Return the wrong stretches of each series that has any, and note whether time steps back."""
@@ -101,7 +103,7 @@ class Survey:
         A step back lasts unless leaving out one stray row, on either side of it, would mend it.
         """
         guesses = self.guesses
-        is_order_open = (self.steps_back or self._interleaves) and not self._long  # The long format is always sorted.
+        is_order_open = (self.steps_back or self._interleaves) and not self._long  # The long format is sorted anyway.
         if guesses.is_complete and not is_order_open:
             return
         last_three: dict[SeriesName, tuple[float, ...]] = {}

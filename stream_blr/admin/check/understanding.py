@@ -5,11 +5,17 @@ For each channel it gives the counts, the first few events, the range of each va
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from stream_blr.admin.check.sampling import Sample
 from stream_blr.admin.tables import channel_and_unit
 from stream_blr.engine.engine import Engine
+from stream_blr.engine.stages.assembly.stage import EndOfInput
+from stream_blr.events.flags import Mark
+from stream_blr.events.predictions import Predictions
 from stream_blr.events.readings import Events, Readings, Received
 from stream_blr.events.rejections import Rejection
 from stream_blr.formats.times import to_iso
@@ -30,9 +36,17 @@ class _Event(NamedTuple):
 def explain_sample(sample: Sample, settings: Settings) -> tuple[list[str], bool]:
     """Return the lines to show, and whether the sample is usable. It is not if a channel rejects all that it gets."""
     rows = sample.decoded.rows
+    if isinstance(rows, Readings) and settings.input.long:  # A topic's sample has one partition after another.
+        rows = rows[np.argsort(rows.time, kind="stable")]
+        rows = rows.with_columns(flags=rows.flags | int(Mark.IN_ORDER))
     # A blank engine finds what the decoder cannot, such as features that change or do not fit the model.
     events = Events.of_readings(rows) if isinstance(rows, Readings) else Events.of_references(rows)
-    results = Engine(settings).process(events)
+    engine = Engine(settings)
+    results = engine.process(events)
+    if settings.input.long and not results.references:
+        rest = engine.publish(engine.release_tags(EndOfInput(may_go_on=bool(len(results.predictions)))))
+        predictions = Predictions.joined([results.predictions, rest.predictions])
+        results = replace(results, predictions=predictions, rejections=results.rejections + rest.rejections)
     accepted = rows if results.references else results.predictions.steps
     all_rejections = sample.decoded.rejections + results.rejections
 

@@ -61,13 +61,17 @@ class Merge:
         if len(readings):
             self._held[partition] = _Held(readings, np.maximum.accumulate(keys))
 
-    def ready(self, behind: Collection[int], due: Mapping[int, int], most: int) -> Readings:
+    def ready(self, behind: Collection[int], due: Mapping[int, int], most: int, only_due: bool = False) -> Readings:
         """Return about `most` of the first readings, in order. They stay held until they are removed.
 
         They are those that nothing unread in the partitions `behind` could precede. Once none is behind, they are
-        those up to the last that lies before its partition's offset in `due`.
+        those up to the last that lies before its partition's offset in `due`. With `only_due`, that is
+        a limit in the first case too.
         """
         limit = self._limit_while_behind(behind) if behind else self._limit_of_due(due)
+        if limit and behind and only_due:
+            limit_of_due = self._limit_of_due(due)
+            limit = limit_of_due and min(limit, limit_of_due)
         if limit is None:
             return Readings.of(0)
         longest = most + MOST_CHANNELS  # with room to finish the last event
@@ -79,6 +83,10 @@ class Merge:
             parts.append(_Held(readings[:count], keys[:count]))
         order = np.argsort(np.concatenate([part.keys for part in parts]), kind="stable")
         return _whole_events(Readings.joined(part.readings for part in parts)[order[:longest]], most)
+
+    def has_due(self, due: Mapping[int, int]) -> bool:
+        """Say whether any reading that is held lies before its partition's offset in `due`."""
+        return self._limit_of_due(due) is not None
 
     def _limit_while_behind(self, behind: Collection[int]) -> _Rank | None:
         """Return the rank of the last reading that nothing unread could precede, or None if there is none."""

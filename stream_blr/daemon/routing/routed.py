@@ -6,6 +6,7 @@ Messages outlast an upgrade, so the fields of an event keep their order, and a n
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import repeat
 from operator import attrgetter
 from typing import Any
@@ -17,6 +18,7 @@ from stream_blr.errors import Failure
 from stream_blr.events.readings import Events, Layout, Readings, References, Source, padded
 from stream_blr.events.rejections import KEPT_BYTES
 from stream_blr.events.rows import distinct
+from stream_blr.events.tags import Waited
 
 # A message is checkpointed whole, with the state of each sensor in it.
 _EVENTS_PER_MESSAGE = 64
@@ -39,6 +41,7 @@ class _Reading(msgspec.Struct, gc=False, array_like=True, tag="reading/1"):
     is_stamped: bool = True
     flags: int = 0  # of its mode
     carried: dict[str, str | None] | None = None
+    quantity: str | None = None  # of a tag
 
 
 class _Reference(msgspec.Struct, gc=False, array_like=True, tag="reference/1"):
@@ -50,7 +53,14 @@ class _Reference(msgspec.Struct, gc=False, array_like=True, tag="reference/1"):
     source: Source = Source("", 0, 0)  # An earlier release did not say.
 
 
+class _Waited(msgspec.Struct, tag="waited/1"):
+    """A message of its own, which the router sends to every partition as time passes for tags."""
+
+    seconds: float
+
+
 _encode = msgspec.msgpack.Encoder().encode
+_START_OF_WAITED = _encode(_Waited(0.0))[:-8]
 _decode_one = msgspec.msgpack.Decoder(_Reading | _Reference).decode
 _decode_many = msgspec.msgpack.Decoder(list[_Reading | _Reference]).decode
 
@@ -86,6 +96,7 @@ def _as_structs(readings: Readings, layout: Layout) -> Iterator[_Reading]:
         readings.is_stamped.tolist(),
         readings.flags.tolist(),
         readings.carried.tolist(),
+        readings.quantity.tolist(),
     )
 
 
@@ -101,6 +112,18 @@ def bundle(events: Iterable[bytes], room: int) -> Iterator[bytes]:
         size += len(event)
     if held:
         yield _encode(held)
+
+
+def encode_waited(waited: Waited) -> bytes:
+    return _encode(_Waited(waited.seconds))
+
+
+def decode_waited(value: bytes | None) -> Waited | None:
+    """Return the time that a message says has passed, or None if it is another kind of message."""
+    if value and value.startswith(_START_OF_WAITED):
+        with suppress(ValueError):
+            return Waited(msgspec.msgpack.decode(value, type=_Waited).seconds)
+    return None
 
 
 def decode_routed(messages: Iterable[tuple[int, bytes | None]], where: str, skip_damaged: bool) -> tuple[Events, int]:
@@ -149,7 +172,7 @@ def _columns(events: list[_Reading] | list[_Reference], **attributes: str) -> di
 
 def _readings(events: list[_Reading]) -> Readings:
     layouts, places = distinct([event.layout for event in events])
-    same = "sensor", "time", "y", "serial", "channel", "family", "site", "is_stamped", "flags", "carried"
+    same = "sensor", "time", "y", "serial", "channel", "family", "site", "is_stamped", "flags", "carried", "quantity"
     return Readings.of(
         len(events),
         layouts=layouts,

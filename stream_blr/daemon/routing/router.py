@@ -4,20 +4,26 @@ The router works in rounds. A round starts by asking where the topics end, reads
 routes readings until no partition is behind. What was read before it started is then due, and goes out whatever
 may come later. So it waits only for what is known to be unread, and never for a timer.
 
+Tags are the exception. A producer stores its batches for several partitions one after another, so a reading's tags
+appear at different moments. There a round routes only what the round before saw, and rounds are a moment apart.
+
 A partition's marker stays at its first event that has not gone out, so a restart reads again whatever was held.
 """
 
+import time
 from typing import NamedTuple
 
 from stream_blr.daemon.routing.merge import Merge
 from stream_blr.daemon.routing.references import HeldReferences, first_place
 from stream_blr.daemon.source_topic import SourceTopic
+from stream_blr.daemon.waiting import WaitingTime
 from stream_blr.daemon.wire import Wire
 from stream_blr.errors import Unavailable
 from stream_blr.events.decoder import Decoded, Decoder, SomeRows
 from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.events.readings import Events, Readings
 from stream_blr.events.rejections import Rejection
+from stream_blr.events.tags import Waited
 from stream_blr.observe.advice import Advice
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.kafka.client import Partition
@@ -26,6 +32,7 @@ from stream_blr.transport.kafka.session import Restored, Session
 
 # Past either, a partition is not read further until the others have caught up with it.
 _HELD_EVENTS, _HELD_BYTES = 5000, 2**22
+_SECONDS_BETWEEN_ROUNDS_OF_TAGS = 0.5
 
 
 class _Round(NamedTuple):
@@ -40,6 +47,8 @@ class Router:
         self._decoder, self._advice = ReadingDecoder(settings), advice
         self._wire = wire
         self._inputs, self._reference_partitions = topology.partitions("input"), topology.partitions("reference")
+        self._spaces_rounds = settings.input.long is not None and len(self._inputs) > 1
+        self._waiting_time = WaitingTime(settings, session.cluster)
         self._begin()
 
     def _begin(self) -> None:
@@ -52,6 +61,8 @@ class Router:
         self._references = HeldReferences(self._settings, section) if section else None
         self._round: _Round | None = None
         self._references_before_round = 0  # how many had been put to wait when the last round started
+        self._last_ends: dict[Partition, int] = {}
+        self._next_round_at = 0.0
 
     def close(self) -> None:
         if self._references:
@@ -60,6 +71,7 @@ class Router:
     def start(self, restored: Restored) -> None:
         """Take on a partition. Nothing is released until the router has them all."""
         self._started[restored.partition] = restored
+        self._waiting_time.start_over()
 
     def give_up(self, partitions: set[Partition]) -> None:
         """Drop all that is held, if these are the router's partitions. It cannot go on with only some of them."""
@@ -101,12 +113,26 @@ class Router:
 
     def release(self, most: int) -> Events | None:
         """Return about `most` events to route, which must be in the next checkpoint, or None if none can go yet."""
-        has_all_partitions = len(self._started) == len(self._inputs) + len(self._reference_partitions)
-        released = self._advance(most) if most > 0 and has_all_partitions else None
+        released = self._advance(most) if most > 0 and self._has_all_partitions else None
+        if released is not None and len(released.readings):
+            self._waiting_time.note_tags()
         self.is_busy = released is not None
         for partition in self._started:
             self._hold_marker(partition)
         return released
+
+    @property
+    def _has_all_partitions(self) -> bool:
+        return len(self._started) == len(self._inputs) + len(self._reference_partitions)
+
+    def waited(self) -> Waited | None:
+        """Return the time that has passed for the tags that are routed so far, if the engines are due to hear of it."""
+
+        def routed_until(partition: Partition) -> int:
+            held = self._merge.held(partition.number)
+            return int(held.offset[0]) if held else self._session.position(partition)
+
+        return self._waiting_time.take(self._inputs, routed_until) if self._has_all_partitions else None
 
     def _hold_marker(self, partition: Partition) -> None:
         """Tell the session the partition's first event that has not gone out, and whether to stop reading it."""
@@ -135,16 +161,23 @@ class Router:
 
         # 2. No reading goes out before the round's references are all read.
         if self._round is None:
+            if time.monotonic() < self._next_round_at:
+                return None
             self._round = self._start_round(references)
         behind = [partition for partition, end in self._round.ends.items() if self._session.position(partition) < end]
         if any(partition in self._reference_partitions for partition in behind):
             return None
 
         # 3. The readings go out, with the references that they need.
-        readings = self._merge.ready([partition.number for partition in behind], self._round.due, most)
+        due = self._round.due
+        readings = self._merge.ready([partition.number for partition in behind], due, most, self._spaces_rounds)
         if len(readings):
             return self._release_readings(readings, references, most)
-        if behind:
+        if self._spaces_rounds:
+            is_due_unread = any(self._session.position(each) < due[each.number] for each in self._inputs)
+            if is_due_unread or self._merge.has_due(due):
+                return None
+        elif behind:
             return None
 
         # 4. References that no reading has asked for in a whole round go out too, and the round is over.
@@ -156,6 +189,9 @@ class Router:
     def _start_round(self, references: HeldReferences | None) -> _Round:
         due = {partition.number: self._session.position(partition) for partition in self._inputs}
         ends = self._session.cluster.readable_ends(list(self._started))
+        if self._spaces_rounds:
+            due = {partition.number: self._last_ends.get(partition, 0) for partition in self._inputs}
+            self._last_ends, self._next_round_at = ends, time.monotonic() + _SECONDS_BETWEEN_ROUNDS_OF_TAGS
         started = _Round(ends, due, self._references_before_round)
         self._references_before_round = references.waiting.added if references else 0
         return started

@@ -24,6 +24,7 @@ KINDS = {
     "sensor": _Kind(),
     "watch": _Kind(),
     "clock": _Kind(is_learned=False),
+    "tags": _Kind(is_learned=False),
     "fleet-time": _Kind(is_learned=False),
     "timeline": _Kind(),
     "readings": _Kind(is_numbered=True),

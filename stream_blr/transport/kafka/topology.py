@@ -235,6 +235,8 @@ def routing(control: ControlLog | None, sources: dict[Role, Topic], settings: Se
     if wanted == "auto":
         if stored is None and topic.partition_count == 1:
             return False  # One partition keeps every sensor's events in order, whatever their keys.
+        if stored is None and settings.input.long:
+            return True  # One message cannot show that a sensor's other tags have the same key.
         return stored
     if stored not in (None, wanted):
         raise Failure(

@@ -8,7 +8,7 @@ from msgspec import Struct
 from stream_blr.engine.state.record_types import ClockRecord, FleetTimeRecord, as_bytes
 from stream_blr.engine.state.table import Loaded, RecordKind, Table
 from stream_blr.model.contract import Floats, Integers
-from stream_blr.model.timing.fleet_time import FLEET_TIME_WIDTH
+from stream_blr.model.timing.fleet_time import FLEET_TIME_WIDTH, fleet_time_at
 from stream_blr.model.timing.stamps import CLOCK_WIDTH, READINGS_JUDGED, RECENT_READINGS, RecentPrints
 from stream_blr.records import DamagedRecord
 
@@ -77,6 +77,10 @@ class FleetTimes(Table[Floats]):
     def __init__(self) -> None:
         super().__init__(RecordKind("fleet-time", FleetTimeRecord, size=100))
         self._numbers = self.hold(_WHOLE_FLEET, np.zeros(FLEET_TIME_WIDTH))
+
+    @property
+    def seconds(self) -> float:
+        return float(fleet_time_at(self._numbers, 0).seconds)
 
     def for_changing(self) -> Floats:
         """Return the fleet's time, to be changed in place."""

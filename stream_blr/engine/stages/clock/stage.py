@@ -50,6 +50,10 @@ class Timekeeping(Stage):
         self._budget = settings.checkpoint.max_state_bytes
         self._day = -1.0  # of the fleet's seconds, when departed sensors were last removed
 
+    def fleet_seconds(self) -> float:
+        """Say how much time has passed for most of the partition's sensors."""
+        return self._fleet_times.seconds
+
     def process(self, batch: Batch) -> Iterator[Batch]:
         if not len(batch.readings):
             yield batch

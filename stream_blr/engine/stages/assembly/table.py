@@ -1,0 +1,127 @@
+"""Keeps each sensor's windows of tags in the kernel's arrays, and stores them as one record for each sensor.
+
+A sensor's entry is its row in those arrays. A record names its columns and spells out its texts, so it depends neither
+on the other sensors nor on the settings: a column that the settings have gained starts empty.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+from msgspec import Struct
+
+from stream_blr.engine.stages.assembly.columns import Columns, Vocabulary
+from stream_blr.engine.stages.assembly.kernel import BASE, KEPT, SENSOR, WINDOW, State
+from stream_blr.engine.state.table import Loaded, RecordKind, Table
+from stream_blr.model.contract import Floats
+from stream_blr.records import DamagedRecord
+
+_FEWEST_TEXTS_TO_TIDY = 10_000
+
+
+class TagsRecord(Struct):
+    columns: list[tuple[str, str]]
+    texts: list[str]  # Topics and values of text are places in this list.
+    sensor: bytes
+    awaited: bytes
+    windows: bytes  # those in use
+    values: bytes  # of the windows in use, and then of the base
+    stamps: bytes
+
+
+class Windows(Table[int]):
+    def __init__(self, columns: Columns) -> None:
+        width = len(columns.names)
+        self.sensor_bytes = KEPT * WINDOW.itemsize + (KEPT + 1) * width * 16 + 200
+        super().__init__(RecordKind("tags", TagsRecord, self.sensor_bytes))
+        self._columns, self.words = columns, Vocabulary()
+        self.names = np.empty(0, object)  # by row
+        self.state = State(
+            np.zeros(0, SENSOR),
+            np.zeros((0, width), np.uint8),
+            np.zeros((0, KEPT), WINDOW),
+            np.zeros((0, KEPT + 1, width)),
+            np.zeros((0, KEPT + 1, width)),
+        )
+        self._free_rows: list[int] = []
+        self._most_texts = _FEWEST_TEXTS_TO_TIDY
+
+    def add(self, sensor: str) -> int:
+        """Give a sensor a blank row, and return it."""
+        if not self._free_rows:
+            size, more = len(self.names), max(1, len(self.names) // 2)
+            self.names = np.append(self.names, np.empty(more, object))
+            self.state = State._make(
+                np.concatenate([each, np.zeros((more, *each.shape[1:]), each.dtype)]).view(each.dtype)
+                for each in self.state
+            )
+            self._free_rows = list(reversed(range(size, size + more)))
+        row = self._free_rows.pop()
+        self.names[row], self.state.awaited[row] = sensor, self._columns.awaited
+        self.state.values[row] = self.state.stamps[row] = np.nan
+        return self.hold(sensor, row)
+
+    def remove(self, sensor: str) -> None:
+        if (row := self.get(sensor)) is not None:
+            super().remove(sensor)
+            self.state.sensors[row], self.state.windows[row] = np.zeros((), SENSOR), np.zeros((), WINDOW)
+            self.state.values[row] = np.nan
+            self._free_rows.append(row)
+
+    def mark_rows(self, rows: Iterable[int]) -> None:
+        self.mark_sensors("tags", map(self.names.__getitem__, rows))
+
+    def tidy_words(self) -> None:
+        """Let go of the texts that no window uses, once they may be many. A carried field may never repeat itself."""
+        if len(self.words.texts) > self._most_texts:
+            state, words = self.state, Vocabulary()
+            self._translate(state.windows, state.values, self.words, words)
+            self.words = words
+            self._most_texts = _FEWEST_TEXTS_TO_TIDY + 2 * len(words.texts) + state.windows.size
+
+    def _translate(self, windows: np.ndarray, values: Floats, old: Vocabulary, new: Vocabulary) -> None:
+        """Renumber the texts of some windows, in place."""
+        windows["topic"] = new.numbers(old.spelt(windows["topic"].ravel()).tolist()).reshape(windows.shape)
+        if self._columns.is_text.any():
+            is_text = np.isfinite(values) & self._columns.is_text
+            values[is_text] = new.numbers(old.spelt(values[is_text]).tolist())
+
+    def to_record(self, entry: int, kind: str, number: int | None) -> Struct:
+        state, words = self.state, Vocabulary()
+        used = min(state.sensors[entry]["begun"], KEPT)
+        slots = [*range(used), BASE]
+        windows, values = state.windows[entry, :used].copy(), state.values[entry, slots]
+        self._translate(windows, values, self.words, words)
+        numbers = (each.astype("<f8").tobytes() for each in (values, state.stamps[entry, slots]))
+        head = state.sensors[entry].tobytes(), state.awaited[entry].tobytes(), windows.tobytes()
+        return TagsRecord(self._columns.names, words.texts, *head, *numbers)
+
+    def load(self, kind: str, records: list[Loaded]) -> list[bytes]:
+        for record, found in zip(records, list(map(self._read, records)), strict=True):
+            row, used = self.add(record.sensor), len(found.windows)
+            self.state.sensors[row], self.state.awaited[row] = found.sensors[0], found.awaited
+            self.state.windows[row, :used] = found.windows
+            slots = [*range(used), BASE]
+            self.state.values[row, slots], self.state.stamps[row, slots] = found.values, found.stamps
+        return []
+
+    def _read(self, loaded: Loaded) -> State:
+        """Return one sensor's arrays. Compiled code checks no bounds, so whatever it counts on is checked here."""
+        record: TagsRecord = loaded.content
+        words = Vocabulary()
+        words.texts = record.texts
+        try:
+            sensors, windows = np.frombuffer(record.sensor, SENSOR), np.frombuffer(record.windows, WINDOW).copy()
+            ((begun, open_count, *_),) = sensors.tolist()
+            if len(windows) != min(begun, KEPT) or open_count != np.count_nonzero(windows["is_open"]):
+                raise ValueError
+            shape = len(windows) + 1, len(self._columns.names)
+            found = State(sensors, self._columns.awaited.copy(), windows, np.full(shape, np.nan), np.full(shape, np.nan))
+            shared = [name for name in self._columns.names if name in record.columns]
+            ours, theirs = list(map(self._columns.names.index, shared)), list(map(record.columns.index, shared))
+            found.awaited[ours] = np.frombuffer(record.awaited, np.uint8)[theirs]
+            for array, stored in ((found.values, record.values), (found.stamps, record.stamps)):
+                array[:, ours] = np.frombuffer(stored, "<f8").reshape(len(windows) + 1, -1)[:, theirs]
+            self._translate(windows, found.values, words, self.words)
+        except (ValueError, IndexError):
+            raise DamagedRecord(loaded.key, "its numbers are not windows of tags") from None
+        return found
