@@ -19,10 +19,12 @@ from stream_blr.outputs.table import PREDICTIONS, REJECTIONS, Output, Rejection
 from stream_blr.settings.schema import Settings
 
 
-def predictions_frame(parts: Sequence[Predictions[Readings]], index: pd.Index, call: int, settings: Settings) -> pd.DataFrame:
+def predictions_frame(
+    parts: Sequence[Predictions[Readings]], index: pd.Index, call: int, settings: Settings
+) -> pd.DataFrame:
     """Return the predictions in the order of their rows, whose labels `index` has. It builds no object per row.
 
-    The rows of this `call` have it as their partition. A reading whose tags all came in earlier calls has the label None.
+    The rows of this `call` have it as their partition. A reading of tags from earlier calls has the label None.
     """
     columns = {field.name: _column(parts, field, settings) for field in _frame_fields(PREDICTIONS, settings)}
     offsets = np.concatenate([part.steps.offset for part in parts])

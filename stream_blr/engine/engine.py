@@ -15,7 +15,6 @@ from stream_blr.engine.pipeline import Pipeline
 from stream_blr.engine.priors import Board, Summary
 from stream_blr.engine.results import Results
 from stream_blr.engine.snapshot import Snapshot
-from stream_blr.engine.stages.assembly.stage import EndOfInput
 from stream_blr.engine.stages.fleet_prior import FleetPriorLooks
 from stream_blr.engine.stages.imports import Imports
 from stream_blr.engine.stages.network.stage import Network
@@ -30,7 +29,7 @@ from stream_blr.errors import Unusable
 from stream_blr.events.readings import Events, Readings
 from stream_blr.events.rejections import Rejection
 from stream_blr.events.rows import Mask, Rows
-from stream_blr.events.tags import Waited
+from stream_blr.events.tags import EndOfInput, Waited
 from stream_blr.outputs.table import PERIOD_MEANS, Output, PeriodMean
 from stream_blr.records import Changes
 from stream_blr.settings.schema import Settings

@@ -140,8 +140,6 @@ def load_kernels_for(settings: Settings) -> None:
         needed.add("periods")
     if settings.has_network:
         needed.add("network")
-    compile_kernels(*needed)
     if settings.input.long:
-        from stream_blr.engine.stages.assembly import stage
-
-        stage.compile_kernels(next(iter(settings.by_channel().values())))
+        needed.add("tags")
+    compile_kernels(*needed)

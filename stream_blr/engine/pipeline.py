@@ -16,7 +16,7 @@ from stream_blr.engine.priors import Board
 from stream_blr.engine.results import Emitted, Results, joined_emitted
 from stream_blr.engine.stage import Stage
 from stream_blr.engine.stages.admission.stage import Admission
-from stream_blr.engine.stages.assembly.stage import Assembly, EndOfInput
+from stream_blr.engine.stages.assembly.stage import Assembly
 from stream_blr.engine.stages.clipping import Clipping
 from stream_blr.engine.stages.clock.stage import Timekeeping
 from stream_blr.engine.stages.fleet_prior import FleetPriorLooks
@@ -40,7 +40,7 @@ from stream_blr.engine.state.record_types import Imported
 from stream_blr.engine.state.table import Table
 from stream_blr.events.predictions import Predictions
 from stream_blr.events.readings import Events
-from stream_blr.events.tags import Waited
+from stream_blr.events.tags import EndOfInput, Waited
 from stream_blr.settings.schema import Settings
 
 SomeStage = TypeVar("SomeStage", bound=Stage)

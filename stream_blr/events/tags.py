@@ -37,6 +37,12 @@ class Waited(NamedTuple):
     seconds: float
 
 
+class EndOfInput(NamedTuple):
+    """A file or a frame has ended."""
+
+    may_go_on: bool  # whether a later one may bring what a reading still lacks
+
+
 class TagReader:
     """Knows the tags of one channel."""
 

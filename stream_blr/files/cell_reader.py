@@ -20,7 +20,7 @@ from stream_blr.files.numbers import BLANKS, Ambiguous, NumberReader, has_marks,
 from stream_blr.files.units import Units
 from stream_blr.formats.matching import ValueSet
 from stream_blr.formats.numbers import LONGEST_NUMBER
-from stream_blr.formats.wanted import FileSettings, section_of
+from stream_blr.formats.wanted import FileSettings, quantities_of, section_of
 
 # Its row number would stand in for its time, and put it in 1970.
 LOST_TIME = "has no time, though the rows before it have one"
@@ -48,6 +48,8 @@ class CellReader:
         self._filters = {
             name: ValueSet(texts, partial(read_cell, mark=".")) for name, texts in settings.filters.items()
         }
+        roles = (each for own in (settings.channels or {"": settings}).values() for each in quantities_of(own).items())
+        self._text_tags = set() if as_messages else {tag for tag, role in roles if role != "number"}
         self._blanks = BLANKS.union(settings.missing)
         self._has_had_a_time = False
 
@@ -63,7 +65,18 @@ class CellReader:
         self, name: str, texts: list[str], fields: Container[str], column: Callable[[str], Sequence[str]]
     ) -> list[str]:
         """Return a column of numbers without their unit. `column` gives the same rows of any of the `fields`."""
+        if rows := self.rows_of_text_tags(name, fields, column):
+            texts = list(texts)
+            for row in rows:
+                texts[row] = ""
         return self._units.remove(name, texts, (column(each) for each in self.quantity_fields if each in fields))
+
+    def rows_of_text_tags(self, name: str, fields: Container[str], column: Callable[[str], Sequence[str]]) -> list[int]:
+        """Return the rows in which a column of numbers holds the value of a tag such as a serial, which stays text."""
+        long = self._settings.long
+        if not (long and self._text_tags and name == long.value and long.name in fields):
+            return []
+        return [row for row, tag in enumerate(stripped(list(column(long.name)))) if tag in self._text_tags]
 
     def settle_decimal_mark(self, runs: Iterable[tuple[Sequence[int], Mapping[str, list[str]]]]) -> None:
         """Scan runs of lines and their numbers until the mark is known. Raise UsageError if a cell stays in doubt."""

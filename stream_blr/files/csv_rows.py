@@ -151,15 +151,21 @@ class CsvRows:
         columns, reader = self._number_columns(cells), self._numbers
         rows_before_mark = self._learn_mark_by_row(columns) if self._text.is_pipe and not reader.mark else 0
         values = {name: reader.read_column(column, reader.mark) for name, column in columns.items()}
-        if reader.mark and not rows_before_mark:
-            return values
         for name, column in values.items():
-            column[:rows_before_mark] = reader.read_column(columns[name][:rows_before_mark], None)
-            if Ambiguous in map(type, column):
-                for row, value in enumerate(column):
-                    if isinstance(value, Ambiguous):
-                        cells.reject(row, self._reader.decimal_doubt(name, value))
+            if rows_before_mark or not reader.mark:
+                column[:rows_before_mark] = reader.read_column(columns[name][:rows_before_mark], None)
+                self._reject_ambiguous(cells, name, column)
+            if rows := self._reader.rows_of_text_tags(name, cells.header.columns, cells.column):
+                texts = stripped(cells.column(name))
+                for row in rows:
+                    column[row] = texts[row] or None
         return values
+
+    def _reject_ambiguous(self, cells: Cells, name: str, column: list[float | str | None]) -> None:
+        if Ambiguous in map(type, column):
+            for row, value in enumerate(column):
+                if isinstance(value, Ambiguous):
+                    cells.reject(row, self._reader.decimal_doubt(name, value))
 
     def _learn_mark_by_row(self, columns: dict[str, list[str]]) -> int:
         """Return the row that settles a pipe's decimal mark, or 0 if none of these does.

@@ -154,12 +154,22 @@ class TypedParser:
         role = self._roles[name]
         if role == "name" and kinds & {str, float}:
             return _each_distinct(values, kinds, _name)
-        if str in kinds and role == "number":
-            numbers = self._reader.numbers
-            return with_texts_replaced(values, numbers.read_column(bare_texts(self._reader, name, batch), numbers.mark))
+        if role == "number":
+            return self._numbers_in(name, batch, values, str in kinds)
         if str in kinds and role == "filter":
             return with_texts_replaced(values, self._reader.filter_texts(name, texts_in(values)))
         return values
+
+    def _numbers_in(self, name: str, batch: dict[str, Column], values: list[Any], has_texts: bool) -> list[Any]:
+        reader, read = self._reader, values
+        if has_texts:
+            numbers = reader.numbers.read_column(bare_texts(reader, name, batch), reader.numbers.mark)
+            read = with_texts_replaced(values, numbers)
+        if rows := reader.rows_of_text_tags(name, batch, lambda field: list(map(str, values_of(batch[field])))):
+            read, own = list(read), [values[row] for row in rows]
+            for row, text in zip(rows, _each_distinct(own, set(map(type, own)), _name), strict=True):
+                read[row] = text
+        return read
 
     def _scan_numbers(self) -> Iterator[dict[str, list[str]]]:
         """Yield the text cells in the fields of numbers, without their units."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stream_blr.model import tag_windows
 from stream_blr.model.adaptive import AdaptiveModel
 from stream_blr.model.contract import ACTIVITY_WIDTH
 from stream_blr.model.exact import ExactModel
@@ -14,7 +15,8 @@ from stream_blr.model.timing import fleet_time, kernel, pace, period_rows, stamp
 def compile_kernels(*parts: str) -> None:
     """Compile kernels, or load them from numba's cache.
 
-    Each part is a kind of model, "clock", "network", or "periods" for means over time. With none, all are compiled.
+    Each part is a kind of model, "clock", "network", "tags", or "periods" for means over time.
+    With none, all are compiled.
     """
     design, values = np.ones((1, 1)), np.ones(1)
     exact = ExactModel(1, intercept=True, coverage=0.95, prior_variance=None, noise_variance=None, forgetting=1)
@@ -28,6 +30,8 @@ def compile_kernels(*parts: str) -> None:
         _compile_periods()
     if "network" in parts or not parts:
         _compile_network()
+    if "tags" in parts or not parts:
+        _compile_tags()
     if not parts:
         regression = BayesianLinearRegression(n_features=1)
         regression.predict(values)
@@ -45,6 +49,14 @@ def _compile_network() -> None:
     zero, first = np.zeros(1), np.zeros(1, np.int64)
     steps = NetworkSteps(zero, first, zero, zero, zero, zero, first, zero, zero)
     step_network(empty_window()[np.newaxis], first, steps, 1.0, True)
+
+
+def _compile_tags() -> None:
+    state, closed, none = tag_windows.blank_state(0, 1), tag_windows.room_for(0, 1), np.zeros(0, np.int64)
+    rules = tag_windows.Rules(0.0, np.zeros(1), np.zeros(1, np.bool_), 0, 0, 0, 0)
+    tags = tag_windows.Tags(np.zeros(0, tag_windows.WINDOW), none, none, np.zeros((0, 1)), np.zeros(0, np.bool_))
+    tag_windows.take_tags(state, rules, tags, closed)
+    tag_windows.close_windows(state, rules, none, np.zeros(0), False, closed)
 
 
 def _compile_periods() -> None:

@@ -1,8 +1,8 @@
 """The order in which the rows of a file or a frame are learned.
 
 Rows are learned as they stand, unless some sensor's time goes back for good. Then all of them are sorted by time on
-disk, and nothing comes out before the last is read. One stray stamp reorders nothing. Nor does a wrong clock, whose rows
-sort by the guess at their true time. Rows of the long format are sorted unless time is known never to fall among them.
+disk, and nothing comes out before the last is read. One stray stamp reorders nothing. Nor does a wrong clock, whose
+rows sort by the guess at their true time. The long format is sorted unless its time is known never to fall.
 With `interleaves`, a file that gives one sensor after another is sorted too.
 
 A look ahead comes first, and finds the order and any ambiguity in the columns. Where rows are stored or sent, it reads
@@ -62,6 +62,7 @@ class RowOrder:
 
     def look_ahead(self, name: str, scan: SourceScan, with_numbers: bool = False) -> Iterator[None]:
         """Scan the file or frame `name`, with a pause after each run. The finder may raise."""
+
         def check(run: Run) -> None:
             self._check_columns(run)
             if with_numbers:

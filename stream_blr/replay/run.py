@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from stream_blr.engine.engine import Engine, Learned
 from stream_blr.engine.results import Results
-from stream_blr.engine.stages.assembly.stage import EndOfInput
 from stream_blr.errors import DamagedFile, UsageError
 from stream_blr.events import loose_rows
 from stream_blr.events.ambiguities.finder import AmbiguityFinder
@@ -19,6 +18,7 @@ from stream_blr.events.flags import Mark
 from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.events.readings import Events, Readings, References
 from stream_blr.events.rejections import REFERENCE_REASONS, Rejection
+from stream_blr.events.tags import EndOfInput
 from stream_blr.formats.fields import Fields
 from stream_blr.observe.advice import Advice
 from stream_blr.observe.input_warnings import StopOrWarn

@@ -6,7 +6,8 @@ import tempfile
 import time
 from base64 import b64encode
 from contextlib import closing, suppress
-from datetime import datetime
+from datetime import datetime, timedelta
+from operator import itemgetter
 from pathlib import Path
 from statistics import median
 from zoneinfo import ZoneInfo
@@ -124,6 +125,29 @@ def channels(folder):
     replays(channel_jobs(SHORT), channel_jobs(LONG))
 
 
+def tags(folder):
+    """As many messages either way: each is a whole event, or one of a reading's three tags, each with its own stamp."""
+
+    def as_tags(count):
+        for number, event in enumerate(two_features(count // 3)):
+            stamp = datetime.fromisoformat(event["time"]) + timedelta(microseconds=3 * (number % SENSORS))
+            for step, (name, value) in enumerate([*event["x"].items(), ("y", event["y"])]):
+                time = (stamp + timedelta(microseconds=step)).isoformat(timespec="microseconds").replace("+00:00", "Z")
+                yield {"sensor": event["sensor"], "time": time, "tag": name, "value": value}
+
+    def tag_jobs(count):
+        settings = {"input": {"x": ["pm25", "rh"], "long": {"name": "tag", "value": "value", "within": 0.1}}}
+        config = "--config", write_config(folder / "tags.yaml", settings)
+        by_tag = sorted(as_tags(count), key=itemgetter("tag"))
+        return {
+            "plain events": [write_events(folder / f"plain-{count}.jsonl", two_features(count))],
+            "tags": [write_events(folder / f"tags-{count}.jsonl", as_tags(count)), *config],
+            "tags that must be sorted": [write_events(folder / f"by-tag-{count}.jsonl", by_tag), *config],
+        }
+
+    replays(tag_jobs(SHORT), tag_jobs(LONG))
+
+
 def prior(folder, sensors=100_000, rounds=30):
     """Nine units in ten never have a reference. The others pass the pairs at which they join the prior."""
 
@@ -208,7 +232,7 @@ def memory(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (shapes, frames, channels, prior, formats, memory)}
+    parts = {part.__name__: part for part in (shapes, frames, channels, tags, prior, formats, memory)}
     for chosen in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
             parts[chosen](Path(scratch))

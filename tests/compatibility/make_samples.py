@@ -5,16 +5,18 @@ from pathlib import Path
 
 import msgspec
 
-from stream_blr.daemon.routing.routed import bundle, encode_events
+from stream_blr.daemon.routing.routed import bundle, encode_events, encode_waited
 from stream_blr.engine.engine import Engine
 from stream_blr.engine.state.meaning import Meaning
 from stream_blr.engine.state.record_types import ActivityRecord, HistoryRecord, Imported, SensorRecord
 from stream_blr.events.readings import Events, References
+from stream_blr.events.tags import Waited
 from stream_blr.records import FORMAT, EarlierInput, pack, unpack
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.kafka.control import CommandRecord, _Routing, _StateTopic, _Summary
 from stream_blr.transport.kafka.markers import Marker
 from stream_blr.transport.local.store import open_store
+from tests.support import tags
 from tests.support.in_process import decode
 from tests.support.product import fleet_events, stream_blr, write_config, write_events
 
@@ -29,6 +31,7 @@ SETTINGS = {
         "output": {"periods": ["1m"]},
     },
     "late": {"reference": {"stamp": "start", "period_seconds": 4}, **HISTORY},
+    "tags": {"input": tags.LONG | {"serial": "serial"}},
 }
 
 
@@ -47,6 +50,11 @@ def write_sample(folder, settings):
 
         events, options = [each | {"y": None} for each in events], ["--reference", "references.jsonl"]
         write_events(folder / "references.jsonl", references("s0", range(28)) + references("s1", range(35)))
+    if "long" in settings.get("input", {}):
+        # The stored state ends within the first reading of a new sensor.
+        rows = tags.wide_rows(SEEN, 2)
+        last = tags.as_tags([row | {"sensor": "new"} for row in rows[-10:]])
+        events = [each | {"serial": "A"} for each in tags.as_tags(rows[:-10])[-(SEEN - 1) :] + last]
     run("replay", write_events(folder / "events.jsonl", events[:SEEN]).name, *options)
     if "history" in settings:
         run("retract", "s0", "--from", str(START + 40), "--until", str(START + 60))
@@ -88,6 +96,9 @@ def kafka_records(folder):
     reference = References.of(1, sensor="s0", time=3600, y=2.5, y_variance=0.25, channel="a")
     routed = Events.interleaved(decode(event, **SETTINGS["adaptive"]).rows, reference, [2])
     records = {key.decode(): pack(key, content) for key, content in contents.items()}
+    tag = decode({"sensor": "s0", "time": 60, "tag": "raw", "value": 1.5}, **SETTINGS["tags"]).rows
+    records |= {"routed-tag": next(bundle(encode_events(Events.of_readings(tag))[1], 10**6))}
+    records |= {"routed-waited": encode_waited(Waited(1.5))}
     return records | {"routed": next(bundle(encode_events(routed)[1], 10**6))}
 
 

@@ -2,6 +2,7 @@
 
 import random
 from contextlib import suppress
+from itertools import product
 
 import pytest
 
@@ -11,7 +12,7 @@ from stream_blr.engine.state.record_types import Imported, SensorRecord
 from stream_blr.errors import Failure
 from stream_blr.records import unpack
 from tests.support.in_process import Partition
-from tests.support.streams import random_stream
+from tests.support.streams import random_stream, random_tags
 
 
 def obey(partition, command):
@@ -26,6 +27,9 @@ def obey(partition, command):
             partition.checkpoint()
             if record := partition.stored.get(channel_prefix(channel) + (key := key_for("sensor", donor))):
                 partition.imports[channel][sensor] = Imported(Meaning.of(settings), unpack(key, record, SensorRecord))
+        case ("wait", seconds):
+            partition.wait(seconds)
+            partition.restart()
         case ("retract", sensor, span):
             with suppress(Failure):
                 partition.retract(sensor, span, channel)
@@ -52,9 +56,9 @@ def play(sections, stream, is_cut):
     return *outputs, partition.outcomes, partition.stored
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_results_do_not_depend_on_where_batches_end(seed):
-    (sections, stream), draw = random_stream(seed, count=400), random.Random(seed)
+@pytest.mark.parametrize(("make", "seed"), [*product([random_stream], range(20)), *product([random_tags], range(8))])
+def test_results_do_not_depend_on_where_batches_end(make, seed):
+    (sections, stream), draw = make(seed, count=400), random.Random(seed)
     singly = play(sections, stream, lambda: True)
     assert singly[0]
     assert play(sections, stream, lambda: draw.random() < 0.05) == singly

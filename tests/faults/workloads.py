@@ -2,10 +2,11 @@
 
 import json
 import random
+from bisect import bisect
 
-from tests.support import devices, late
+from tests.support import devices, late, tags
 from tests.support.devices import DAY, HOUR, PACE
-from tests.support.product import as_bytes, fleet_events, json_lines, write_events
+from tests.support.product import as_bytes, fleet_events, json_lines, stream_blr, write_config, write_events
 
 PARTITIONS = 6
 
@@ -38,13 +39,16 @@ class Keyed:
     def reset_and_import(self, draw):
         """Resets one sensor, and gives another the calibration of a third, in Kafka and in the oracle."""
         self._replay()
-        forgotten, replaced, donor = draw.sample(self._deployment.calibrations(*self._state), 3)
+        forgotten, replaced, donor = draw.sample(self._resettable(self._deployment.calibrations(*self._state)), 3)
         export = json.loads(self._deployment.command("export", *self._state).stdout)
         file = self._deployment.folder / "import.json"
         file.write_text(json.dumps(export | {"calibrations": [donor | {"sensor": replaced["sensor"]}]}))
         for where in ((), self._state):
             self._deployment.command("reset", forgotten["sensor"], *where)
             self._deployment.command("import", file, "--replace", *where)
+
+    def _resettable(self, calibrations):
+        return calibrations
 
     def expected(self):
         self._replay()
@@ -140,10 +144,60 @@ def _device(number, until, draw):
     return devices.with_repeats(sent, draw, share=0.1 if number % 3 == 0 else 0)
 
 
+class Tags(Keyed):
+    """One tag a message, keyed by its name. The oracle is `replay` of the wide table that the tags make."""
+
+    other_partitions = PARTITIONS
+
+    def _prepare(self, deployment, count, sensors, seed):
+        deployment.configure(input=tags.WIDE)
+        self._wide_config = write_config(deployment.folder / "wide.yaml", deployment.settings)
+        deployment.configure(input=tags.LONG)
+        self._rows = tags.wide_rows(count // 3, sensors, seed)
+        events = tags.as_tags(self._rows)
+        self._firsts = [place for place, event in enumerate(events) if event["tag"] == "raw"]
+        return events
+
+    def send(self, share):
+        """It stops after the first tag of a reading whose `rh` is too old to be held.
+
+        So each fault finds a reading half assembled, which no pause can set free.
+        """
+        row = round(share * len(self._rows))
+        row = next((later for later in range(row, len(self._rows)) if self._is_stale(later)), None)
+        end = len(self._events) if row is None else max(self.sent, self._firsts[row] + 1)
+        tags.produce(self._deployment, self._events[self.sent : end], keeps_order=True)
+        self.sent = end
+
+    def _is_stale(self, row):
+        """Rows are a second apart."""
+        sensor = self._rows[row]["sensor"]
+        return all(each["sensor"] != sensor for each in self._rows[max(0, row - tags.HOLD) : row])
+
+    @property
+    def _whole_rows(self):
+        return len(self._rows) if self.sent == len(self._events) else bisect(self._firsts, self.sent - 1) - 1
+
+    def _replay(self):
+        self._deployment.wait_for_predictions(self._whole_rows)  # The last ones may be waiting for a y.
+        file = write_events(
+            self._deployment.folder / "wide.jsonl", self._rows[len(self._predictions) : self._whole_rows]
+        )
+        self._predictions += json_lines(stream_blr("replay", file, *self._state, "--config", self._wide_config).stdout)
+
+    def _resettable(self, calibrations):
+        """A reset drops a sensor's tags, so none may be half assembled, and its next reading must hold none."""
+        later = self._rows[self._whole_rows :]
+        next_rows = {row["sensor"]: self._whole_rows + place for place, row in reversed(list(enumerate(later)))}
+        free = {sensor for sensor, row in next_rows.items() if row > self._whole_rows and self._is_stale(row)}
+        return [each for each in calibrations if each["sensor"] in free]
+
+
 WORKLOADS = {
     "keyed": Keyed,
     "routed": Routed,
     "unkeyed": Unkeyed,
     "late-reference": LateReference,
     "devices": Devices,
+    "tags": Tags,
 }

@@ -15,6 +15,7 @@ from stream_blr.events.predictions import Predictions, as_records
 from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.events.readings import Events, Layout, Readings, References
 from stream_blr.events.reference_decoder import ReferenceDecoder
+from stream_blr.events.tags import Waited
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.transform.worker import TransformWorker
 from tests.support.product import as_bytes
@@ -109,7 +110,16 @@ class Partition:
 
     def feed(self, *events):
         """The predictions for these events, which make one batch."""
-        results = self.engine.process(self._decode(events))
+        return self._note(self.engine.process(self._decode(events)))
+
+    def wait(self, seconds):
+        """The predictions for the tags that have waited long enough, once so much more time has surely passed."""
+        return [each for step in (0, seconds) for each in self._release(Waited(step))]
+
+    def _release(self, cause):
+        return self._note(self.engine.publish(self.engine.release_tags(cause)))
+
+    def _note(self, results):
         predictions = plain(as_records(results.predictions, self.settings.kafka.group_id))
         self.predictions += predictions
         self.means += plain(results.period_means)

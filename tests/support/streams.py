@@ -87,3 +87,29 @@ def random_stream(seed, count=600):
     draw = random.Random(seed)
     sections = settings(draw)
     return sections, events(draw, count, "reference" in sections)
+
+
+def random_tags(seed, count=600):
+    """A random stream whose readings come as tags: some lost, some twice, some late, with pauses now and then."""
+    sections, whole = random_stream(seed, count // 3)
+    draw = random.Random(f"tags/{seed}")
+    sections["input"] |= {"x": ["raw", "rh"], "long": {"name": "tag", "value": "value", "within": draw.choice([0, 2])}}
+    for channel, x in zip(sections.get("channels", {}).values(), [["raw", "rh"], ["raw"]], strict=False):
+        channel["x"] = x
+    if "checkpoint" in sections:
+        sections["checkpoint"] = {"max_state_bytes": 20_000}
+    stream = []
+    for event in whole:
+        if not (isinstance(event, dict) and "serial" in event):
+            stream.append(event)
+            continue
+        numbers = {"raw": draw.randrange(12), "rh": draw.choice([40, 50, 60, 70, 80, 90, None, "?"])}
+        numbers |= {name: event[name] for name in ("y", "place") if name in event}
+        shared = {name: value for name, value in event.items() if name not in ("x", *numbers)}
+        for name, value in numbers.items():
+            tag = shared | {"tag": name, "value": value, "time": event["time"] + draw.choice([0, 0, 0, 0, 0, 1])}
+            for _ in range(draw.choice([0, 2, *[1] * 12])):
+                stream.insert(len(stream) - draw.choice([0, 0, 0, 0, 2, 9]), tag)
+        if draw.random() < 0.05:
+            stream.append(("wait", draw.choice([2, 6, 9])))
+    return sections, stream

@@ -13,11 +13,11 @@ import numpy as np
 from stream_blr.admin.check.sampling import Sample
 from stream_blr.admin.tables import channel_and_unit
 from stream_blr.engine.engine import Engine
-from stream_blr.engine.stages.assembly.stage import EndOfInput
 from stream_blr.events.flags import Mark
 from stream_blr.events.predictions import Predictions
 from stream_blr.events.readings import Events, Readings, Received
 from stream_blr.events.rejections import Rejection
+from stream_blr.events.tags import EndOfInput
 from stream_blr.formats.times import to_iso
 from stream_blr.observe.input_warnings import warn_of_encoded_names
 from stream_blr.settings.schema import Settings

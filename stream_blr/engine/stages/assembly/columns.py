@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from stream_blr.engine.stages.assembly import kernel
-from stream_blr.engine.stages.assembly.kernel import Closed, Records, Rules, Tags
 from stream_blr.errors import Unusable
 from stream_blr.events.flags import ONLY_PREDICTED, EngineFlag, Mark
 from stream_blr.events.readings import Layout, Readings
 from stream_blr.events.rows import Objects, distinct
 from stream_blr.formats.json import dump
 from stream_blr.formats.times import to_iso
+from stream_blr.model import tag_windows
 from stream_blr.model.contract import Floats, Integers
+from stream_blr.model.tag_windows import Closed, Records, Rules, Tags
 from stream_blr.settings.schema import Settings
 
 _NEVER_HELD = -1.0
@@ -73,15 +73,15 @@ class Columns:
             holds=holds,
             is_required=np.isin(uses, ["x", "serial"]),
             y_column=len(features),
-            mode_column=len(uses) - 1 if source.mode else kernel.NONE,
+            mode_column=len(uses) - 1 if source.mode else tag_windows.NONE,
             only_predicted=int(ONLY_PREDICTED),
             owed=int(Mark.SERVICED),
         )
         # What a new sensor's windows wait for. Any tag is awaited too, once the sensor has sent it.
-        self.awaited = np.where(self.rules.is_required, kernel.AWAITED, kernel.PRESUMED).astype(np.uint8)
-        self.awaited[uses == "carried field"] = kernel.UNAWAITED
+        self.awaited = np.where(self.rules.is_required, tag_windows.AWAITED, tag_windows.PRESUMED).astype(np.uint8)
+        self.awaited[uses == "carried field"] = tag_windows.UNAWAITED
         brings_y = settings.reference is None or "y" in source.model_fields_set
-        self.awaited[len(features)] = kernel.AWAITED if brings_y else kernel.UNAWAITED
+        self.awaited[len(features)] = tag_windows.AWAITED if brings_y else tag_windows.UNAWAITED
         self._own_columns = {field: column for column, (_, field) in reversed(list(enumerate(self.names)))}
 
     def as_tags(self, readings: Readings, rows: Integers, words: Vocabulary) -> Tags:
@@ -100,9 +100,9 @@ class Columns:
             if use == "mode":
                 marks = np.where(is_own, marks & ~(_MODES & ~self.rules.owed), marks)
             if use != "carried field":
-                values[is_own & np.isnan(values[:, column]), column] = kernel.EMPTY
+                values[is_own & np.isnan(values[:, column]), column] = tag_windows.EMPTY
 
-        heads = np.zeros(len(readings), kernel.WINDOW)
+        heads = np.zeros(len(readings), tag_windows.WINDOW)
         for name in ("time", "stamp", "partition", "offset", "index", "is_stamped"):
             heads[name] = getattr(readings, name)
         heads["last"], heads["marks"], heads["topic"] = readings.time, marks, words.numbers(readings.topic.tolist())
@@ -171,7 +171,7 @@ class Columns:
     def problem_of(self, time: float, values: Iterable[float], stamps: Iterable[float]) -> Unusable | None:
         """Say why a window makes no reading. Return None if one of its own tags has been rejected already."""
         found = list(zip(self.names, values, stamps, self.rules.is_required, strict=True))
-        if any(value == kernel.SPOILT and stamp >= time for _, value, stamp, _ in found):
+        if any(value == tag_windows.SPOILT and stamp >= time for _, value, stamp, _ in found):
             return None
         (use, tag), value, stamp, _ = next(each for each in found if each[-1] and not math.isfinite(each[1]))
         if math.isnan(stamp):

@@ -1,7 +1,7 @@
 """Replaces the tags in a batch with the readings that they make. Whole readings pass it by.
 
-A reading has the time of its earliest tag, and the source of the first to arrive. In the batch it takes the place of the
-tag that made it ready. In a file, readings follow each other by time and then by sensor, whichever is complete first.
+A reading has the time of its earliest tag, and the source of the first to arrive. In the batch it takes the place of
+the tag that made it ready. In a file, readings follow each other by time and then by sensor.
 
 The stage reads no clock, so what waits for a tag that never comes must be asked for with `release`.
 """
@@ -10,21 +10,20 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import repeat
-from typing import NamedTuple
 
 import numpy as np
 
 from stream_blr.engine.batch import Batch, Notes
 from stream_blr.engine.stage import Stage
-from stream_blr.engine.stages.assembly import kernel
 from stream_blr.engine.stages.assembly.columns import Columns
-from stream_blr.engine.stages.assembly.kernel import NONE, Closed
 from stream_blr.engine.stages.assembly.table import Windows
 from stream_blr.errors import Unusable
 from stream_blr.events.flags import Mark
 from stream_blr.events.readings import Readings
-from stream_blr.events.tags import GRACE_SECONDS, Waited
+from stream_blr.events.tags import GRACE_SECONDS, EndOfInput, Waited
+from stream_blr.model import tag_windows
 from stream_blr.model.contract import Floats, Integers
+from stream_blr.model.tag_windows import NONE, Closed
 from stream_blr.model.timing.limits import DAY, LATENESS_SECONDS
 from stream_blr.settings.schema import Settings
 
@@ -32,12 +31,6 @@ from stream_blr.settings.schema import Settings
 _ROOM = 2.0**26
 _STATE_FULL = Unusable("state_full", "there is no room for a new sensor's tags: raise checkpoint.max_state_bytes")
 _OTHER_SETTINGS = Unusable("unknown_feature", "the tag was re-keyed under settings with other tags")
-
-
-class EndOfInput(NamedTuple):
-    """A file or a frame has ended."""
-
-    may_go_on: bool  # whether a later one may bring what a reading still lacks
 
 
 class Assembly(Stage):
@@ -85,7 +78,7 @@ class Assembly(Stage):
         is_in_order = readings.flagged(Mark.IN_ORDER).all()
         may_close = self.waiting if is_in_order else windows.state.sensors["open_count"][sensor_rows].sum()
         closed = self._room_for(len(readings) + may_close)
-        kernel.take_tags(windows.state, self._rules, tags, closed)
+        tag_windows.take_tags(windows.state, self._rules, tags, closed)
         windows.mark_rows(sensor_rows.tolist())
         if tags.is_conflict.any():
             conflicting = readings[tags.is_conflict]
@@ -164,15 +157,12 @@ class Assembly(Stage):
         return np.flatnonzero(self._windows.state.sensors["open_count"])
 
     def _room_for(self, count: int) -> Closed:
-        shape = count + 1, len(self._columns.names)  # The kernel tries a window out in the next free row.
-        length, rows, causes = np.zeros(1, np.int64), np.zeros(count + 1, np.int64), np.zeros(count + 1, np.int64)
-        windows, is_usable = np.zeros(count + 1, kernel.WINDOW), np.zeros(count + 1, np.bool_)
-        return Closed(length, windows, rows, causes, is_usable, np.zeros(shape), np.zeros(shape))
+        return tag_windows.room_for(count, len(self._columns.names))
 
     def _close(self, rows: Integers, until: Floats | float, spares_last: bool, closed: Closed) -> None:
         state = self._windows.state
         open_before = state.sensors["open_count"][rows]
-        kernel.close_windows(state, self._rules, rows, np.zeros(len(rows)) + until, spares_last, closed)
+        tag_windows.close_windows(state, self._rules, rows, np.zeros(len(rows)) + until, spares_last, closed)
         self._windows.mark_rows(rows[state.sensors["open_count"][rows] != open_before].tolist())
 
     def _by_time_and_sensor(self, closed: Closed) -> Closed:
@@ -201,14 +191,6 @@ def _part(closed: Closed, rows: slice | Integers) -> Closed:
 
 
 def _conflict(tag: str) -> Unusable:
-    return Unusable("bad_row", f"an earlier row has another value of {tag!r} for this time: choose one with input.where")
-
-
-def compile_kernels(settings: Settings) -> None:
-    """Compile the kernels ahead of their first use, or load them from numba's cache."""
-    stage = Assembly(settings, None, float)
-    columns = stage._columns
-    none = Readings.of(1, layouts=[columns.layout], x=np.zeros((1, columns.rules.y_column)), topic="")
-    tag = none.with_columns(sensor=np.array(["s"], object), quantity=np.array([settings.input.y], object))
-    list(stage.process(Batch(Notes(), tag)))
-    stage.release(EndOfInput(may_go_on=False), Notes())
+    return Unusable(
+        "bad_row", f"an earlier row has another value of {tag!r} for this time: choose one with input.where"
+    )

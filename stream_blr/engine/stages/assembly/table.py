@@ -10,9 +10,9 @@ import numpy as np
 from msgspec import Struct
 
 from stream_blr.engine.stages.assembly.columns import Columns, Vocabulary
-from stream_blr.engine.stages.assembly.kernel import BASE, KEPT, SENSOR, WINDOW, State
 from stream_blr.engine.state.table import Loaded, RecordKind, Table
 from stream_blr.model.contract import Floats
+from stream_blr.model.tag_windows import KEPT, SENSOR, SLOTS, WINDOW, State, blank_state
 from stream_blr.records import DamagedRecord
 
 _FEWEST_TEXTS_TO_TIDY = 10_000
@@ -24,24 +24,18 @@ class TagsRecord(Struct):
     sensor: bytes
     awaited: bytes
     windows: bytes  # those in use
-    values: bytes  # of the windows in use, and then of the base
+    values: bytes  # of the windows in use, and then those that earlier ones have left
     stamps: bytes
 
 
 class Windows(Table[int]):
     def __init__(self, columns: Columns) -> None:
         width = len(columns.names)
-        self.sensor_bytes = KEPT * WINDOW.itemsize + (KEPT + 1) * width * 16 + 200
+        self.sensor_bytes = KEPT * WINDOW.itemsize + SLOTS * width * 16 + 200
         super().__init__(RecordKind("tags", TagsRecord, self.sensor_bytes))
         self._columns, self.words = columns, Vocabulary()
         self.names = np.empty(0, object)  # by row
-        self.state = State(
-            np.zeros(0, SENSOR),
-            np.zeros((0, width), np.uint8),
-            np.zeros((0, KEPT), WINDOW),
-            np.zeros((0, KEPT + 1, width)),
-            np.zeros((0, KEPT + 1, width)),
-        )
+        self.state = blank_state(0, width)
         self._free_rows: list[int] = []
         self._most_texts = _FEWEST_TEXTS_TO_TIDY
 
@@ -50,21 +44,19 @@ class Windows(Table[int]):
         if not self._free_rows:
             size, more = len(self.names), max(1, len(self.names) // 2)
             self.names = np.append(self.names, np.empty(more, object))
-            self.state = State._make(
-                np.concatenate([each, np.zeros((more, *each.shape[1:]), each.dtype)]).view(each.dtype)
-                for each in self.state
-            )
+            earlier, self.state = self.state, blank_state(size + more, len(self._columns.names))
+            for name in State._fields:
+                getattr(self.state, name)[:size] = getattr(earlier, name)
             self._free_rows = list(reversed(range(size, size + more)))
         row = self._free_rows.pop()
         self.names[row], self.state.awaited[row] = sensor, self._columns.awaited
-        self.state.values[row] = self.state.stamps[row] = np.nan
         return self.hold(sensor, row)
 
     def remove(self, sensor: str) -> None:
         if (row := self.get(sensor)) is not None:
             super().remove(sensor)
             self.state.sensors[row], self.state.windows[row] = np.zeros((), SENSOR), np.zeros((), WINDOW)
-            self.state.values[row] = np.nan
+            self.state.values[row] = self.state.stamps[row] = np.nan
             self._free_rows.append(row)
 
     def mark_rows(self, rows: Iterable[int]) -> None:
@@ -88,7 +80,7 @@ class Windows(Table[int]):
     def to_record(self, entry: int, kind: str, number: int | None) -> Struct:
         state, words = self.state, Vocabulary()
         used = min(state.sensors[entry]["begun"], KEPT)
-        slots = [*range(used), BASE]
+        slots = _slots(used)
         windows, values = state.windows[entry, :used].copy(), state.values[entry, slots]
         self._translate(windows, values, self.words, words)
         numbers = (each.astype("<f8").tobytes() for each in (values, state.stamps[entry, slots]))
@@ -100,7 +92,7 @@ class Windows(Table[int]):
             row, used = self.add(record.sensor), len(found.windows)
             self.state.sensors[row], self.state.awaited[row] = found.sensors[0], found.awaited
             self.state.windows[row, :used] = found.windows
-            slots = [*range(used), BASE]
+            slots = _slots(used)
             self.state.values[row, slots], self.state.stamps[row, slots] = found.values, found.stamps
         return []
 
@@ -114,14 +106,21 @@ class Windows(Table[int]):
             ((begun, open_count, *_),) = sensors.tolist()
             if len(windows) != min(begun, KEPT) or open_count != np.count_nonzero(windows["is_open"]):
                 raise ValueError
-            shape = len(windows) + 1, len(self._columns.names)
-            found = State(sensors, self._columns.awaited.copy(), windows, np.full(shape, np.nan), np.full(shape, np.nan))
+            shape = len(_slots(len(windows))), len(self._columns.names)
+            found = State(
+                sensors, self._columns.awaited.copy(), windows, np.full(shape, np.nan), np.full(shape, np.nan)
+            )
             shared = [name for name in self._columns.names if name in record.columns]
             ours, theirs = list(map(self._columns.names.index, shared)), list(map(record.columns.index, shared))
             found.awaited[ours] = np.frombuffer(record.awaited, np.uint8)[theirs]
             for array, stored in ((found.values, record.values), (found.stamps, record.stamps)):
-                array[:, ours] = np.frombuffer(stored, "<f8").reshape(len(windows) + 1, -1)[:, theirs]
+                array[:, ours] = np.frombuffer(stored, "<f8").reshape(shape[0], -1)[:, theirs]
             self._translate(windows, found.values, words, self.words)
         except (ValueError, IndexError):
             raise DamagedRecord(loaded.key, "its numbers are not windows of tags") from None
         return found
+
+
+def _slots(windows: int) -> list[int]:
+    """List the slots that hold values, for a sensor with so many windows."""
+    return [*range(windows), *range(KEPT, SLOTS)]

@@ -1,8 +1,9 @@
 """Sorts tags into windows, and decides when each window goes out as a reading.
 
 A *window* holds one sensor's tags whose stamps lie within `Rules.within` of each other, with at most one value in each
-column. A sensor keeps its last `KEPT` windows, open or closed, in the order in which they began. After those comes the
-*base*, which has the latest value of each column among the windows that are no longer kept.
+column. A sensor keeps its last `KEPT` windows, open or closed, in the order in which they began. After those come two
+slots for what the windows that are no longer kept have left in each column: the value with the latest stamp, and the
+value that was left last. They differ during a backlog, and after a stamp from a clock that was ahead.
 
 - A window is ready once each awaited column is in it, or has passed it by with a tag for a later window. So one tag
   may run ahead of another. A sensor's windows close in the order of their times.
@@ -23,9 +24,9 @@ from numpy.typing import NDArray
 
 from stream_blr.model.contract import Floats, Integers
 from stream_blr.model.jit import entry_point, helper
-from stream_blr.model.timing.limits import LATENESS_SECONDS
 
-KEPT = BASE = 32
+KEPT = 32
+LEFT_LATEST, LEFT_LAST, SLOTS = KEPT, KEPT + 1, KEPT + 2
 NONE = -1
 
 # A tag has these fields too, so that a new window starts as a copy of its first tag. They are stored in this order.
@@ -102,6 +103,20 @@ class Closed(NamedTuple):
     stamps: Floats  # A stamp without a value is that of one that is too old.
 
 
+def blank_state(sensors: int, columns: int) -> State:
+    values = np.full((sensors, SLOTS, columns), np.nan)
+    awaited = np.zeros((sensors, columns), np.uint8)
+    return State(np.zeros(sensors, SENSOR), awaited, np.zeros((sensors, KEPT), WINDOW), values, values.copy())
+
+
+def room_for(windows: int, columns: int) -> Closed:
+    """Make room for so many windows to close, and for one more to be tried."""
+    size = windows + 1
+    rows, values = np.zeros(size, np.int64), np.zeros((size, columns))
+    is_usable = np.zeros(size, np.bool_)
+    return Closed(np.zeros(1, np.int64), np.zeros(size, WINDOW), rows, rows.copy(), is_usable, values, values.copy())
+
+
 @entry_point
 def take_tags(state: State, rules: Rules, tags: Tags, closed: Closed) -> None:
     """Put each tag into its window, and close the windows that are then ready."""
@@ -136,9 +151,9 @@ def close_windows(state: State, rules: Rules, rows: Integers, until: Floats, spa
             window = state.windows[row, slot]
             if window.time > until[place]:
                 break
-            if spares_last and window.has_numbers and _is_last_with_numbers(state, row, slot):
-                if not _fill(state, rules, row, slot, closed):
-                    break
+            may_stay = spares_last and window.has_numbers and _is_last_with_numbers(state, row, slot)
+            if may_stay and not _fill(state, rules, row, slot, closed):
+                break
             _close(state, rules, row, slot, closed, NONE)
 
 
@@ -183,7 +198,7 @@ def _begin_window(state: State, rules: Rules, row: int, tags: Tags, tag: int, cl
     if sensor.begun >= KEPT:
         while state.windows[row, slot].is_open:
             _close(state, rules, row, _earliest_open(state, row), closed, tag)
-        _move_to_base(state, rules, row, slot, tags.heads[tag].time)
+        _leave_values(state, rules, row, slot)
     sensor.begun += 1
     state.windows[row, slot] = tags.heads[tag]
     for column in range(len(rules.holds)):
@@ -192,15 +207,15 @@ def _begin_window(state: State, rules: Rules, row: int, tags: Tags, tag: int, cl
 
 
 @helper
-def _move_to_base(state: State, rules: Rules, row: int, slot: int, now: float) -> None:
+def _leave_values(state: State, rules: Rules, row: int, slot: int) -> None:
     if state.windows[row, slot].marks & rules.only_predicted:
         return
     for column in range(len(rules.holds)):
-        stamp, base_stamp = state.stamps[row, slot, column], state.stamps[row, BASE, column]
-        # A stamp from a clock that was far ahead must not keep the true ones out for ever.
-        is_base_newer = stamp < base_stamp <= now + LATENESS_SECONDS
-        if not math.isnan(state.values[row, slot, column]) and not is_base_newer:
-            state.values[row, BASE, column], state.stamps[row, BASE, column] = state.values[row, slot, column], stamp
+        value, stamp = state.values[row, slot, column], state.stamps[row, slot, column]
+        if not math.isnan(value):
+            state.values[row, LEFT_LAST, column], state.stamps[row, LEFT_LAST, column] = value, stamp
+            if not stamp < state.stamps[row, LEFT_LATEST, column]:
+                state.values[row, LEFT_LATEST, column], state.stamps[row, LEFT_LATEST, column] = value, stamp
 
 
 @helper
@@ -313,7 +328,10 @@ def _fill(state: State, rules: Rules, row: int, slot: int, closed: Closed) -> bo
 @helper
 def _latest_before(state: State, rules: Rules, row: int, column: int, time: float) -> int:
     """Return the slot with the column's latest value up to this time, or NONE."""
-    latest = BASE if state.stamps[row, BASE, column] <= time else NONE
+    latest = NONE
+    for slot in (LEFT_LAST, LEFT_LATEST):
+        if state.stamps[row, slot, column] <= time:
+            latest = slot
     for slot in range(_used_slots(state, row)):
         stamp = state.stamps[row, slot, column]
         is_later = stamp <= time and (latest == NONE or stamp > state.stamps[row, latest, column])

@@ -1,0 +1,243 @@
+"""Tags on a topic make the readings of the wide table, in whatever way they come."""
+
+import json
+import random
+from base64 import b64decode
+
+import pytest
+
+from stream_blr.events.tags import GRACE_SECONDS
+from stream_blr.model.tag_windows import KEPT
+from stream_blr.records import DamagedRecord, pack
+from tests.support import tags
+from tests.support.in_process import Partition, decode
+from tests.support.product import by_sensor
+from tests.support.tags import LONG, START, WIDE
+
+DAY = 86400
+
+
+def tag(name, value, time=0, sensor="s", **fields):
+    return {"sensor": sensor, "time": START + time, "tag": name, "value": value, **fields}
+
+
+def reading(time, raw=1, rh=2, y=3, **fields):
+    return [tag(name, value, time, **fields) for name, value in {"raw": raw, "rh": rh, "y": y}.items()]
+
+
+def plant(**settings):
+    return Partition(input=LONG | settings)
+
+
+def shown(predictions):
+    return [(*each["x"].values(), each["y"]) for each in predictions]
+
+
+def with_rh_behind(events):
+    return sorted(events, key=lambda each: each["time"] + 20 * (each["tag"] == "rh"))
+
+
+def with_y_first(events):
+    return sorted(events, key=lambda each: each["time"] - 10 * (each["tag"] == "y"))
+
+
+def with_repeats(events):
+    draw = random.Random(0)
+    return [each for at, own in enumerate(events) for each in [own, draw.choice(events[max(0, at - 30) : at + 1])]]
+
+
+@pytest.mark.parametrize("arrange", [list, with_rh_behind, with_y_first, with_repeats])
+def test_tags_give_the_numbers_of_the_wide_table(arrange):
+    rows, wide, long = tags.wide_rows(400, 3), Partition(input=WIDE), plant()
+    events = arrange(tags.as_tags(rows))
+    for start in range(0, len(events), 100):
+        long.feed(*events[start : start + 100])
+        long.restart()
+    long.wait(GRACE_SECONDS + 1)
+    assert by_sensor(long.predictions) == by_sensor(wide.feed(*rows))
+    assert long.models == wide.models and not long.rejections
+
+
+def test_a_reading_goes_out_with_its_last_tag_under_the_time_and_source_of_its_first():
+    partition = plant()
+    assert partition.feed(tag("other", 9), tag("rh", 2, 0.25), tag("raw", 1, 0)) == []
+    assert partition.engine.waiting_readings == 1
+    (found,) = partition.feed(tag("y", 3, 0.5))
+    assert shown([found]) == [(1, 2, 3)] and found["source"]["offset"] == 1
+    assert found["time"] == "2026-02-25T06:13:20Z" and partition.engine.waiting_readings == 0
+
+
+def test_no_y_is_awaited_where_references_come_apart():
+    assert shown(Partition(input=LONG, reference={"stamp": "start"}).feed(*reading(0)[:2])) == [(1, 2, None)]
+
+
+def test_a_quiet_topic_sets_a_reading_free_unless_it_lacks_a_feature():
+    partition = plant(long=LONG["long"] | {"within": 10})
+    partition.feed(*reading(0)[:2], *reading(100)[:2], tag("raw", 5, sensor="half"))
+    assert partition.wait(GRACE_SECONDS - 1) == []
+    partition.restart()
+    assert len(partition.wait(1)) == 1  # The sensor has gone on from its first window.
+    assert len(partition.wait(11)) == 1
+    assert partition.wait(1000) == partition.rejections == []
+    partition.checkpoint()
+    partition.wait(1000)
+    assert not partition.checkpoint()
+    assert shown(partition.feed(tag("rh", 6, sensor="half"), tag("y", 7, sensor="half"))) == [(5, 6, 7)]
+
+
+def test_a_y_is_never_held_and_alone_takes_the_held_features():
+    partition = plant()
+    partition.feed(*reading(0), tag("raw", 5, 10), tag("y", 7, 20), *reading(30))
+    assert shown(partition.predictions) == [(1, 2, 3), (5, 2, None), (5, 2, 7), (1, 2, 3)]
+
+
+def test_a_late_tag_sends_the_reading_again_and_its_y_is_learned_once():
+    partition = Partition(input=LONG, output={"periods": ["1m"]}, model={"kind": "exact"})
+    partition.feed(*reading(0), tag("raw", 5, 10), *reading(20))
+    assert shown(partition.feed(tag("y", 7, 10), tag("y", 7, 10))) == [(5, 2, 7)]
+    assert shown(partition.feed(tag("rh", 4, 10))) == [(5, 4, None)]
+    assert partition.feed(*reading(30))[0]["n"] == 3
+
+
+def test_a_backlog_and_a_wrong_clock_are_assembled_like_the_rest():
+    partition = plant()
+    times = [*range(1000, 1000 + 2 * KEPT), *range(2 * KEPT), 10**9, *range(2000, 2000 + 2 * KEPT)]
+    partition.feed(*(each for time in times for each in reading(time, rh=time)), tag("y", 9, 2000 + 2 * KEPT))
+    partition.wait(GRACE_SECONDS + 1)
+    assert shown(partition.predictions) == [*((1, time, 3) for time in times), (1, times[-1], 9)]
+
+
+@pytest.mark.parametrize(
+    ("hold", "earlier", "words"),
+    [
+        (None, reading(0), "the tag 'rh' is missing: if it is sent only on change, set input.hold"),
+        (200, [], "the tag 'rh' is missing"),
+        (99, reading(0), "the tag 'rh' is stale: its last value, of 2026-02-25T06:13:20Z, is older than input.hold"),
+        (
+            200,
+            [*reading(0), *reading(9, rh=None)],
+            "the tag 'rh' is missing: it had no usable value at 2026-02-25T06:13:29Z",
+        ),
+        (
+            200,
+            [*reading(0), *reading(9, rh="?")],
+            "the tag 'rh' is missing: it had no usable value at 2026-02-25T06:13:29Z",
+        ),
+    ],
+)
+def test_a_missing_or_stale_feature_is_rejected_by_name(hold, earlier, words):
+    partition = plant(hold=hold)
+    partition.feed(*earlier)
+    assert shown(partition.feed(tag("raw", 5, 100), tag("y", 7, 100), *reading(101))) == [(1, 2, 3)]
+    rejection = partition.rejections[-1]
+    assert (rejection["reason"], rejection["message"]) == ("missing_field", words)
+    assert json.loads(b64decode(rejection["value_base64"])).items() >= {"raw": 5, "y": 7}.items()
+
+
+@pytest.mark.parametrize("bad", [{"rh": 500}, {"y": "?"}])
+def test_a_bad_tag_is_rejected_once_and_takes_its_reading_along(bad):
+    partition = plant(ranges={"rh": [0, 100]})
+    assert len(partition.feed(*reading(0), *reading(1, **bad), *reading(2))) == 2
+    assert len(partition.rejections) == 1
+
+
+def test_the_first_of_two_values_for_one_stamp_stands():
+    partition = plant()
+    assert shown(partition.feed(tag("raw", 9), *reading(0))) == [(9, 2, 3)]
+    assert partition.reasons == ["bad_row"]
+
+
+def test_a_window_that_is_too_wide_loses_no_value():
+    partition = plant(long=LONG["long"] | {"within": 5})
+    assert shown(partition.feed(*reading(0), *reading(1, 4, 5, 6))) == [(1, 2, 3), (4, 5, 6)]
+
+
+def test_channels_share_tags():
+    channels = {"a": {"x": ["raw", "rh"], "y": "y"}, "b": {"x": ["rh"], "y": "z"}}
+    found = Partition(input={"long": LONG["long"]}, channels=channels).feed(*reading(0), tag("z", 4))
+    assert [each["channel"] for each in found] == ["a", "b"] and shown(found) == [(1, 2, 3), (2, 4)]
+
+
+def test_a_serial_stands_until_it_changes():
+    partition = plant(serial="serial")
+    partition.feed(*reading(0))
+    partition.feed(tag("serial", "007", 0.9), *(each for time in range(1, 2 * KEPT) for each in reading(time)))
+    partition.restart()
+    partition.feed(*reading(100), *reading(101, serial="B"), *reading(102))
+    partition.wait(GRACE_SECONDS + 1)
+    assert [each["n"] for each in partition.predictions[-3:]] == [2 * KEPT - 1, 0, 1]
+    assert partition.rejections[0]["message"] == "the tag 'serial' is missing"
+
+
+def test_whole_events_pass_among_tags():
+    partition = plant()
+    assert shown(partition.feed({"sensor": "s", "time": START, "raw": 4, "rh": 5}, *reading(1))) == [
+        (4, 5, None),
+        (1, 2, 3),
+    ]
+    partition.feed({"sensor": "s", "time": START, "name": "raw", "value": 5})
+    assert partition.rejections[0]["message"] == "the field 'tag' is missing"
+
+
+@pytest.mark.parametrize(
+    ("key", "settings", "sensor"),
+    [
+        (b"s17", {}, "s17"),
+        (None, {}, "default"),
+        (b"raw", {}, "default"),
+        (b"plant/s17/raw", {}, None),
+        (b"plant/s17/raw", {"sensor": None}, "default"),
+        (b"FIC101.PV", {"transform": "{tag, value}"}, None),
+        (b"FIC101.PV", {"transform": '{sensor: "FIC101", tag, value}'}, "FIC101"),
+    ],
+)
+def test_a_key_that_names_the_tag_is_never_the_sensor(key, settings, sensor):
+    decoded = decode({"tag": "raw", "value": 1, "id": "FIC101.PV"}, key, input=LONG | settings)
+    assert decoded.rows.sensor.tolist() == [sensor] * bool(sensor)
+    assert ["input.sensor" in each.message for each in decoded.rejections] == [True] * (not sensor)
+
+
+def test_tags_are_bounded_and_freed():
+    partition = Partition(input=LONG, checkpoint={"max_state_bytes": 30_000})
+    partition.feed(
+        *(tag("raw", 1, sensor=f"gone{number}") for number in range(4)), *reading(0), *reading(0, sensor="t")
+    )
+    partition.feed(tag("raw", 1, sensor="too many"))
+    assert partition.reasons == ["state_full"]
+    for day in range(1, 30):
+        partition.feed(*(each for hour in range(24) for each in reading(day * DAY + 3600 * hour)))
+        partition.wait(1)
+    assert partition.reasons.count("missing_field") == 4
+    assert [key for key in partition.stored_beside_clocks if key.startswith(b"tags:")] == [b"tags:s"]
+    partition.reset("s")
+    assert b"tags:s" not in partition.stored_beside_clocks
+
+
+def test_held_values_outlast_a_change_of_the_settings():
+    before = plant()
+    before.feed(*reading(0)[:2])
+    before.checkpoint()
+    after = Partition(before.stored, input=LONG | {"family": "make"})
+    assert shown(after.feed(tag("y", 3, make="m"))) == [(1, 2, 3)]
+
+
+def test_texts_that_never_repeat_do_not_pile_up():
+    partition = plant(site="place")
+    (table,) = partition.engine._pipelines[None].assembly.tables
+    for start in range(0, 30_000, 3000):
+        partition.feed(*(tag("place", f"p{time}", time) for time in range(start, start + 3000)))
+    assert len(table.words.texts) < 15_000
+    partition.feed(*reading(30_000))
+    partition.wait(GRACE_SECONDS + 1)
+    assert b"p29999" in partition.models[b"sensor:s"]
+
+
+def test_a_record_that_would_mislead_the_kernel_is_refused():
+    partition = plant()
+    partition.feed(tag("raw", 1))
+    partition.checkpoint()
+    (table,) = partition.engine._pipelines[None].assembly.tables
+    record = table.to_record(table["s"], "tags", None)
+    record.windows = b""
+    with pytest.raises(DamagedRecord):
+        Partition(partition.stored | {b"tags:s": pack(b"tags:s", record)}, input=LONG)
