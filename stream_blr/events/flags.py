@@ -29,8 +29,8 @@ class Mark(IntFlag):
     OUT_OF_TURN = 1 << 34  # A pair for a later time has been made already.
     CHECK = 1 << 35  # The mode says that this is a check against a known value.
     SERVICED = 1 << 36  # The mode says that the instrument has just been cleaned or serviced.
-    IN_ORDER = 1 << 40  # This tag is from a file: no tag of any sensor with an earlier time follows it.
-    REVISED = 1 << 41  # The reading has gone out before, and goes out again with a tag that came late.
+    IN_ORDER = 1 << 48  # This tag is from a file: no tag of any sensor with an earlier time follows it.
+    REVISED = 1 << 49  # The reading has gone out before, and goes out again with a tag that came late.
 
 
 WRONG_CLOCK = int(Mark.WRONG_CLOCK) | int(Flag.SUSPECT_TIME)  # the bits to set for a wrong stamp

@@ -319,6 +319,12 @@ class ReferenceSettings(SourceSettings):
     max_pending_periods: int = Field(25_000, ge=1)
 
     @model_validator(mode="after")
+    def _tags_need_no_window(self) -> Self:
+        if self.long and self.long.within:
+            raise ValueError("long.within applies only to input: a reference and its uncertainty share one time")
+        return self
+
+    @model_validator(mode="after")
     def _only_y_has_a_range(self) -> Self:
         for name in self.ranges:
             if name not in (self.y, "y"):

@@ -37,7 +37,7 @@ def test_tags_give_the_numbers_of_the_wide_table_across_a_kill(deploy, keyed_by,
 
 
 def test_send_publishes_long_readings_and_references_as_tags(deploy):
-    deployment = deploy(partitions=2, input=tags.LONG)
+    deployment = deploy(partitions=2, input=tags.LONG | {"hold": "2h"})
     late.with_reference(deployment, {"park": range(2)})
     deployment.configure(reference={"y": "pm", "long": {"name": "tag", "value": "value"}})
     rows = [row | {"time": late.START + 600 * step} for step, row in enumerate(tags.wide_rows(200, 2))]

@@ -1,7 +1,11 @@
 """Tags in files and frames make the readings of the wide table, also over several runs."""
 
+import re
+from pathlib import Path
+
 import pandas as pd
 import pytest
+import yaml
 
 from stream_blr import Calibrator
 from tests.support import tags
@@ -111,3 +115,12 @@ def test_check_shows_the_assembled_readings(tmp_path):
     write_config(tmp_path / "config.yaml", {"input": LONG})
     shown = stream_blr("check", write_events(tmp_path / "in.jsonl", TAGS), cwd=tmp_path).stdout
     assert f"{len(ROWS)} usable, 0 rejected" in shown and "rh = " in shown
+
+
+def test_the_recipe_for_names_that_hold_the_instrument():
+    blocks = re.findall(r"```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/plant.md").read_text(), re.DOTALL)
+    (recipe,) = (yaml.safe_load(block) for block in blocks if "$loop" in block)
+    rows = [("FIC101.PV", 1), ("FIC102.PV", 4), ("FIC101.TEMP", 2), ("FIC102.TEMP", 5), ("FIC101.LAB", 3)]
+    frame = pd.DataFrame(rows, columns=["tag", "value"]).assign(time=lambda own: START + own.index / 4)
+    found = Calibrator(recipe).process(frame)
+    assert found["sensor"].tolist() == ["FIC101", "FIC102"] and found["y"].fillna(0).tolist() == [3, 0]
