@@ -4,6 +4,7 @@ A prediction or a rejection has the index of the row that it came from, so that 
 """
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,8 @@ def _column(parts: Sequence[Predictions[Readings]], field: Field, settings: Sett
     values = np.concatenate(columns)
     if field.name == "flags":
         return np.fromiter(map(flag_names, values.tolist()), object)
+    if field.name == "carried":  # Rows share their dicts, and the caller may change one.
+        return np.fromiter(map(copy, values), object, len(values))
     if field.kind is TIME:
         return pd.DatetimeIndex(to_microseconds(values).view("datetime64[us]"), tz="UTC").array
     return values

@@ -18,6 +18,7 @@ from stream_blr.engine.stage import Stage
 from stream_blr.engine.stages.admission.stage import Admission
 from stream_blr.engine.stages.clipping import Clipping
 from stream_blr.engine.stages.clock.stage import Timekeeping
+from stream_blr.engine.stages.delay.stage import Delaying
 from stream_blr.engine.stages.fleet_prior import FleetPriorLooks
 from stream_blr.engine.stages.history import Recording, Revising
 from stream_blr.engine.stages.imports import Imports
@@ -63,6 +64,7 @@ class Pipeline:
         has_labels = settings.input.family or settings.input.site
 
         learning: list[Stage | None] = [
+            Delaying(settings) if settings.input.delay else None,
             FleetPriorLooks(settings, calibrations, histories, board) if settings.model.fleet_prior else None,
             Imports(imports, calibrations, histories, retractions),
             # Whatever keeps a y from starting a calibration is flagged here, before admission asks for room for it.

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_blr.engine.pipeline import Pipeline
+from stream_blr.engine.stages.delay.stage import Delaying
 from stream_blr.engine.stages.uncalibrated import Uncalibrated
 from stream_blr.engine.state.cohort import LATEST_COLUMNS, SCORED_COLUMNS, Cohort
 from stream_blr.events.periods import NUDGE, Sites, Span
@@ -46,6 +47,11 @@ class Snapshot:
     @property
     def sensor_count(self) -> int:
         return len(self._calibrations.entries)
+
+    @property
+    def past_bytes(self) -> int:
+        """What the pasts that `input.delay` needs count against their budget."""
+        return sum(stage.pasts.state_bytes for stage in self._pipeline.stages_of(Delaying))
 
     def calibrated_sensors(self) -> list[str]:
         return list(self._calibrations.entries.copy())

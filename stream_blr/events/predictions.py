@@ -134,6 +134,8 @@ def _values(predictions: Predictions[Readings], published: Field, model: str) ->
             return map(flag_names, predictions.estimates.flags.tolist())
         case "channel" if not readings.channel[0]:  # Either all readings have a channel, or none has.
             return _LEFT_OUT
+        case "carried" if not any(readings.carried):
+            return _LEFT_OUT
     column = predictions.column(published.name)
     if column is None:
         assert published.only_with, f"no stage gives predictions their {published.name}"

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_blr.errors import Unusable
+from stream_blr.events.carried import read_carried
 from stream_blr.events.decoder import Decoder
 from stream_blr.events.readings import Layout, Readings, list_names
 from stream_blr.events.row_checks import RowChecks
@@ -51,6 +52,7 @@ class ReadingDecoder(Decoder[Readings]):
         highest_power = max([model.degree, *map(len, model.products)])
         self._largest_feature = LARGEST_VALUE ** (1 / highest_power)
         self._label_fields = {"serial": source.serial, "family": source.family, "site": source.site}
+        self._carried_fields = source.carry
         self._feature_fields = source.features or {}
         self._x_field = source.x if isinstance(source.x, str) else ""
         self._ranges = {name: bounds for name, bounds in source.ranges.items() if name not in (source.y, "y")}
@@ -79,12 +81,13 @@ class ReadingDecoder(Decoder[Readings]):
             for label, field in self._label_fields.items()
             if field
         }
+        carried = read_carried(checks, fields, self._carried_fields) if self._carried_fields else None
         y = self._y(checks, fields)
         is_learned = checks.is_open & ~np.isnan(y)
         self._reject_heavy_messages(checks, fields, names, np.where(is_learned, feature_counts, 0))
         # A time field that the settings name is required, so only the default one can be absent.
         stamps = {"time": time, "is_stamped": self._settings.time is not None or self._has_own_time(fields)}
-        return {"layouts": layouts, "layout": row_layouts, "x": x, "y": y, **stamps, **labels}
+        return {"layouts": layouts, "layout": row_layouts, "x": x, "y": y, "carried": carried, **stamps, **labels}
 
     def _groups(self, checks: RowChecks, fields: Fields) -> Iterator[_Group]:
         """Group the rows by their features. Reject those whose features make no layout."""

@@ -6,12 +6,14 @@ Users count and alert on the reasons, so a reason keeps its name. docs/events.md
 
 from stream_blr.outputs.table import KEPT_BYTES, Rejection
 
-__all__ = ["KEPT_BYTES", "REASONS", "REFERENCE_REASONS", "Rejection", "brief"]
+__all__ = ["KEPT_BYTES", "NO_PAST_VALUE", "REASONS", "REFERENCE_REASONS", "Rejection", "brief"]
 
 _MOST_NAMES, _LONGEST_NAME = 8, 40
 
 # Why a reference that was read without fault teaches nothing. No reading is rejected for one of these.
 REFERENCE_REASONS = ("expired_period", "expired_reference", "incomplete", "retracted", "revised", "unusable")
+
+NO_PAST_VALUE = "no_past_value"  # of a delayed feature. Every sensor starts with some of these.
 
 REASONS = (
     "bad_body",
@@ -25,6 +27,7 @@ REASONS = (
     "misaligned_reference",
     "missing_field",
     "name_too_long",
+    NO_PAST_VALUE,
     "out_of_range",
     "state_full",
     "too_deep",

@@ -23,6 +23,7 @@ from stream_blr.formats.json import dump
 from stream_blr.formats.times import EARLIEST, LATEST, Seconds, TimeParser, to_iso
 from stream_blr.formats.wanted import FileSettings, fields_of, section_of
 from stream_blr.formats.whole_numbers import LARGEST_EXACT
+from stream_blr.settings.fields import InputSettings
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,7 +180,8 @@ class TypedParser:
         first, name = parts[0], self._time_fields[0]
         if len(parts) == 1 and isinstance(first, Stamps):
             seconds = self._seconds_of(first)
-            return {name: first.texts(np.isnan(seconds))}, seconds
+            is_carried = isinstance(self._settings, InputSettings) and name in self._settings.carry
+            return {name: first.texts(is_carried or np.isnan(seconds))}, seconds
         if len(parts) == 1 and not self._times.has_pattern and str not in map(type, values_of(first)):
             return {name: values_of(first)}, None
         return {name: self._time_texts(values_of(batch[name])) for name in self._time_fields}, None

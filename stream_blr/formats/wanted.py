@@ -37,6 +37,9 @@ def fields_of(settings: FileSettings) -> list[Field]:
         for channel, own in (settings.channels or {"": settings}).items()
         for field in _channel_fields(own)
     ]
+    if isinstance(settings, InputSettings):
+        # These come last, so that a field that has another use is read for that.
+        wanted += [Field(name, "input.carry", "name") for name in settings.carry]
     return sorted(dict.fromkeys(wanted), key=lambda field: field.role != "number")
 
 

@@ -62,6 +62,12 @@ Features = Annotated[Any, Kind(["double", _DOUBLES, {"type": "map", "values": "d
 # It holds an `events.readings.Source`, which this package cannot import.
 EventSource = Annotated[Any, Kind({"type": "record", "name": "Source", "fields": _SOURCE_FIELDS}, csv="parts")]
 Channel = Annotated[str | UnsetType | None, Kind("string"), OnlyWith("channels", is_always_in_schema=True)]
+# It is one cell of CSV too. In a cell of its own, a spreadsheet would make 7 of 007 and take -71.1 for a formula.
+Carried = Annotated[
+    dict[str, str | None] | UnsetType,
+    Kind({"type": "map", "values": ["null", "string"]}, csv="json"),
+    OnlyWith("input.carry"),
+]
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,7 @@ class Prediction(Struct, gc=False):
     flags: fields.Flags
     source: Annotated[fields.EventSource, NotInFrames()]
     channel: fields.Channel = UNSET
+    carried: fields.Carried = UNSET
 
 
 class Rejection(Struct, gc=False):

@@ -8,6 +8,7 @@ period_means    hourly or daily means, and how well the units at one site agree 
 targets         the US EPA's targets
 judging         which estimates are compared with the targets; `held_out` makes them if no reference was hidden
 shifts          whether the references seem to be stamped at the wrong time
+delays          whether some features seem to act on y only after a dead time
 scores_file     what `--scores` writes
 report/         what `--report` writes
 """

@@ -4,6 +4,8 @@
 judgement and warnings, and close it. The last three are worked out once, so read them only after the last batch.
 """
 
+import json
+import re
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
@@ -14,11 +16,13 @@ from stream_blr.engine.results import Results
 from stream_blr.engine.snapshot import Snapshot
 from stream_blr.errors import UsageError
 from stream_blr.model.contract import Flag
+from stream_blr.scoring.delays import Delays, DelaySearch
 from stream_blr.scoring.judging import Judge, Judgement
 from stream_blr.scoring.period_means import Agreement, PeriodMeanTable
 from stream_blr.scoring.scores import Scored, Scorer
-from stream_blr.scoring.shifts import ShiftSearch
+from stream_blr.scoring.shifts import CLEARLY_BETTER, Shift, ShiftSearch
 from stream_blr.scoring.targets import TARGETS
+from stream_blr.settings.fields import spell_duration
 from stream_blr.settings.schema import Settings
 
 _Channels = list[str | None]  # The only channel of settings without `channels` is named None.
@@ -44,6 +48,7 @@ class Backtest:
         self._in_detail = in_detail
         self._judge = Judge(self.targets, settings, scorer) if self.targets else None
         self._shifts = ShiftSearch(settings.reference.period_seconds) if settings.reference else None
+        self._delays = DelaySearch(settings)
 
     def close(self) -> None:
         """Delete the temporary files."""
@@ -64,6 +69,7 @@ class Backtest:
             self._judge.add(results)
         if self._shifts:
             self._shifts.add(results.pair_predictions)
+        self._delays.add(results)
         return scored
 
     @cached_property
@@ -78,17 +84,47 @@ class Backtest:
 
     @cached_property
     def warnings(self) -> list[str]:
-        """Return a warning if the references seem to be stamped at the wrong time."""
-        shift = self._shifts.best() if self._shifts else None
+        """Return a warning if the references seem to be stamped at the wrong time, or features to act late."""
+        shift, delays = self._shifts.best() if self._shifts else None, self._delays.best()
+        if delays and (shift is None or delays.share_of_error < CLEARLY_BETTER * shift.share_of_error):
+            return [self._about_delays(delays)]
         if shift is None:
             return []
+        warning = self._about_shift(shift)
+        # References that are stamped too late look just like a dead time.
+        if delays and shift.seconds < 0:
+            warning += f". If the times are right, this is a dead time: {self._setting_for(delays)}"
+        return [warning]
+
+    def _about_shift(self, shift: Shift) -> str:
         whose = f" of {self.channel}" if self.channel else ""
         direction = "later" if shift.seconds > 0 else "earlier"
-        return [
+        return (
             f"the references{whose} fit clearly better {abs(shift.seconds) / 3600:g} h {direction} than their times "
             f"say, with {shift.share_of_error:.0%} of the error: "
             "check reference.stamp and reference.timezone, and input.stamp and input.timezone"
-        ]
+        )
+
+    def _about_delays(self, delays: Delays) -> str:
+        whose = f" of {self.channel}" if self.channel else ""
+        found = " and ".join(f"{name!r} {spell_duration(seconds)} earlier" for name, seconds in delays.seconds.items())
+        return (
+            f"y{whose} fits clearly better to {found}, with {delays.share_of_error:.0%} of the error. "
+            f"If the clocks agree, this is a dead time: {self._setting_for(delays)}"
+        )
+
+    def _setting_for(self, delays: Delays) -> str:
+        """Spell the whole setting as YAML, with the delays that it has already."""
+        setting = f"channels.{self.channel}.delay" if self.channel else "input.delay"
+        wanted = self.snapshot.settings.input.delay | delays.seconds
+        members = ", ".join(f"{_as_key(name)}: {spell_duration(seconds)}" for name, seconds in wanted.items())
+        return f"set {setting}: {{{members}}}"
+
+
+def _as_key(name: str) -> str:
+    """Quote a name unless YAML surely reads it as the same text. `NO` is a gas, and also a word for false."""
+    is_plain = re.fullmatch(r"(?!(yes|no|on|off|true|false|null)$)[a-z_][\w.]*", name, re.IGNORECASE)
+    return name if is_plain else json.dumps(name, ensure_ascii=False)
 
 
 def gather(

@@ -2,7 +2,7 @@
 
 It keeps the first pairs of the first few sensors. At the end it moves their references by one period, and by each
 quarter of an hour up to a day, and fits a plain least-squares line each time. A shift is reported only if it leaves
-clearly less error for the median sensor.
+clearly less error for the median sensor. `delays.py` looks for a shift of single features.
 """
 
 from typing import NamedTuple
@@ -16,8 +16,8 @@ from stream_blr.model.contract import Floats
 
 # These limit the time and memory that the search takes.
 _MOST_SENSORS, _MOST_PERIODS, _MOST_COLUMNS = 8, 2000, 8
-_FEWEST_PERIODS = 36  # With fewer, some shift could fit better by chance.
-_CLEARLY_BETTER = 0.8  # as a share of the unshifted fit's RMSE
+FEWEST_PAIRS = 36  # With fewer, some shift could fit better by chance.
+CLEARLY_BETTER = 0.8  # as a share of the unshifted fit's RMSE
 _DAY = 86400
 _ZONE_STEP = 900  # Time zones differ by whole quarters of an hour.
 
@@ -56,7 +56,7 @@ class ShiftSearch:
             if not known_shares:
                 continue
             share = float(np.median(known_shares))
-            if share < (best.share_of_error if best else _CLEARLY_BETTER):
+            if share < (best.share_of_error if best else CLEARLY_BETTER):
                 best = Shift(periods * self._period_seconds, share)
         return best
 
@@ -75,10 +75,10 @@ def _share_of_error(table: Floats, periods: float) -> float | None:
     """
     period_numbers = np.rint(table[:, 0] - table[0, 0])
     _, reading_rows, shifted_rows = np.intersect1d(period_numbers, period_numbers + periods, return_indices=True)
-    if len(reading_rows) < _FEWEST_PERIODS:
+    if len(reading_rows) < FEWEST_PAIRS:
         return None
-    x = _standardised(table[reading_rows, 2:])
-    y = _standardised(table[[shifted_rows, reading_rows], 1].T)  # a column for each of the two fits
+    x = standardised(table[reading_rows, 2:])
+    y = standardised(table[[shifted_rows, reading_rows], 1].T)  # a column for each of the two fits
     with np.errstate(all="ignore"):
         residuals = y - x @ np.linalg.lstsq(x, y)[0]
         shifted_error, unshifted_error = np.square(residuals).mean(axis=0)
@@ -88,7 +88,7 @@ def _share_of_error(table: Floats, periods: float) -> float | None:
     return None
 
 
-def _standardised(columns: Floats) -> Floats:
+def standardised(columns: Floats) -> Floats:
     """Scale each column to a mean of 0 and a standard deviation of 1. A constant column becomes zeros."""
     centred = columns - columns.mean(axis=0)
     with np.errstate(all="ignore"):

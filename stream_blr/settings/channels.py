@@ -6,11 +6,21 @@ is read is the same for all channels, since each message is read once.
 """
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
-from stream_blr.settings.fields import Bounds, Features, InputSettings, Name, ReferenceSettings, Section, Wanted
+from stream_blr.settings.fields import (
+    Bounds,
+    Duration,
+    Features,
+    InputSettings,
+    Name,
+    ReferenceSettings,
+    Section,
+    Wanted,
+)
 from stream_blr.settings.model import ModelSettings
 
 MOST_CHANNELS = 64
@@ -36,6 +46,7 @@ class ChannelSettings(Section):
     x: Features
     raw: Name | None = None
     y: Name | None = None
+    delay: dict[Name, Duration] | None = None
     where: dict[str, Wanted] = {}
     ranges: dict[str, Limits] = {}
     unit: Annotated[str, Field(min_length=1, max_length=64)] | None = None
@@ -43,12 +54,13 @@ class ChannelSettings(Section):
     model: ModelSettings = ModelSettings()
     reference: ReferenceSettings | None = None
 
-    def input_from(self, shared: InputSettings, name: str) -> InputSettings:
+    def input_from(self, shared: InputSettings, name: str, channels: "Iterable[ChannelSettings]") -> InputSettings:
         """Return the `input` section that this channel would have as a deployment of its own."""
         own_names = {*self._feature_names_and_fields(), self.y, "y"}
         inherited_ranges = {key: bounds for key, bounds in shared.ranges.items() if key in own_names}
         given = shared.model_dump(exclude_unset=True, exclude={"y", "raw"})
         given |= {"x": self.x, "where": shared.where | self.where, "ranges": inherited_ranges | self.ranges}
+        given["delay"] = self.inherited_delay(shared, channels) if self.delay is None else self.delay
         if self.y:
             given["y"] = self.y
         if raw := self.raw or self.inherited_raw(shared):
@@ -61,6 +73,21 @@ class ChannelSettings(Section):
     def inherited_raw(self, shared: InputSettings) -> str | None:
         """Return `input.raw`, unless this channel lists its features and that is none of them."""
         return shared.raw if isinstance(self.x, str) or shared.raw in self.x else None
+
+    def inherited_delay(self, shared: InputSettings, channels: "Iterable[ChannelSettings]") -> dict[str, float]:
+        """Return the part of `input.delay` that is for this channel's features.
+
+        If one field holds them all, their names are not known. It then takes each delay that no channel names.
+        """
+        own = self._feature_names()
+        if isinstance(self.x, str):
+            named = {name for each in channels for name in each._feature_names()}
+            own |= shared.delay.keys() - named
+        return {name: seconds for name, seconds in shared.delay.items() if name in own}
+
+    def _feature_names(self) -> set[str]:
+        """Return the names that `x` gives. A field that holds one number names its feature."""
+        return {self.x} if isinstance(self.x, str) else set(self.x)
 
     def _feature_names_and_fields(self) -> list[str]:
         """List the words by which `ranges` may refer to this channel's features."""

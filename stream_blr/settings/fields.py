@@ -24,6 +24,7 @@ from pydantic import (
 
 from stream_blr.settings.jq_program import check_program
 
+MOST_CARRIED_FIELDS = 32
 _DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([smhdw]?)\s*")
 _SECONDS_BY_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -52,6 +53,13 @@ def in_seconds(value: Any) -> Any:
         return value
     number, unit = match.groups()
     return float(number) * _SECONDS_BY_UNIT[unit]
+
+
+def spell_duration(seconds: float) -> str:
+    """Write a duration as a setting takes it, in the largest unit up to days that it fills evenly."""
+    seconds = round(seconds, 6)
+    unit = next((unit for unit in "dhm" if seconds and seconds % _SECONDS_BY_UNIT[unit] == 0), "s")
+    return f"{seconds / _SECONDS_BY_UNIT[unit]:f}".rstrip("0").rstrip(".") + unit
 
 
 def _as_text(value: Any) -> Any:
@@ -249,7 +257,7 @@ class InputSettings(SourceSettings):
     stamp: Literal["instant", "end"] = "instant"
     hold: Duration | None = None
     delay: dict[Name, Duration] = {}
-    carry: Annotated[list[Name], BeforeValidator(as_list)] = []
+    carry: Annotated[list[Name], Field(max_length=MOST_CARRIED_FIELDS), BeforeValidator(as_list)] = []
     mode: ModeSettings | None = None
     repartition: Literal["auto"] | bool = "auto"
 
@@ -257,12 +265,17 @@ class InputSettings(SourceSettings):
     def _features_are_usable(self) -> Self:
         if isinstance(self.x, list) and len(set(self.x)) < len(self.x):
             raise ValueError("x names a field twice")
+        if len(set(self.carry)) < len(self.carry):
+            raise ValueError("carry names a field twice")
         feature_fields = list(self.features.values()) if self.features else [self.x]
         if self.y in feature_fields:
             raise ValueError(f"{self.y!r} is both y and a feature")
         if self.features is not None:
             if self.raw and self.raw not in self.features:
                 raise ValueError(f"raw names {self.raw!r}, and the features are {', '.join(self.features)}")
+            for name in self.delay:
+                if name not in self.features:
+                    raise ValueError(f"delay names {name!r}, and the features are {', '.join(self.features)}")
             known = {*self.features, *feature_fields, self.y, "y"}
             for name in self.ranges:
                 if name not in known:

@@ -145,6 +145,10 @@ class Settings(BaseSettings):
         references = {name: own.reference for name, own in by_name.items() if own.reference}
         if self.input.raw and not any(channel.inherited_raw(self.input) for channel in self.channels.values()):
             raise ValueError(f"input.raw names {self.input.raw!r}, which is a feature of no channel")
+        channels = self.channels.values()
+        delayed = {name for channel in channels for name in channel.inherited_delay(self.input, channels)}
+        if unknown := self.input.delay.keys() - delayed:
+            raise ValueError(f"input.delay names {min(unknown)!r}, which is a feature of no channel")
         if self.reference and not references:
             raise ValueError("every channel has a y of its own, so none uses the reference: give one `reference`")
         # The settings are frozen, so the sections are replaced behind pydantic's back.
@@ -164,7 +168,7 @@ class Settings(BaseSettings):
 
     def _of_channel(self, name: str, channel: ChannelSettings) -> "Settings":
         own_sections: dict[str, Any] = {
-            "input": channel.input_from(self.input, name),
+            "input": channel.input_from(self.input, name, self.channels.values()),
             "reference": channel.reference,
             "model": channel.model,
             "output": self.output.model_copy(update={"bounds": channel.bounds or self.output.bounds}),

@@ -28,6 +28,7 @@ SETTINGS = {
         "model": {"fleet_prior": True, "network": True},
         "output": {"periods": ["1m"]},
     },
+    "delayed": {"input": {"delay": {"raw": "3s"}, "carry": ["serial"]}},
     "late": {"reference": {"stamp": "start", "period_seconds": 4}, **HISTORY},
 }
 

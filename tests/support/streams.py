@@ -86,4 +86,9 @@ def events(draw, count, has_references):
 def random_stream(seed, count=600):
     draw = random.Random(seed)
     sections = settings(draw)
-    return sections, events(draw, count, "reference" in sections)
+    stream = events(draw, count, "reference" in sections)
+    if seed % 4 == 3:
+        x = next(each["x"] for each in stream if isinstance(each, dict) and "sensor" in each)
+        feature = {dict: "raw", list: "x[0]"}.get(type(x), "x")
+        sections["input"] |= {"delay": {feature: draw.choice([5, 40])}, "carry": ["make", "serial"]}
+    return sections, stream

@@ -7,11 +7,13 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
+import numpy as np
+
 from stream_blr.admin.check.sampling import Sample
 from stream_blr.admin.tables import channel_and_unit
 from stream_blr.engine.engine import Engine
 from stream_blr.events.readings import Events, Readings, Received
-from stream_blr.events.rejections import Rejection
+from stream_blr.events.rejections import NO_PAST_VALUE, Rejection
 from stream_blr.formats.times import to_iso
 from stream_blr.observe.input_warnings import warn_of_encoded_names
 from stream_blr.settings.schema import Settings
@@ -34,7 +36,12 @@ def explain_sample(sample: Sample, settings: Settings) -> tuple[list[str], bool]
     events = Events.of_readings(rows) if isinstance(rows, Readings) else Events.of_references(rows)
     results = Engine(settings).process(events)
     accepted = rows if results.references else results.predictions.steps
-    all_rejections = sample.decoded.rejections + results.rejections
+    all_rejections = sample.decoded.rejections + [each for each in results.rejections if each.reason != NO_PAST_VALUE]
+    # A sample may well be shorter than `input.delay`, which is no fault of its readings.
+    too_early = {(each.source, each.channel or None) for each in results.rejections if each.reason == NO_PAST_VALUE}
+    if too_early:
+        is_early = np.array([key in too_early for key in zip(rows.sources(), rows.channel, strict=True)])
+        accepted = type(rows).joined([accepted, rows[is_early]])
 
     lines: list[str] = []
     is_usable = True
@@ -52,6 +59,8 @@ def explain_sample(sample: Sample, settings: Settings) -> tuple[list[str], bool]
         if usable and not own_settings.reference and all(event.y is None for event in usable):
             setting = f"channels.{channel}.y" if channel else "input.y"
             lines.append(f"  none has a y, so nothing would be learned: is {setting} ({own_settings.input.y!r}) right?")
+        if early := sum(own == channel for _, own in too_early):
+            lines.append(f"  {early} of them lack the past that input.delay needs, and show their own values")
         if rejections and not usable:
             is_usable = False
     warn_of_encoded_names(accepted.sensor)

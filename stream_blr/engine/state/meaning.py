@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from stream_blr.events.periods import PeriodGrid
+from stream_blr.settings.fields import spell_duration
 from stream_blr.settings.schema import Settings
 
 
@@ -27,6 +28,8 @@ class Meaning(Struct):
             "input.x": sorted(features) if features else settings.input.x,
             "input.y": settings.input.y,
         }
+        if delays := settings.input.delay:
+            source["input.delay"] = {name: spell_duration(delays[name]) for name in sorted(delays)}
         if settings.reference:
             grid = PeriodGrid(settings.reference)
             source["reference.y"] = settings.reference.y
@@ -42,4 +45,6 @@ class Meaning(Struct):
         return [f"{name} was {before[name]!r} and is now {after[name]!r}" for name in changed]
 
     def _by_setting(self) -> dict[str, Any]:
-        return {f"model.{name}": value for name, value in self.model.items()} | self.source
+        # No delay is stored as none at all. An export says nothing of its source, and so nothing of delays.
+        unset: dict[str, Any] = {"input.delay": {}} if self.source else {}
+        return {f"model.{name}": value for name, value in self.model.items()} | unset | self.source

@@ -1,0 +1,159 @@
+"""Gives each feature of `input.delay` the value that it had that long ago, for all the stages after it.
+
+- A reading's own values enter its sensor's past, even if it is then rejected. `model/timing/delays.py` looks back.
+- A reading is rejected if a value of that long ago is not known. Nothing is ever put in its place.
+- Maintenance looks back, and enters no past. A query asks what its own values would give, so it passes as it is.
+- A repeat is flagged here if the past holds it. The clock stage would miss one whose delayed values have changed since.
+"""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import repeat
+
+import numpy as np
+
+from stream_blr.engine.batch import Batch
+from stream_blr.engine.stage import Stage
+from stream_blr.engine.stages.clock.stage import lateness_seconds
+from stream_blr.engine.stages.delay.departures import Departures
+from stream_blr.engine.stages.delay.pasts import MOST_READINGS, Pasts
+from stream_blr.errors import Unusable
+from stream_blr.events.fingerprints import fingerprints
+from stream_blr.events.flags import ONLY_PREDICTED, EngineFlag
+from stream_blr.events.readings import Layout, Readings
+from stream_blr.events.rejections import NO_PAST_VALUE, brief
+from stream_blr.events.rows import distinct
+from stream_blr.model.contract import Integers
+from stream_blr.model.timing import delays
+from stream_blr.model.timing.delays import ARRIVALS, NO_PAST, Lookups
+from stream_blr.settings.fields import spell_duration
+from stream_blr.settings.schema import Settings
+
+_STATE_FULL = Unusable(
+    "state_full", "the past that input.delay needs of a new sensor would pass checkpoint.max_state_bytes"
+)
+_NO_ROOM = -1  # an outcome, beside those of looking back
+
+
+class Delaying(Stage):
+    def __init__(self, settings: Settings) -> None:
+        self._names = sorted(settings.input.delay)
+        self._delays = np.array([settings.input.delay[name] for name in self._names])
+        self._hold = settings.input.hold or 0.0
+        self.pasts = Pasts(self._delays, settings.checkpoint.max_state_bytes)
+        patience = lateness_seconds(settings) + float(self._delays.max()) + self._hold
+        self._departures = Departures(self.pasts, patience)
+        self.tables = [self.pasts, self._departures]
+
+    def process(self, batch: Batch) -> Iterator[Batch]:
+        readings = batch.readings
+        if not len(readings):
+            yield batch
+            return
+        columns = np.array([self._columns_in(layout) for layout in readings.layouts])[readings.layout]
+        lacks_a_feature = (columns < 0).any(axis=1)
+        problems = {
+            row: self._unknown_feature(readings.layouts[readings.layout[row]])
+            for row in np.flatnonzero(lacks_a_feature).tolist()
+        }
+        rows = np.flatnonzero(~lacks_a_feature & ~readings.flagged(EngineFlag.QUERY))
+        found = self._look_back(readings, rows, columns[rows])
+        for place in np.flatnonzero(found.outcomes.any(axis=1)).tolist():
+            problems[rows.item(place)] = self._problem(found.outcomes[place].tolist())
+
+        x = readings.x.copy()
+        x[rows[:, None], columns[rows]] = found.values
+        is_rejected = np.zeros(len(readings), np.bool_)
+        is_rejected[list(problems)] = True
+        if problems:
+            batch.notes.reject(readings[is_rejected], [problems[row] for row in sorted(problems)])
+        delayed = readings.with_columns(x=x).with_flag(EngineFlag.DUPLICATE, rows[found.is_repeat > 0].tolist())
+        yield replace(batch, readings=delayed[~is_rejected])
+
+    def _columns_in(self, layout: Layout) -> list[int]:
+        """Return where each delayed feature is in x, or -1."""
+        return [layout.names.index(name) if name in layout.names else -1 for name in self._names]
+
+    def _look_back(self, readings: Readings, rows: Integers, columns: Integers) -> Lookups:
+        """Take these rows in order. The compiled code stops wherever a past must be made, tidied or freed."""
+        pasts, sensors = self.pasts, readings.sensors.values
+        found = self._lookups(readings, rows, columns)
+        heads = found.heads_of_sensors
+        # How many of each sensor's arrivals the table has been told of.
+        marked = np.zeros(len(sensors), np.int64)
+        marked[heads != NO_PAST] = pasts.heads[heads[heads != NO_PAST], ARRIVALS]
+        entered = np.append(0, np.cumsum(found.tasks == delays.ENTERS))  # before each row
+
+        done = 0
+        while done < len(rows):
+            now = self._departures.round
+            end = min(int(entered.searchsorted(entered[done] + now.readings_left)), len(rows))
+            stop = delays.look_back(pasts.pool, pasts.heads, found, done, end, self._delays, self._hold, now.seconds)
+            if stop < end:
+                place = found.sensors.item(stop)
+                if heads[place] != NO_PAST:
+                    arrivals = int(pasts.heads[heads[place], ARRIVALS])
+                    if arrivals > marked[place]:
+                        pasts.mark_arrivals(sensors[place], marked.item(place), arrivals)
+                    marked[place] = arrivals
+                    pasts.make_room(sensors[place])
+                elif (head := pasts.add(sensors[place])) is not None:
+                    heads[place], marked[place] = head, 0
+                else:
+                    found.outcomes[stop] = _NO_ROOM
+                    stop += 1
+            if self._departures.count(int(entered[stop] - entered[done])):
+                heads[:] = self._heads_of(sensors)
+            done = stop
+
+        places = np.flatnonzero(heads != NO_PAST)
+        arrived = pasts.heads[heads[places], ARRIVALS].astype(np.int64)
+        for place, since, until in zip(places.tolist(), marked[places].tolist(), arrived.tolist(), strict=True):
+            if until > since:
+                pasts.mark_arrivals(sensors[place], since, until)
+        return found
+
+    def _heads_of(self, sensors: list[str]) -> Integers:
+        return np.fromiter(map(self.pasts.entries.get, sensors, repeat(NO_PAST)), np.int64, len(sensors))
+
+    def _lookups(self, readings: Readings, rows: Integers, columns: Integers) -> Lookups:
+        serials, serial_places = distinct(readings.serial.tolist())
+        units = np.array([zlib.crc32((serial or "").encode()) for serial in serials])[serial_places]
+        # The highest 52 bits, which a float holds exactly, made odd so that none is taken for NO_PRINT.
+        prints = np.where(
+            readings.is_stamped, (fingerprints(readings) >> np.uint64(12)) | np.uint64(1), delays.NO_PRINT
+        )
+        own = np.zeros((len(rows), delays.VALUES + len(self._names)))
+        own[:, delays.UNIT], own[:, delays.TIME], own[:, delays.PRINT] = units[rows], readings.time[rows], prints[rows]
+        own[:, delays.VALUES :] = readings.x[rows[:, None], columns]
+        return Lookups(
+            rows=own,
+            tasks=np.where(readings.flagged(ONLY_PREDICTED)[rows], delays.ONLY_LOOKS, delays.ENTERS),
+            sensors=readings.sensors.places[rows],
+            heads_of_sensors=self._heads_of(readings.sensors.values),
+            values=np.zeros(columns.shape),
+            outcomes=np.full(columns.shape, delays.FOUND),
+            is_repeat=np.zeros(len(rows), np.int64),
+        )
+
+    def _unknown_feature(self, layout: Layout) -> Unusable:
+        lacking = tuple(name for name in self._names if name not in layout.names)
+        return Unusable("unknown_feature", f"input.delay names {brief(lacking)}, and x has {brief(layout.names)}")
+
+    def _problem(self, outcomes: list[int]) -> Unusable:
+        """Word the rejection of a reading, by the first of its features that has no value."""
+        feature = next(place for place, outcome in enumerate(outcomes) if outcome != delays.FOUND)
+        if outcomes[feature] == _NO_ROOM:
+            return _STATE_FULL
+        if outcomes[feature] == delays.BEFORE_THE_PAST:
+            cause = (
+                "what is kept of this unit starts later. It is new, or the reading is late, or the delay spans "
+                f"more than {MOST_READINGS:,} readings or than checkpoint.max_state_bytes allows"
+            )
+        elif self._hold:
+            cause = "its last value before then was older than input.hold"
+        else:
+            cause = "the readings have a gap there. If the sensor reports only on change, set input.hold"
+        name, delay = self._names[feature], spell_duration(self._delays.item(feature))
+        return Unusable(NO_PAST_VALUE, f"the feature {name!r} has no value from {delay} before this reading: {cause}")
