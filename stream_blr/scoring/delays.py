@@ -18,8 +18,8 @@ from stream_blr.scoring.shifts import CLEARLY_BETTER, FEWEST_PAIRS, standardised
 from stream_blr.settings.schema import Settings
 
 # These limit the time and memory that the search takes.
-_MOST_SENSORS, _MOST_READINGS, _MOST_PAIRS, _MOST_FEATURES = 4, 50_000, 400, 12
-_MOST_LOOKED_AT = 2_000_000  # readings of any sensor
+_MOST_SENSORS, _MOST_READINGS, _MOST_PAIRS, _MOST_FEATURES = 4, 50_000, 200, 12
+_MOST_LOOKED_AT = 1_000_000  # readings of any sensor
 # Every multiple of the time between readings is tried up to so many, and longer ones in steps of 2%.
 _EVERY_MULTIPLE, _GROWTH = 360, 1.02
 # By chance, n log(squared error before / after) is chi-squared. The best of 10,000 tries passes this once in 2,000.
@@ -54,8 +54,10 @@ class DelaySearch:
     def add(self, results: Results) -> None:
         """Keep those of a batch's readings and references for which there is room."""
         readings, pairs = results.predictions.steps, results.pair_predictions.steps
-        if len(readings) and self._looked_at < _MOST_LOOKED_AT:
-            self._looked_at += len(readings)
+        if self._looked_at >= _MOST_LOOKED_AT:
+            return
+        self._looked_at += len(readings)
+        if len(readings):
             self._add_readings(results)
         if len(pairs):
             is_usable = ~results.pair_predictions.flagged(_LEFT_OUT)

@@ -181,7 +181,7 @@ def test_a_delay_beyond_the_limit_is_rejected(monkeypatch):
     partition = delayed("400m")
     assert not partition.feed(*map(reading, range(2000)))
     assert "the delay spans more than" in partition.rejections[-1]["message"]
-    assert partition.engine.snapshots[None].past_bytes <= 200 + 320 * 40
+    assert partition.engine.snapshots[None].past_bytes <= 200 + (256 + 128) * 40
 
 
 def test_a_flood_of_names_stays_within_the_budget_and_is_freed_in_time():

@@ -92,10 +92,11 @@ class Pasts(Table[int]):
         numbers = np.unique(blocks)
         needed = numbers if len(numbers) <= _NEWEST_BLOCKS else self._needed_blocks(rows, blocks, numbers)
 
-        # Rooms are whole blocks, so every block is full by now.
-        affordable = max(old_room, old_room + (self._budget - self.state_bytes) // self._row_bytes) // _BLOCK_ROWS
-        spare = max(1, min(len(needed), affordable, MOST_READINGS // _BLOCK_ROWS) // 4)
-        kept = needed[max(0, len(needed) - min(affordable - spare, MOST_READINGS // _BLOCK_ROWS)) :]
+        # All is counted in blocks here. The spare room grows with the past, so that tidying costs little for each row.
+        affordable = (old_room + max(0, self._budget - self.state_bytes) // self._row_bytes) // _BLOCK_ROWS
+        wanted = min(len(needed), MOST_READINGS // _BLOCK_ROWS, affordable)
+        spare = max(1, wanted // 4, min(wanted, _NEWEST_BLOCKS, affordable - wanted))
+        kept = needed[len(needed) - min(wanted, affordable - spare) :]
         room = (len(kept) + spare) * _BLOCK_ROWS
         self.mark_removed(_BLOCK, sensor, np.setdiff1d(numbers, kept, assume_unique=True).tolist())
         self._place(head, rows[np.isin(blocks, kept)], room)
