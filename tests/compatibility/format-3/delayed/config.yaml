@@ -1,0 +1,5 @@
+input:
+  carry:
+  - serial
+  delay:
+    raw: 3s
