@@ -14,8 +14,10 @@ from stream_blr.events.flags import EngineFlag
 from stream_blr.events.readings import Events
 from stream_blr.records import DamagedRecord, pack
 from stream_blr.settings.schema import Settings
+from tests.engine.test_batches import play
 from tests.support.in_process import Partition
 from tests.support.product import json_lines, stream_blr, write_config, write_events
+from tests.support.streams import random_delayed
 
 START, DAY = 1_772_000_000, 86400
 FEATURES = {"x": ["feed", "temp"]}
@@ -227,6 +229,15 @@ def test_restarts_and_batches_change_nothing(seed):
     assert (cut.predictions, cut.rejections, cut.stored) == (whole.predictions, whole.rejections, whole.stored)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_results_do_not_depend_on_where_batches_end(seed):
+    (sections, stream), draw = random_delayed(seed, count=400), random.Random(seed)
+    singly = play(sections, stream, lambda: True)
+    assert singly[0]
+    assert play(sections, stream, lambda: draw.random() < 0.05) == singly
+    assert play(sections, stream, lambda: False) == singly
+
+
 @pytest.mark.parametrize("key", [b"past:a", b"past-block:1:a"])
 def test_a_damaged_past_stops_a_start_unless_that_is_accepted(key):
     partition = delayed()
@@ -271,5 +282,14 @@ def test_replay_goes_on_from_its_state_and_check_takes_a_short_sample(tmp_path):
         write_events(tmp_path / "events.jsonl", map(reading, range(count)))
         done = stream_blr("replay", "events.jsonl", "--state", "state.db", cwd=tmp_path, status=int(count < 5))
         assert feeds(json_lines(done.stdout)) == shifted(range(5, count))
-        checked = stream_blr("check", "events.jsonl", cwd=tmp_path)
-        assert f"{min(count, 5)} of them lack the past that input.delay needs" in checked.stdout + checked.stderr
+        assert f"{count} usable, 0 rejected" in stream_blr("check", "events.jsonl", cwd=tmp_path).stdout
+    write_config(tmp_path / "config.yaml", {"input": {"delay": {"fed": "5m"}}})
+    assert "input.delay names 'fed'" in stream_blr("check", "events.jsonl", cwd=tmp_path, status=1).stdout
+
+
+def test_tags_are_delayed_and_carried_as_the_wide_table_is():
+    wide, settings = plant(np.arange(200) * 60, 300), FEATURES | {"delay": {"feed": "5m"}, "carry": "asset"}
+    tags = wide.melt("time", var_name="tag").assign(asset="007")
+    found = Calibrator({"input": settings | {"long": {"name": "tag", "value": "value"}}}).process(tags)
+    assert_same_estimates(found, Calibrator({"input": settings}).process(wide.assign(asset="007")))
+    assert found["carried"].tolist() == [{"asset": "007"}] * 195

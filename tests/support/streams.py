@@ -83,12 +83,16 @@ def events(draw, count, has_references):
     return stream
 
 
+def random_delayed(seed, count=600):
+    """A random stream in which a feature of the first reading is delayed, and some fields are carried."""
+    sections, stream = random_stream(seed, count)
+    x = next(each["x"] for each in stream if isinstance(each, dict) and "sensor" in each)
+    feature = {dict: "raw", list: "x[0]"}.get(type(x), "x")
+    sections["input"] |= {"delay": {feature: [5, 40][seed % 2]}, "carry": ["make", "serial"]}
+    return sections, stream
+
+
 def random_stream(seed, count=600):
     draw = random.Random(seed)
     sections = settings(draw)
-    stream = events(draw, count, "reference" in sections)
-    if seed % 4 == 3:
-        x = next(each["x"] for each in stream if isinstance(each, dict) and "sensor" in each)
-        feature = {dict: "raw", list: "x[0]"}.get(type(x), "x")
-        sections["input"] |= {"delay": {feature: draw.choice([5, 40])}, "carry": ["make", "serial"]}
-    return sections, stream
+    return sections, events(draw, count, "reference" in sections)

@@ -7,13 +7,11 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
-import numpy as np
-
 from stream_blr.admin.check.sampling import Sample
 from stream_blr.admin.tables import channel_and_unit
 from stream_blr.engine.engine import Engine
 from stream_blr.events.readings import Events, Readings, Received
-from stream_blr.events.rejections import NO_PAST_VALUE, Rejection
+from stream_blr.events.rejections import Rejection
 from stream_blr.formats.times import to_iso
 from stream_blr.observe.input_warnings import warn_of_encoded_names
 from stream_blr.settings.schema import Settings
@@ -31,17 +29,16 @@ class _Event(NamedTuple):
 
 def explain_sample(sample: Sample, settings: Settings) -> tuple[list[str], bool]:
     """Return the lines to show, and whether the sample is usable. It is not if a channel rejects all that it gets."""
+    delays = {channel: own.input.delay for channel, own in settings.by_channel().items()}
+    # A sample may well be shorter than a delay, which is no fault of its readings.
+    settings = _without_delays(settings)
+
     rows = sample.decoded.rows
     # A blank engine finds what the decoder cannot, such as features that change or do not fit the model.
     events = Events.of_readings(rows) if isinstance(rows, Readings) else Events.of_references(rows)
     results = Engine(settings).process(events)
     accepted = rows if results.references else results.predictions.steps
-    all_rejections = sample.decoded.rejections + [each for each in results.rejections if each.reason != NO_PAST_VALUE]
-    # A sample may well be shorter than `input.delay`, which is no fault of its readings.
-    too_early = {(each.source, each.channel or None) for each in results.rejections if each.reason == NO_PAST_VALUE}
-    if too_early:
-        is_early = np.array([key in too_early for key in zip(rows.sources(), rows.channel, strict=True)])
-        accepted = type(rows).joined([accepted, rows[is_early]])
+    all_rejections = sample.decoded.rejections + results.rejections
 
     lines: list[str] = []
     is_usable = True
@@ -59,12 +56,24 @@ def explain_sample(sample: Sample, settings: Settings) -> tuple[list[str], bool]
         if usable and not own_settings.reference and all(event.y is None for event in usable):
             setting = f"channels.{channel}.y" if channel else "input.y"
             lines.append(f"  none has a y, so nothing would be learned: is {setting} ({own_settings.input.y!r}) right?")
-        if early := sum(own == channel for _, own in too_early):
-            lines.append(f"  {early} of them lack the past that input.delay needs, and show their own values")
+        if usable and delays[channel] and not results.references:
+            known = {name for event in usable for name in event.features}
+            if unknown := sorted(delays[channel].keys() - known):
+                lines.append(
+                    f"  input.delay names {unknown[0]!r}, which is a feature of none, so all would be rejected"
+                )
+                is_usable = False
+            else:
+                lines.append("  these are the events' own values, before input.delay is applied")
         if rejections and not usable:
             is_usable = False
     warn_of_encoded_names(accepted.sensor)
     return lines, is_usable
+
+
+def _without_delays(settings: Settings) -> Settings:
+    channels = {name: channel.model_copy(update={"delay": None}) for name, channel in settings.channels.items()}
+    return settings.model_copy(update={"input": settings.input.model_copy(update={"delay": {}}), "channels": channels})
 
 
 def _heading(sample: Sample, channel: str | None, usable: int, rejected: int, settings: Settings) -> str:
