@@ -116,6 +116,8 @@ class DaemonCollector(Collector):
         if self._has_tags:
             waiting = sum(engine.waiting_readings for engine in engines)
             yield _gauge("waiting_readings", "Readings that wait for more of their tags.", waiting)
+        past_bytes = sum(each.past_bytes for engine in engines for each in engine.snapshots.values())
+        yield _gauge("delay_past_bytes", "The past readings that input.delay keeps.", past_bytes)
         yield _gauge("stated_coverage_ratio", "The coverage that the intervals aim at.", self._stated_coverage)
 
     def _lag(self) -> Metric:

@@ -35,6 +35,10 @@ class _Event(NamedTuple):
 
 def explain_sample(sample: Sample, settings: Settings) -> tuple[list[str], bool]:
     """Return the lines to show, and whether the sample is usable. It is not if a channel rejects all that it gets."""
+    delays = {channel: own.input.delay for channel, own in settings.by_channel().items()}
+    # A sample may well be shorter than a delay, which is no fault of its readings.
+    settings = _without_delays(settings)
+
     rows = sample.decoded.rows
     if isinstance(rows, Readings) and settings.input.long:  # A topic's sample has one partition after another.
         rows = rows[np.argsort(rows.time, kind="stable")]
@@ -66,10 +70,24 @@ def explain_sample(sample: Sample, settings: Settings) -> tuple[list[str], bool]
         if usable and not own_settings.reference and all(event.y is None for event in usable):
             setting = f"channels.{channel}.y" if channel else "input.y"
             lines.append(f"  none has a y, so nothing would be learned: is {setting} ({own_settings.input.y!r}) right?")
+        if usable and delays[channel] and not results.references:
+            known = {name for event in usable for name in event.features}
+            if unknown := sorted(delays[channel].keys() - known):
+                lines.append(
+                    f"  input.delay names {unknown[0]!r}, which is a feature of none, so all would be rejected"
+                )
+                is_usable = False
+            else:
+                lines.append("  these are the events' own values, before input.delay is applied")
         if rejections and not usable:
             is_usable = False
     warn_of_encoded_names(accepted.sensor)
     return lines, is_usable
+
+
+def _without_delays(settings: Settings) -> Settings:
+    channels = {name: channel.model_copy(update={"delay": None}) for name, channel in settings.channels.items()}
+    return settings.model_copy(update={"input": settings.input.model_copy(update={"delay": {}}), "channels": channels})
 
 
 def _heading(sample: Sample, channel: str | None, usable: int, rejected: int, settings: Settings) -> str:
