@@ -52,6 +52,10 @@ def _show_summary(console: Console, calibration: Calibration) -> None:
     console.print(f"  {calibration.model['kind']} model, {calibration.n:,} pairs learned")
     console.print(f"  last reference {last_learned}, age {_age(calibration.reference_age_seconds)}")
     console.print(f"  noise std {noise}, recent coverage {coverage}, recent RMSE {rmse}")
+    if calibration.services:
+        console.print(f"  last service {calibration.services[-1]:{_TIME_FORMAT}} UTC")
+    elif calibration.first_reading:
+        console.print(f"  no service yet: its days count from {calibration.first_reading:{_TIME_FORMAT}} UTC")
     for start, end in calibration.retracted:
         console.print(f"  retracted from {start:{_TIME_FORMAT}} until {end:{_TIME_FORMAT}} UTC")
 

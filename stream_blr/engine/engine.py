@@ -20,6 +20,7 @@ from stream_blr.engine.stages.imports import Imports
 from stream_blr.engine.stages.network.stage import Network
 from stream_blr.engine.stages.period_means.stage import PeriodMeans
 from stream_blr.engine.stages.retractions import Retractions
+from stream_blr.engine.stages.service.noting import Servicing
 from stream_blr.engine.stages.withholding import Hider
 from stream_blr.engine.state.channel_names import check_channel_names
 from stream_blr.engine.state.keys import channel_prefix, split_channels
@@ -118,6 +119,8 @@ class Engine:
                 pipeline.forget(sensor)
             case Import(_, sensor, imported):
                 pipeline.stages_of(Imports)[0].adopt(sensor, imported)
+                for servicing in pipeline.stages_of(Servicing):
+                    servicing.adopt(sensor, imported)
             case Retract(_, sensor, span):
                 count = pipeline.stages_of(Retractions)[0].retract(sensor, span)
                 for network in pipeline.stages_of(Network):

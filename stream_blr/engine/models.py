@@ -7,13 +7,18 @@ from functools import lru_cache
 import numpy as np
 
 from stream_blr.errors import Unusable, UsageError
-from stream_blr.events.readings import Steps, list_names
+from stream_blr.events.flags import Mark
+from stream_blr.events.readings import Readings, Steps, list_names
 from stream_blr.events.rejections import brief
 from stream_blr.model.contract import Coefficients, Drift, Floats, Model
 from stream_blr.model.features import FeatureMap
 from stream_blr.model.limits import MAX_FEATURES
 from stream_blr.settings.model import FactoryCalibration, ModelSettings
 from stream_blr.settings.schema import Settings
+
+# The terms that `input.mode.serviced` adds. The start of a sensor's first cycle is not known, so its days count from
+# the first reading. The second term is 1 in that cycle and 0 afterwards, and takes up the fouling from before.
+SERVICE_TERMS = "days_since_service", "first_cycle"
 
 
 class Regression:
@@ -22,10 +27,19 @@ class Regression:
     It holds no sensor's state. Making one raises Unusable if the settings cannot apply to these features.
     """
 
-    def __init__(self, names: tuple[str, ...], settings: ModelSettings, coverage: float) -> None:
+    def __init__(
+        self, names: tuple[str, ...], settings: ModelSettings, coverage: float, has_services: bool = False
+    ) -> None:
+        own_terms = SERVICE_TERMS if has_services else ()
+        if taken := set(own_terms).intersection(names):
+            raise Unusable("unknown_feature", f"input.mode.serviced adds the term {min(taken)!r}: rename that feature")
         try:
             self.features = FeatureMap(
-                names, intercept=settings.intercept, degree=settings.degree, products=settings.products
+                names,
+                intercept=settings.intercept,
+                degree=settings.degree,
+                products=settings.products,
+                linear=own_terms,
             )
         except ValueError as error:
             raise Unusable("unknown_feature", f"model.products does not fit the features: {error}") from None
@@ -47,12 +61,17 @@ class Regression:
             None if settings.noise_variance == "auto" else settings.noise_variance,
         )
         self._feature_count, self._warm_start = len(names), settings.warm_start
+        self._has_services = has_services
 
     def design(self, steps: Steps) -> Floats:
         """Return the value of each term at each step."""
         if steps.is_mean:
             return steps.x[:, : len(self.terms)]
-        return self.features.expand(steps.x[:, : self._feature_count])
+        x = steps.x[:, : self._feature_count]
+        if self._has_services:
+            assert isinstance(steps, Readings)
+            x = np.column_stack([x, steps.days_since_service, steps.flagged(Mark.FIRST_CYCLE)])
+        return self.features.expand(x)
 
     def initial_state(self, sensor: str | None) -> Floats:
         """Return the state from before any pair: blank, or from `model.warm_start`, which may single out the sensor."""
@@ -73,9 +92,17 @@ class Regression:
         return self.model.initial_state(Coefficients(values, stds, noise_std))
 
 
-def regressions_for(settings: ModelSettings, coverage: float) -> Callable[[tuple[str, ...]], Regression]:
+Regressions = Callable[[tuple[str, ...]], Regression]
+
+
+def regressions_for(settings: ModelSettings, coverage: float, has_services: bool) -> Regressions:
     """Return a function that gives the regression for a set of features, and remembers the latest ones."""
-    return lru_cache(64)(lambda names: Regression(names, settings, coverage))
+    return lru_cache(64)(lambda names: Regression(names, settings, coverage, has_services))
+
+
+def regressions_under(settings: Settings) -> Regressions:
+    """Do what `regressions_for` does, for one channel's settings."""
+    return regressions_for(settings.model, settings.output.coverage, settings.input.has_services)
 
 
 def widest_model(settings: ModelSettings) -> tuple[int, int]:
@@ -124,7 +151,7 @@ def check_model_settings(settings: Settings) -> None:
             continue
         sensors_with_own_start = own.model.warm_start.sensors if own.model.warm_start else ()
         try:
-            regression = Regression(tuple(sorted(features)), own.model, own.output.coverage)
+            regression = regressions_under(own)(tuple(sorted(features)))
             for sensor in (None, *sensors_with_own_start):
                 regression.initial_state(sensor)
         except Unusable as problem:

@@ -17,10 +17,10 @@ from stream_blr.engine.results import Emitted, Results, joined_emitted
 from stream_blr.engine.stage import Stage
 from stream_blr.engine.stages.admission.stage import Admission
 from stream_blr.engine.stages.clipping import Clipping
-from stream_blr.engine.stages.clock.stage import Timekeeping
+from stream_blr.engine.stages.clock.stage import Timekeeping, lateness_seconds
 from stream_blr.engine.stages.fleet_prior import FleetPriorLooks
 from stream_blr.engine.stages.history import Recording, Revising
-from stream_blr.engine.stages.imports import Imports
+from stream_blr.engine.stages.imports import ImportPreviews, Imports
 from stream_blr.engine.stages.join.periods import PeriodJoin
 from stream_blr.engine.stages.join.samples import SampleJoin
 from stream_blr.engine.stages.join.stage import Join
@@ -30,6 +30,9 @@ from stream_blr.engine.stages.network.stage import Network
 from stream_blr.engine.stages.period_means.stage import PeriodMeans
 from stream_blr.engine.stages.placement import Placement
 from stream_blr.engine.stages.retractions import RetractedPairs, Retractions
+from stream_blr.engine.stages.service.ages import ServiceAges
+from stream_blr.engine.stages.service.noting import Servicing
+from stream_blr.engine.stages.service.table import Services
 from stream_blr.engine.stages.uncalibrated import Uncalibrated
 from stream_blr.engine.stages.withholding import Hider, Withholding
 from stream_blr.engine.state.calibrations import Calibrations
@@ -61,8 +64,11 @@ class Pipeline:
         self.join = join = _join_for(settings, calibrations)
         retractions = Retractions(calibrations, histories)
         has_labels = settings.input.family or settings.input.site
+        services = Services(settings, calibrations.entries, imports) if settings.input.has_services else None
+        has_queries = settings.input.mode is not None
 
         learning: list[Stage | None] = [
+            Servicing(services, calibrations) if services else None,
             FleetPriorLooks(settings, calibrations, histories, board) if settings.model.fleet_prior else None,
             Imports(imports, calibrations, histories, retractions),
             # Whatever keeps a y from starting a calibration is flagged here, before admission asks for room for it.
@@ -70,10 +76,12 @@ class Pipeline:
             Admission(calibrations, join),
             # From here on no reading is turned away, and no calibration starts or goes except in `Placement`.
             Timekeeping(settings, calibrations, histories),
+            ServiceAges(services, lateness_seconds(settings)) if services else None,
             join,
             RetractedPairs(retractions) if join else None,
             Placement(calibrations),
             # From here on each reading and pair has its row of model state.
+            ImportPreviews(imports, calibrations) if has_queries else None,
             Withholding(calibrations, hider),
             Revising(histories, calibrations) if histories.length else None,
             Learning(calibrations, board),

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from stream_blr.events.flags import ONLY_PREDICTED
 from stream_blr.events.predictions import Predictions, as_records
 from stream_blr.events.readings import Pairs, Readings
 from stream_blr.events.rejections import Rejection
@@ -29,6 +30,8 @@ PERIOD_OUTCOMES = (
 )
 # One more outcome counts the readings that came too late for their period mean.
 IN_NO_MEAN = "in_no_mean"
+# And one the events that told of a service, and brought no reading.
+SERVICE = "service"
 
 # The rows that stages have emitted, such as period means, by the name of their output.
 Emitted = dict[str, list[Any]]
@@ -70,6 +73,11 @@ class Results:
     def learned(self) -> int:
         """How many readings brought a y that was learned."""
         return int(np.count_nonzero(self.predictions.is_learned))
+
+    def without_only_predicted(self) -> "Results":
+        """Return the same without maintenance and queries, which no score or advice may depend on."""
+        is_left_out = self.predictions.flagged(ONLY_PREDICTED)
+        return replace(self, predictions=self.predictions[~is_left_out]) if is_left_out.any() else self
 
     def of_channel(self, channel: str | None) -> "Results":
         """Return the same with only one channel's predictions."""

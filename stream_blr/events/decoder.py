@@ -150,6 +150,14 @@ class Decoder(ABC, Generic[SomeRows]):
         """Say for each row whether it matches `where` in any channel."""
         return reduce(np.logical_or, self._wanted_by_channel(fields).values())
 
+    def is_only_predicted(self, fields: Fields) -> Mask:
+        """Say for each row whether its mode keeps it from changing anything."""
+        return np.zeros(len(fields.message), np.bool_)
+
+    def counts(self, fields: Fields) -> Mask:
+        """Say for each row whether it has a say in how its source is read: it is kept, and not only predicted."""
+        return self.keeps(fields) & ~self.is_only_predicted(fields)
+
     def identify(self, fields: Fields, origin: Origin) -> tuple[list[Any], Floats, Mask]:
         """Return each row's name and time, and whether that time is the row's own and not the transport's.
 

@@ -29,6 +29,8 @@ class Mark(IntFlag):
     OUT_OF_TURN = 1 << 34  # A pair for a later time has been made already.
     CHECK = 1 << 35  # The mode says that this is a check against a known value.
     SERVICED = 1 << 36  # The mode says that the instrument has just been cleaned or serviced.
+    NO_READING = 1 << 40  # The event tells of a service and brings no x, so it gets no prediction.
+    FIRST_CYCLE = 1 << 41  # No service is known from before this reading.
 
 
 WRONG_CLOCK = int(Mark.WRONG_CLOCK) | int(Flag.SUSPECT_TIME)  # the bits to set for a wrong stamp
@@ -46,15 +48,16 @@ UNLEARNED = (
     | EngineFlag.LATE
     | EngineFlag.RETRACTED
     | EngineFlag.DUPLICATE
+    | ONLY_PREDICTED
 )
 # A reading with any of these belongs to no period, whether of a mean or of a reference.
-UNPLACED = EngineFlag.DUPLICATE | Mark.WRONG_CLOCK
+UNPLACED = EngineFlag.DUPLICATE | Mark.WRONG_CLOCK | ONLY_PREDICTED | Mark.NO_READING
 # A reading with any of these is left out of the mean x that is paired with a period's reference.
 UNPAIRED = UNPLACED | EngineFlag.LATE
-# A prediction with any of these gives its flags to a period mean, and not its value.
-UNAVERAGED = Flag.STUCK | Flag.IMPLAUSIBLE
+# A prediction with any of these gives no value to a period mean, and the time that it stands for is not covered.
+UNAVERAGED = Flag.STUCK | Flag.IMPLAUSIBLE | Mark.CHECK
 # A prediction with any of these is not compared with its y in a backtest.
-UNSCORED = EngineFlag.RETRACTED | EngineFlag.DUPLICATE
+UNSCORED = EngineFlag.RETRACTED | EngineFlag.DUPLICATE | ONLY_PREDICTED
 # A pair with any of these tells the network nothing.
 UNSHARED = Flag.WARMING_UP | Flag.STUCK | Flag.SUSPECT_TIME | Flag.IMPLAUSIBLE
 # A pair with any of these counts in the network only while most sites have such a pair.

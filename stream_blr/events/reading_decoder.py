@@ -3,6 +3,9 @@
 The settings either list the features' fields, or name one field that holds them as a number, a list or an object. In
 the second case events may differ in their features, so each row gets a layout, which names them. An object's features
 are sorted by name, so the order of its members does not matter. A reading needs all its features, but no y.
+
+An event that tells of a service always passes, since every later estimate depends on it. If it makes no reading, it is
+marked so. It is also reported as rejected if its values were bad, and not if they were only absent.
 """
 
 from collections.abc import Iterator
@@ -15,9 +18,11 @@ import numpy as np
 
 from stream_blr.errors import Unusable
 from stream_blr.events.decoder import Decoder
+from stream_blr.events.flags import ONLY_PREDICTED, Mark
+from stream_blr.events.modes import Modes
 from stream_blr.events.readings import Layout, Readings, list_names
 from stream_blr.events.row_checks import RowChecks
-from stream_blr.events.rows import distinct
+from stream_blr.events.rows import Mask, distinct
 from stream_blr.events.values import MAX_NAME_BYTES
 from stream_blr.formats.fields import Fields
 from stream_blr.model.contract import LARGEST_VALUE, Floats, Integers
@@ -27,6 +32,7 @@ from stream_blr.settings.schema import Settings
 # A message is checkpointed whole, so this caps how many numbers of state one message may change.
 _HEAVIEST_BATCH = 1_000_000
 _TOO_HEAVY = Unusable("too_large", "the batch would change more state than one checkpoint can hold: split it")
+_NO_FEATURES = Layout("list", ())
 
 # The keys of an object, the length of a list, or None for anything else.
 Shape = tuple[str, ...] | int | None
@@ -54,10 +60,22 @@ class ReadingDecoder(Decoder[Readings]):
         self._feature_fields = source.features or {}
         self._x_field = source.x if isinstance(source.x, str) else ""
         self._ranges = {name: bounds for name, bounds in source.ranges.items() if name not in (source.y, "y")}
+        self._modes = Modes(source.mode) if source.mode else None
         self._layout = lru_cache(256)(self._new_layout)
         self._channels = {name: ReadingDecoder(own) for name, own in settings.by_channel().items() if name}
 
+    def is_only_predicted(self, fields: Fields) -> Mask:
+        is_only_predicted: Mask = self._mode_flags(fields) & int(ONLY_PREDICTED) != 0
+        return is_only_predicted
+
+    def _mode_flags(self, fields: Fields) -> Integers:
+        if self._modes is None:
+            return np.zeros(len(fields.message), np.int64)
+        return self._modes.flags(fields.column(self._modes.field))
+
     def _read(self, checks: RowChecks, fields: Fields, names: list[Any], time: Floats) -> dict[str, Any]:
+        flags = self._mode_flags(fields)
+        is_service = checks.is_open & (flags & int(Mark.SERVICED) != 0)
         groups = list(self._groups(checks, fields))
         layouts = list(dict.fromkeys(group.layout for group in groups))
         layout_numbers = {layout: number for number, layout in enumerate(layouts)}
@@ -80,11 +98,17 @@ class ReadingDecoder(Decoder[Readings]):
             if field
         }
         y = self._y(checks, fields)
-        is_learned = checks.is_open & ~np.isnan(y)
+        if (has_no_reading := is_service & ~checks.is_open).any():
+            checks.reopen(has_no_reading, excused_reason="missing_field")
+            flags[has_no_reading] |= int(Mark.NO_READING)
+            row_layouts[has_no_reading], y[has_no_reading] = len(layouts), np.nan
+            layouts.append(_NO_FEATURES)
+        checks.is_telling = flags & int(ONLY_PREDICTED | Mark.NO_READING) == 0
+        is_learned = checks.is_open & checks.is_telling & ~np.isnan(y)
         self._reject_heavy_messages(checks, fields, names, np.where(is_learned, feature_counts, 0))
         # A time field that the settings name is required, so only the default one can be absent.
         stamps = {"time": time, "is_stamped": self._settings.time is not None or self._has_own_time(fields)}
-        return {"layouts": layouts, "layout": row_layouts, "x": x, "y": y, **stamps, **labels}
+        return {"layouts": layouts, "layout": row_layouts, "x": x, "y": y, "flags": flags, **stamps, **labels}
 
     def _groups(self, checks: RowChecks, fields: Fields) -> Iterator[_Group]:
         """Group the rows by their features. Reject those whose features make no layout."""

@@ -148,6 +148,7 @@ class Readings(Steps, Received):
     fleet_time: Floats = column(np.float64, 0.0)
     fleet_seconds: Floats = column(np.float64, 0.0)
     patience: Floats = column(np.float64, 0.0)
+    days_since_service: Floats = column(np.float64, 0.0)  # with `input.mode.serviced`
 
     @classmethod
     def of(cls, size: int, **given: Any) -> Self:

@@ -39,6 +39,7 @@ class RowChecks:
         self._missing = missing
         self._numbers: list[tuple[str, Integers, Floats]] = []  # each field that was read, its rows and their values
         self.bounded_fields: set[str] = set()
+        self.is_telling: Mask = np.ones(size, np.bool_)  # whether a row's numbers say anything of its source
 
     def for_channel(self, is_wanted: Mask, missing: ValueSet) -> "RowChecks":
         """Start one channel's own checks, on the open rows that it wants. What it rejects stays open for the others."""
@@ -52,6 +53,13 @@ class RowChecks:
             if self.is_open[row]:
                 self.is_open[row] = False
                 self.problems[int(row)] = problem
+
+    def reopen(self, rows: Mask, excused_reason: str) -> None:
+        """Let rejected rows pass after all. Their rejections are still reported, unless they have this reason."""
+        self.is_open |= rows
+        for row in np.flatnonzero(rows).tolist():
+            if self.problems[row].reason == excused_reason:
+                del self.problems[row]
 
     def in_rejected_message(self, messages: Integers) -> Mask:
         """Say for each row, given the message that it comes from, whether that message is rejected whole."""
@@ -100,14 +108,15 @@ class RowChecks:
         return numbers
 
     def open_numbers(self) -> dict[str, Floats]:
-        """Return each field of numbers with a value for every row, which is NaN unless the row is open and has one."""
+        """Return each field of numbers with a value for every row, which is NaN unless it is open and telling."""
         columns: dict[str, Floats] = {}
+        is_shown = self.is_open & self.is_telling
         for field, rows, numbers in self._numbers:
             if len(rows) == len(self.rows):
-                columns[field] = np.where(self.is_open, numbers, np.nan)
+                columns[field] = np.where(is_shown, numbers, np.nan)
             elif field in columns or len(columns) < _MOST_SPARSE_FIELDS:
                 column = columns.setdefault(field, np.full(len(self.rows), np.nan))
-                column[rows] = np.where(self.is_open[rows], numbers, np.nan)
+                column[rows] = np.where(is_shown[rows], numbers, np.nan)
         return columns
 
     def check_range(self, rows: Integers, numbers: Floats, field: str, bounds: Bounds) -> None:

@@ -46,7 +46,7 @@ class CellReader:
         # These say which quantity a row holds, and each quantity has its own unit.
         self.quantity_fields = [*settings.filters, *([settings.long.name] if settings.long else [])]
         self._filters = {
-            name: ValueSet(texts, partial(read_cell, mark=".")) for name, texts in settings.filters.items()
+            name: ValueSet(texts, partial(read_cell, mark=".")) for name, texts in settings.listed_values.items()
         }
         self._blanks = BLANKS.union(settings.missing)
         self._has_had_a_time = False
@@ -96,7 +96,7 @@ class CellReader:
     # Filters and times.
 
     def filter_texts(self, name: str, cells: list[str]) -> list[str]:
-        """Return the cells of a field under `where`, with each number that it lists spelt as it is there.
+        """Return the cells of a field under `where` or `mode`, with each number that it lists spelt as it is there.
 
         No row is left out here. The decoder does that, and it would not know that a cell 0,0 is the number 0.
         """
@@ -106,7 +106,7 @@ class CellReader:
             return texts
         respelt = {
             text: wanted.spelling_of(read_with_either_mark(text, self.numbers.mark))
-            for text in set(texts).difference(self._settings.filters[name])
+            for text in set(texts).difference(self._settings.listed_values[name])
             if len(text) <= _EXACT_DIGITS
         }
         return [respelt.get(text) or text for text in texts]

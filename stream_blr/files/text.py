@@ -100,5 +100,5 @@ class Text:
 def _code_pages_for(settings: FileSettings) -> list[str]:
     """Return the code pages that a table may be in. One that cannot spell the settings' µg/m³ or Liège is none."""
     names = [field.name for field in fields_of(settings)]
-    spelt = "".join(chain(names, *settings.filters.values(), [settings.transform or ""]))
+    spelt = "".join(chain(names, *settings.listed_values.values(), [settings.transform or ""]))
     return [*(page for page in ("cp1250", "cp1251") if spelt.encode(page, "replace").decode(page) == spelt), "cp1252"]

@@ -28,11 +28,11 @@ from stream_blr.files.repeated_hour import RepeatedHours, is_repeated
 from stream_blr.files.typed_cells import as_date_and_clock
 from stream_blr.formats.envelope import Envelope
 from stream_blr.formats.fields import Fields
-from stream_blr.formats.matching import Where
+from stream_blr.formats.matching import ValueSet, Where
 from stream_blr.formats.time_parts import bare_clock, clock_digits, spell_part, with_spelled_clock
 from stream_blr.formats.times import EARLIEST, ISO_START, LATEST, Seconds, TimeError, TimeParser, to_datetime, to_iso
 from stream_blr.formats.wanted import FileSettings, section_of, series_field
-from stream_blr.settings.fields import parse_timezone
+from stream_blr.settings.fields import InputSettings, parse_timezone
 
 _COUNT = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?", re.ASCII)  # a bare number, with either decimal mark
 _AMBIGUOUS_COUNT = re.compile(r"\d{1,3},\d{3}")  # Its comma could be for decimals or for thousands.
@@ -132,7 +132,11 @@ class Timeline:
             names.append(self._settings.long.name)
         # A field that only the channels' `where` names tells their rows apart.
         names += sorted(self._settings.filters.keys() - self._settings.where.keys())
-        return list(map(str, zip(*map(fields.column, names), strict=True)))
+        columns = list(map(fields.column, names))
+        # A query may ask about any time, so it says nothing of where its sensor's clock stands.
+        if isinstance(self._settings, InputSettings) and (mode := self._settings.mode) and mode.query:
+            columns.append(ValueSet(mode.query).matches(fields.column(mode.field)).tolist())
+        return list(map(str, zip(*columns, strict=True)))
 
     def _bare_clocks(self, stamps: list[Stamp]) -> list[tuple[str, str]]:
         """Return the date and the clock of each stamp whose clock is a bare number."""

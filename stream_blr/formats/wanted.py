@@ -71,6 +71,8 @@ def _reading_fields(settings: InputSettings) -> list[Field]:
         Field(settings.y, "y", "number", required="y" in settings.model_fields_set),
         Field(series_field(settings), "sensor", "name", required=settings.sensor is not None),
         *(Field(name, setting, "name") for setting, name in labels.items() if name),
+        # A table without it holds only measurements.
+        *([Field(settings.mode.field, "mode.field", "filter", required=False)] if settings.mode else []),
     ]
 
 

@@ -20,7 +20,7 @@ from stream_blr.model.fleet_prior.estimate import new_scratch
 from stream_blr.model.fleet_prior.packing import packed_width
 from stream_blr.model.limits import MAX_FEATURES
 from stream_blr.model.outputs import as_estimates, new_outputs
-from stream_blr.model.spikes import level_at
+from stream_blr.model.spikes import MOST_DOUBTED, level_at
 
 
 def is_count(values: Floats, limit: int) -> Bools:
@@ -35,6 +35,11 @@ def _least_activity() -> Floats:
     level, departure = level_at(least, LEVEL), departure_at(least, DEPARTURE)
     least[CONDITIONS] = level.readings = level.reach = level.doubted = departure.weight = departure.mean_square = 0.0
     return least
+
+
+def expect_a_leap(activity: Floats) -> None:
+    """Change one activity in place so that its next reading is believed, however far it leaps."""
+    level_at(activity, LEVEL).doubted = MOST_DOUBTED
 
 
 class CompiledModel(ABC):

@@ -14,18 +14,27 @@ from stream_blr.model.contract import Floats
 class FeatureMap:
     """Lays out the columns: the constant, then the features, then their higher powers, then the products.
 
+    The `linear` features follow the others, and `degree` does not apply to them.
+
     >>> FeatureMap(["raw", "rh"], intercept=True, degree=2, products=[["raw", "rh"]]).columns
     ('intercept', 'raw', 'rh', 'raw^2', 'rh^2', 'raw*rh')
     """
 
     def __init__(
-        self, names: Sequence[str], *, intercept: bool, degree: int, products: Sequence[Sequence[str]]
+        self,
+        names: Sequence[str],
+        *,
+        intercept: bool,
+        degree: int,
+        products: Sequence[Sequence[str]],
+        linear: Sequence[str] = (),
     ) -> None:
+        with_powers, names = names, (*names, *linear)
         positions = {name: position for position, name in enumerate(names)}
         # A term is keyed by the sorted positions of its factors, so that raw*rh and rh*raw are one.
         terms: dict[tuple[int, ...], str] = {}
         for power in range(2, degree + 1):
-            for position, name in enumerate(names):
+            for position, name in enumerate(with_powers):
                 terms[(position,) * power] = f"{name}^{power}"
         for product in products:
             for name in product:

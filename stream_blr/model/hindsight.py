@@ -32,22 +32,25 @@ def hindsight(
     is_mean: Bools,
     live: Estimates,
     period_seconds: float = 0.0,
+    is_aside: Bools | None = None,
 ) -> None:
     """Overwrite `live`, the estimates of a finished run, with estimates that use later references too.
 
     The steps are that run's, in its order. initial[row] is a blank or warm-start state. A step with `is_mean` is the
     pair of a period of `period_seconds`, stamped at its middle. No y enters its own estimate, or those of its period's
-    readings.
+    readings. A step that `is_aside` has no y, and no other estimate depends on it.
     """
+    is_aside = np.zeros(len(rows), np.bool_) if is_aside is None else is_aside
     states = np.array(initial, float, order="C")
     activities = np.zeros((len(initial), ACTIVITY_WIDTH))
     # A warm start ages from the first reading in this direction too.
     activities[:, MOVES] = 2
-    activities[rows[::-1], FIRST_SEEN] = -time[::-1]
+    for is_seen in (is_aside, ~is_aside):  # Steps aside count only for a row that has no others.
+        activities[rows[is_seen][::-1], FIRST_SEEN] = -time[is_seen][::-1]
     order = _backwards(time, is_mean, period_seconds)
     for start in range(0, len(order), BLOCK_STEPS):
         steps = order[start : start + BLOCK_STEPS]
-        given = design[steps], y[steps], y_variance[steps], -time[steps], is_mean[steps]
+        given = design[steps], y[steps], y_variance[steps], -time[steps], is_mean[steps] | is_aside[steps]
         backward = model.step(states, activities, rows[steps], *given)
         forward = Estimates._make(column[steps] for column in live)
         for column, values in zip(live, _combine(forward, backward), strict=True):

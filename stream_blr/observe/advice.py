@@ -44,7 +44,7 @@ class Advice:
     def note_results(self, results: Results) -> None:
         """Look through one batch's results for signs of a mistake."""
         self._note_unused_references(results)
-        self._first_readings.note(results)
+        self._first_readings.note(results.without_only_predicted())
 
     def note_rejections(self, rejections: list[Rejection]) -> None:
         """Log the first rejection for each reason, and where its message is."""

@@ -28,7 +28,7 @@ from stream_blr.observe.sensor_metrics import SensorCollector
 from stream_blr.observe.status import UNPLACED_BY_FLAG, Distribution, Status
 from stream_blr.settings.schema import Settings
 
-_EVENT_OUTCOMES = ("learned", "predicted", "rejected", "filtered", "routed", "reference")
+_EVENT_OUTCOMES = ("learned", "predicted", "rejected", "filtered", "routed", "reference", "service")
 _MEAN_OUTCOMES = ("published", "straggler")
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from stream_blr.engine.engine import Engine
 from stream_blr.engine.priors import Board
-from stream_blr.engine.results import IN_NO_MEAN, Results
+from stream_blr.engine.results import IN_NO_MEAN, SERVICE, Results
 from stream_blr.events.flags import EngineFlag, Mark
 from stream_blr.events.rejections import Rejection
 
@@ -34,7 +34,10 @@ class Tally:
     def add_results(self, results: Results) -> None:
         learned = results.learned
         self.events.update(learned=learned, predicted=len(results.predictions) - learned, reference=results.references)
-        self.periods.update({name: count for name, count in results.outcomes.items() if name != IN_NO_MEAN})
+        if services := results.outcomes[SERVICE]:
+            self.events[SERVICE] += services
+        outcomes = results.outcomes.items()
+        self.periods.update({name: count for name, count in outcomes if name not in (IN_NO_MEAN, SERVICE)})
         self.means.update(published=len(results.period_means), straggler=results.outcomes[IN_NO_MEAN])
         for name, flag in UNPLACED_BY_FLAG.items():
             self.unplaced[name] += int(np.count_nonzero(results.predictions.flagged(flag)))

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_blr.engine.engine import Learned
-from stream_blr.engine.models import Regression
+from stream_blr.engine.models import regressions_under
+from stream_blr.events.flags import ONLY_PREDICTED
 from stream_blr.events.predictions import NETWORK_TERM, NETWORK_VARIANCE, Predictions
 from stream_blr.events.readings import Layout, Pairs, Readings, Steps
 from stream_blr.events.rows import distinct
@@ -29,7 +30,7 @@ class _HeldSteps:
     """The steps of one channel and layout, in the order held. A unit is a sensor with one serial number."""
 
     def __init__(self, settings: Settings, layout: Layout) -> None:
-        self._regression = Regression(layout.names, settings.model, settings.output.coverage)
+        self._regression = regressions_under(settings)(layout.names)
         self._period_seconds = settings.reference.period_seconds if settings.reference else 0.0
         self._units: dict[tuple[str, str | None], int] = {}
         self._parts: list[list[NDArray[Any]]] = []  # the columns of each batch
@@ -44,7 +45,7 @@ class _HeldSteps:
         y = np.where(found.is_learned, steps.y, np.nan)
         is_mean = np.full(len(steps), steps.is_mean)
         given = rows, self._regression.design(steps), y, steps.y_variance, steps.time, is_mean
-        self._parts.append([*given, *found.estimates])
+        self._parts.append([*given, steps.flagged(ONLY_PREDICTED), *found.estimates])
 
     def look_back(self) -> None:
         """Replace the live estimates with those that draw on both sides."""
@@ -52,11 +53,11 @@ class _HeldSteps:
         columns = []
         while self._parts[0]:
             columns.append(np.concatenate([part.pop(0) for part in self._parts]))
-        rows, design, y, variance, time, is_mean, *live = columns
+        rows, design, y, variance, time, is_mean, is_aside, *live = columns
         self._estimates = Estimates._make(live)
         initial = np.array([self._regression.initial_state(sensor) for sensor, _ in self._units])
         given = rows, design, y, variance, time, is_mean, self._estimates
-        hindsight(self._regression.model, initial, *given, self._period_seconds)
+        hindsight(self._regression.model, initial, *given, self._period_seconds, is_aside)
 
     def take(self, count: int) -> Iterator[NDArray[Any]]:
         """Give each column of the next estimates."""

@@ -1,7 +1,8 @@
 """Finds the readings that repeat any earlier one of a file, or of all the frames that a `Calibrator` has been given.
 
 The engine remembers only a sensor's last few readings, and two downloads may overlap by weeks. A repeat has the same
-sensor, channel, stamp, x and y. A row without a time of its own is never a repeat. Each distinct row takes 8 bytes.
+sensor, channel, stamp, x and y. A row without a time of its own is never a repeat, nor is one that is only
+predicted. Each distinct row takes 8 bytes.
 """
 
 import hashlib
@@ -9,7 +10,7 @@ import hashlib
 import numpy as np
 
 from stream_blr.events.fingerprints import Fingerprints, fingerprints, mixed_with
-from stream_blr.events.flags import EngineFlag
+from stream_blr.events.flags import ONLY_PREDICTED, EngineFlag
 from stream_blr.events.readings import Readings
 from stream_blr.events.rows import Distinct, Mask, distinct
 
@@ -26,8 +27,8 @@ class SeenReadings:
 
     def add(self, readings: Readings) -> Mask:
         """Remember the readings, and say which of them repeat an earlier one, be it among these."""
-        is_repeat = readings.is_stamped.copy()
-        stamped_rows = np.flatnonzero(readings.is_stamped)
+        is_repeat = readings.is_stamped & ~readings.flagged(ONLY_PREDICTED)
+        stamped_rows = np.flatnonzero(is_repeat)
         if not len(stamped_rows):
             return is_repeat
         prints, firsts = np.unique(_whose_and_what(readings)[stamped_rows], return_index=True)

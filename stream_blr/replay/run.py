@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from stream_blr.engine.engine import Engine, Learned
-from stream_blr.engine.results import Results
+from stream_blr.engine.results import SERVICE, Results
 from stream_blr.errors import DamagedFile, UsageError
 from stream_blr.events import loose_rows
 from stream_blr.events.ambiguities.finder import AmbiguityFinder
@@ -82,7 +82,7 @@ class Run(ExitStack):
     def reading_usage(self) -> Usage:
         """What has become of the readings so far. The tally counts the references' rows too."""
         events, references = self.tally.events, self.reference_usage
-        used = events["learned"] + events["predicted"]
+        used = events["learned"] + events["predicted"] + events[SERVICE]
         unused_references = sum(self.tally.rejections[reason] for reason in REFERENCE_REASONS)
         rejected = events["rejected"] - references.rejected - unused_references
         return Usage(used, rejected, events["filtered"] - references.filtered)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from stream_blr.engine.results import SERVICE
 from stream_blr.events.rejections import brief
 from stream_blr.replay.job import ReplayJob
 from stream_blr.scoring.backtest import Backtest
@@ -20,6 +21,8 @@ def describe_counts(job: ReplayJob) -> Iterator[str]:
         f"{predictions:,} predictions, {pairs:,} pairs learned, {events['rejected']:,} rejected, "
         f"{events['filtered']:,} filtered; {job.engine.sensor_count:,} sensor(s) calibrated"
     )
+    if events[SERVICE]:
+        yield f"{events[SERVICE]:,} service event(s) without a reading"
     if job.bookmark.skipped:
         yield f"skipped {job.bookmark.skipped:,} rows that the state has already seen"
     for title, counts in (

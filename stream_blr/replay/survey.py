@@ -56,7 +56,7 @@ class Survey:
         first, last = math.inf, -math.inf
         for fields in scan():
             times = self._decoder.times(fields)
-            times = times[~np.isnan(times)]
+            times = times[~np.isnan(times) & ~self._decoder.is_only_predicted(fields)]
             has_own_times = times.any()
             if not has_own_times or (np.diff(times, prepend=last) < 0).any():
                 return False
@@ -134,11 +134,12 @@ class Survey:
             origin = Origin.of_rows("", offset, len(fields.messages or fields.message))
             offset += len(origin.offsets)
             names, times, has_own_time = self._decoder.identify(fields, origin)
-            is_timed = is_timed or bool(has_own_time.any())
-            if len(times) and not is_timed:
+            has_a_say = ~self._decoder.is_only_predicted(fields)
+            is_timed = is_timed or bool(has_own_time[has_a_say].any())
+            if has_a_say.any() and not is_timed:
                 return
             quantities = map(str, fields.column(self._long.name)) if self._long else [None] * len(names)
             keys = row_keys(origin.offsets[fields.message], fields.place)
             rows = zip(zip(names, quantities, strict=True), keys.tolist(), times.tolist(), strict=True)
-            is_used = has_own_time & ~np.isnan(times) & self._decoder.keeps(fields)
+            is_used = has_own_time & ~np.isnan(times) & has_a_say & self._decoder.keeps(fields)
             yield compress(rows, is_used.tolist())

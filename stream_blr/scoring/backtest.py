@@ -54,6 +54,7 @@ class Backtest:
 
     def add(self, results: Results) -> list[Scored]:
         """Take in one batch of this channel's results, and return the predictions that were scored."""
+        results = results.without_only_predicted()
         scored = self.scorer.add(results, by_sensor=self._in_detail)
         if self.period_means and not self.period_means.is_off:
             # Agreement needs no reference, so every settled estimate counts.

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stream_blr.engine.models import Regression, regressions_for
+from stream_blr.engine.models import Regression, regressions_under
 from stream_blr.events.predictions import Predictions
 from stream_blr.events.readings import Layout, Received, Steps
 from stream_blr.model.contract import ACTIVITY_WIDTH
@@ -79,7 +79,7 @@ class HeldOut:
 
     def estimates(self) -> Iterator[Predictions[Steps]]:
         """Give the estimates for the second halves. Call it once, after the last pair."""
-        regressions = regressions_for(self._settings.model, self._settings.output.coverage)
+        regressions = regressions_under(self._settings)
         calibrations = {
             layout: _Calibrations(regressions(layout.names), counts) for layout, counts in self._pair_counts.items()
         }

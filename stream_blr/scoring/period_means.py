@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_blr.events.calendar import EARLIEST, LATEST, Calendar
-from stream_blr.events.flags import UNPLACED
+from stream_blr.events.flags import UNPLACED, Mark
 from stream_blr.events.periods import NUDGE, STAMP_LEADS, Sites
 from stream_blr.events.readings import Steps
 from stream_blr.events.rows import find_runs
@@ -74,7 +74,7 @@ class PeriodMeanTable:
 
     def add(self, steps: Steps, *values: Floats) -> None:
         """Add one or more kinds of value for each row. Every call must give the same kinds, in the same order."""
-        is_placed = ~steps.flagged(UNPLACED)
+        is_placed = ~steps.flagged(UNPLACED | Mark.CHECK)
         if self.is_off or not is_placed.any():
             return
         steps = steps[is_placed]

@@ -6,7 +6,10 @@ are here too. A validator's message is shown after the setting's name, so most o
 
 import codecs
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from decimal import Decimal, InvalidOperation
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -122,6 +125,27 @@ class ModeSettings(Section):
     query: Values = []
     serviced: Values = []
 
+    @property
+    def values_by_mode(self) -> dict[str, list[str]]:
+        return {"check": self.check, "maintenance": self.maintenance, "query": self.query, "serviced": self.serviced}
+
+    @model_validator(mode="after")
+    def _each_value_has_one_mode(self) -> Self:
+        modes: dict[str | Decimal, str] = {}
+        for mode, values in self.values_by_mode.items():
+            for value in values:
+                if (first := modes.setdefault(_as_matched(value), mode)) != mode:
+                    raise ValueError(f"{value!r} is listed under both {first} and {mode}")
+        return self
+
+
+def _as_matched(value: str) -> str | Decimal:
+    """Return what a listed value is compared by: its number if it spells one, and otherwise its bare text."""
+    with suppress(InvalidOperation):
+        if (number := Decimal(value)).is_finite():
+            return number
+    return value.strip()
+
 
 class SourceSettings(Section):
     """What readings and references have in common."""
@@ -232,6 +256,11 @@ class SourceSettings(Section):
         return wanted
 
     @property
+    def listed_values(self) -> dict[str, list[str]]:
+        """The values with which any setting compares each field."""
+        return self.filters
+
+    @property
     def time_fields(self) -> list[str]:
         """The fields that make up an event's time, such as a date and an hour."""
         return ["time"] if self.time is None else list(as_list(self.time))
@@ -268,6 +297,18 @@ class InputSettings(SourceSettings):
                 if name not in known:
                     raise ValueError(f"ranges names {name!r}, which is neither y nor a feature")
         return self
+
+    @property
+    def listed_values(self) -> dict[str, list[str]]:
+        listed = self.filters
+        if self.mode:
+            listed.setdefault(self.mode.field, []).extend(chain(*self.mode.values_by_mode.values()))
+        return listed
+
+    @property
+    def has_services(self) -> bool:
+        """Whether the time since a sensor's last service is a term of its model."""
+        return bool(self.mode and self.mode.serviced)
 
     @property
     def counts_backwards(self) -> bool:

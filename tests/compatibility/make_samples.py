@@ -28,6 +28,7 @@ SETTINGS = {
         "model": {"fleet_prior": True, "network": True},
         "output": {"periods": ["1m"]},
     },
+    "serviced": {"input": {"mode": {"serviced": "cleaned"}}},
     "late": {"reference": {"stamp": "start", "period_seconds": 4}, **HISTORY},
 }
 
@@ -39,6 +40,8 @@ def write_sample(folder, settings):
     folder.mkdir(parents=True)
     write_config(folder / "config.yaml", settings)
     events = [each | {"serial": "A", "family": "f", "site": each["sensor"]} for each in fleet_events(SEEN + 10, 2)]
+    if "mode" in settings.get("input", {}):
+        events[50]["state"] = events[90]["state"] = "cleaned"
     options = ["--windows", "100s/110s"] if "channels" in settings else []
     if "reference" in settings:
         # One sensor's periods wait for their references, and the other's references for their periods.

@@ -2,6 +2,8 @@
 
 import random
 
+from tests.support.modes import with_modes
+
 START = 1_772_002_800
 JUNK = [
     b"",
@@ -86,4 +88,5 @@ def events(draw, count, has_references):
 def random_stream(seed, count=600):
     draw = random.Random(seed)
     sections = settings(draw)
-    return sections, events(draw, count, "reference" in sections)
+    stream = events(draw, count, "reference" in sections)
+    return with_modes(draw, sections, stream) if seed % 3 == 1 else (sections, stream)

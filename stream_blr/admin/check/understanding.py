@@ -10,6 +10,8 @@ from typing import NamedTuple
 from stream_blr.admin.check.sampling import Sample
 from stream_blr.admin.tables import channel_and_unit
 from stream_blr.engine.engine import Engine
+from stream_blr.engine.results import SERVICE
+from stream_blr.events.modes import FLAG_BY_MODE
 from stream_blr.events.readings import Events, Readings, Received
 from stream_blr.events.rejections import Rejection
 from stream_blr.formats.times import to_iso
@@ -45,10 +47,12 @@ def explain_sample(sample: Sample, settings: Settings) -> tuple[list[str], bool]
         # A rejection that names no channel holds for all of them.
         rejections = [each for each in all_rejections if not each.channel or each.channel == channel]
         lines.append(_heading(sample, channel, len(usable), len(rejections), settings))
-        if not usable and not rejections and (sample.decoded.filtered or len(rows)):
+        if not usable and not rejections and not results.outcomes[SERVICE] and (sample.decoded.filtered or len(rows)):
             lines.append("  none is selected: does `where` spell its values as the events do?")
         details = [*map(_describe, usable[:_MOST_EXAMPLES]), *_ranges(usable), *_examples(rejections)]
         lines += [f"  {detail}" for detail in details]
+        if not results.references and (mode := own_settings.input.mode):
+            lines.append(f"  {_modes(rows[rows.channel == channel] if channel else rows, mode.field)}")
         if usable and not own_settings.reference and all(event.y is None for event in usable):
             setting = f"channels.{channel}.y" if channel else "input.y"
             lines.append(f"  none has a y, so nothing would be learned: is {setting} ({own_settings.input.y!r}) right?")
@@ -94,6 +98,16 @@ def _ranges(events: list[_Event]) -> list[str]:
             values["y"].append(event.y)
     lines = [f"{name} runs from {min(seen):.6g} to {max(seen):.6g}" for name, seen in values.items()]
     return lines[:_MOST_RANGES]
+
+
+def _modes(rows: Received, field: str) -> str:
+    """Count the events of each mode, which shows up a field or a value that is misspelt."""
+    assert isinstance(rows, Readings)
+    counts = {mode: int(rows.flagged(flag).sum()) for mode, flag in FLAG_BY_MODE.items()}
+    if not any(counts.values()):
+        return f"modes: all are measuring, as none has a listed value in the field {field!r}"
+    counts = {"measuring": len(rows) - sum(counts.values()), **counts}
+    return "modes: " + ", ".join(f"{count} {mode}" for mode, count in counts.items() if count)
 
 
 def _examples(rejections: list[Rejection]) -> list[str]:

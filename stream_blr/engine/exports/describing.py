@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from stream_blr.engine.exports.plateaus import plateaus_of
 from stream_blr.engine.exports.shape import Calibration, Coefficient, ExportedHistory
@@ -25,6 +25,7 @@ from stream_blr.engine.state.record_types import (
     Retracted,
     SensorRecord,
 )
+from stream_blr.engine.state.services import ServiceRecord
 from stream_blr.engine.state.stored_numbers import read_state
 from stream_blr.formats.times import to_datetime
 from stream_blr.model.contract import Coefficients, Floats
@@ -72,11 +73,12 @@ def add_ages_and_units(calibrations: list[Calibration], now: datetime, settings:
 
 
 class Describer:
-    """Describes calibrations that were learned with the given model settings."""
+    """Describes calibrations that were learned with the given settings."""
 
-    def __init__(self, model: dict[str, Any]) -> None:
-        self._model = model
-        self.regression_for = regressions_for(ModelSettings(**model), _ANY_COVERAGE)
+    def __init__(self, meaning: Meaning) -> None:
+        self._model = meaning.model
+        model = ModelSettings(**meaning.model_section)
+        self.regression_for = regressions_for(model, _ANY_COVERAGE, meaning.has_services)
 
     def describe(self, sensor: str, stored: Imported, with_state: bool) -> Calibration:
         """Describe one sensor's records. Raise DamagedRecord if their numbers do not fit the model."""
@@ -104,6 +106,10 @@ class Describer:
             site=record.site,
             retracted=[(to_datetime(start), to_datetime(end)) for start, end in stored.retracted],
         )
+        if services := stored.services:
+            calibration.services = list(map(to_datetime, services.times))
+            if services.first_reading is not None:
+                calibration.first_reading = to_datetime(services.first_reading)
         if fit and fit.correction is not None:
             calibration.correction = dict(zip(terms, map(_finite, fit.correction), strict=True))
         if with_state:
@@ -148,13 +154,14 @@ def _describe_channel(
     if not keys:
         return
     meaning = unpack(MEANING_KEY, records.get(MEANING_KEY, b""), Meaning)
-    describer = Describer(meaning.model)
+    describer = Describer(meaning)
     pair_numbers = _pair_numbers(records) if with_state else {}
     for key in keys:
         sensor = key.removeprefix(b"sensor:").decode(errors="replace")
         try:
             stored = Imported(meaning, unpack(key, records[key], SensorRecord))
             stored.activity = _read(records, key_for("watch", sensor), ActivityRecord)
+            stored.services = _read(records, key_for("service", sensor), ServiceRecord)
             if retracted := _read(records, key_for("retracted", sensor), Retracted):
                 stored.retracted = retracted.spans
             if with_state:

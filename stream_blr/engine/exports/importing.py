@@ -17,6 +17,7 @@ from stream_blr.engine.models import Regression
 from stream_blr.engine.state.history import history_length
 from stream_blr.engine.state.meaning import Meaning
 from stream_blr.engine.state.record_types import HistoryRecord, Imported, SensorRecord, as_bytes
+from stream_blr.engine.state.services import MOST_SERVICES, ServiceRecord
 from stream_blr.engine.state.stored_numbers import read_state
 from stream_blr.errors import Failure, Unusable
 from stream_blr.events.readings import Layout, list_names
@@ -77,6 +78,10 @@ def _as_records(calibration: Calibration, layout: Layout, meaning: Meaning) -> I
     )
     imported = Imported(meaning, record)
     imported.retracted = [(_seconds(start), _seconds(end)) for start, end in calibration.retracted]
+    if meaning.has_services:
+        times = sorted(set(map(_seconds, calibration.services)))[-MOST_SERVICES:]
+        first_reading = _seconds(calibration.first_reading) if calibration.first_reading else None
+        imported.services = ServiceRecord(times, first_reading)
     if calibration.plateaus:
         imported.activity = activity_with(calibration.plateaus)
     if calibration.history:
@@ -94,7 +99,7 @@ def _seconds(time: datetime) -> float:
 def _check_is_consistent(calibration: Calibration, imported: Imported) -> None:
     """Refuse a calibration whose state is unsound, or does not give the history and coefficients shown beside it."""
     try:
-        describer = Describer(imported.meaning.model)
+        describer = Describer(imported.meaning)
         derived = describer.describe(calibration.sensor, imported, with_state=True)
     except (DamagedRecord, Unusable, OverflowError):
         raise _refusal(calibration, "its state does not fit its features and model") from None

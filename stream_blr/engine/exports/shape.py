@@ -44,6 +44,9 @@ class Calibration(Struct, omit_defaults=True):
     family: str | None = None
     site: str | None = None
     retracted: list[tuple[datetime, datetime]] = []
+    # With `input.mode.serviced`: the latest services, and from when the days count until the first of them.
+    services: list[datetime] = []
+    first_reading: datetime | None = None
     # Only `inspect` fills this in, since it depends on the present time.
     reference_age_seconds: float | None = None
     # Only `export` fills these in. An import is made from them, and derives the numbers above anew.

@@ -2,6 +2,7 @@
 
 A look falls between two events, at a place that the stream alone decides: at each new day, and after a count of events
 that grows with the run. So a file's numbers do not depend on its batches.
+Readings that are only predicted do not count.
 """
 
 import heapq
@@ -16,6 +17,7 @@ from stream_blr.engine.stage import Stage
 from stream_blr.engine.state.calibrations import Calibrations
 from stream_blr.engine.state.histories import Histories
 from stream_blr.engine.state.record_types import as_bytes
+from stream_blr.events.flags import ONLY_PREDICTED
 from stream_blr.events.periods import Sites
 from stream_blr.events.rows import Mask
 from stream_blr.model.contract import Floats
@@ -48,14 +50,19 @@ class FleetPriorLooks(Stage):
         self._edits = self._revisions = 0
 
     def process(self, batch: Batch) -> Iterator[Batch]:
-        order = np.argsort(np.append(batch.readings.position, batch.references.position), kind="stable")
-        days = np.append(batch.readings.time, batch.references.time)[order] // _DAY
-        is_reading = order < len(batch.readings)
+        readings = batch.readings[~batch.readings.flagged(ONLY_PREDICTED)]
+        positions = np.append(readings.position, batch.references.position)
+        order = np.argsort(positions, kind="stable")
+        starts = np.append(positions[order], math.inf)
+        days = np.append(readings.time, batch.references.time)[order] // _DAY
+        is_reading = order < len(readings)
+        if before_any_look := batch.between(-math.inf, starts[0]):
+            yield before_any_look
         done = 0
-        while done < len(batch):
+        while done < len(order):
             self._look_if_due(days[done], is_reading[done])
             count = self._events_before_next_look(days[done:], is_reading[done:])
-            yield batch.part(done, count)
+            yield batch.between(starts[done], starts[done + count])
             self._events += count
             done += count
 

@@ -11,6 +11,7 @@ import numpy as np
 from stream_blr.engine.batch import Batch
 from stream_blr.engine.stage import Stage
 from stream_blr.engine.state.calibrations import Calibrations
+from stream_blr.events.flags import ONLY_PREDICTED
 from stream_blr.events.readings import Steps
 from stream_blr.events.rows import Mask, Objects
 
@@ -47,8 +48,8 @@ class Labelling(Stage):
         yield batch
 
     def _is_own(self, steps: Steps) -> Mask:
-        """Say which steps used their sensor's calibration. One that used a prior may be from another unit."""
+        """Say which steps speak for their sensor's calibration. One that used a prior may be from another unit."""
         is_own = np.zeros(len(steps), np.bool_)
         for layout, rows in steps.by_layout():
             is_own[rows] = self._calibrations.cohorts[layout].is_owned[steps.state_row[rows]]
-        return is_own
+        return is_own & ~steps.flagged(ONLY_PREDICTED)

@@ -5,6 +5,7 @@ the kernel learns nothing from it and says so with a flag. Such a reading has no
 rejections, as is the reference of such a pair.
 
 A duplicate is predicted like any reading, but is no news of its sensor, and its old time is no fault of the clock.
+Maintenance and queries are predicted in a run of their own, on copies of the states, and so leave no trace.
 """
 
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ from stream_blr.engine.state.calibrations import Calibrations
 from stream_blr.engine.state.cohort import Cohort, latest_columns
 from stream_blr.engine.unused_references import reject_pairs
 from stream_blr.errors import Unusable
-from stream_blr.events.flags import EngineFlag
+from stream_blr.events.flags import ONLY_PREDICTED, EngineFlag
 from stream_blr.events.predictions import Predictions
 from stream_blr.events.readings import Layout, Pairs, Readings, Steps
 from stream_blr.events.rows import Mask, Objects, Selection, distinct
@@ -41,6 +42,7 @@ class _Work(NamedTuple):
     is_pair: Mask
     is_late: Mask
     is_duplicate: Mask
+    is_only_predicted: Mask
     family: Objects
 
     @classmethod
@@ -59,6 +61,7 @@ class _Work(NamedTuple):
             is_pair,
             is_late,
             steps.flagged(EngineFlag.DUPLICATE),
+            steps.flagged(ONLY_PREDICTED),
             steps.family,
         )
 
@@ -140,20 +143,11 @@ class Learning(Stage):
         return work._replace(state_row=state_rows), list(copies.values())
 
     def _step(self, cohort: Cohort, work: _Work, estimates: Estimates) -> None:
+        if work.is_only_predicted.any():
+            self._predict_on_copies(cohort, work, estimates)
+            work = work.select(~work.is_only_predicted)
         is_owned = cohort.is_owned[work.state_row]
-        # Only a sensor's next reading says whether its x stands still. A prior's row serves many sensors.
-        is_out_of_sequence = work.is_pair | work.is_late | work.is_duplicate | ~is_owned
-        found = cohort.model.step(
-            cohort.states,
-            cohort.activities,
-            work.state_row,
-            work.design,
-            work.y,
-            work.y_variance,
-            work.time,
-            is_out_of_sequence,
-            *self._fleet_priors(cohort, work.family),
-        )
+        found = self._call_model(cohort, work, cohort.states, cohort.activities, work.state_row)
         found.flags[work.is_duplicate] &= ~int(Flag.SUSPECT_TIME)
         for column, values in zip(estimates, found, strict=True):
             column[work.place] = values
@@ -161,6 +155,23 @@ class Learning(Stage):
         self._calibrations.mark_sensors("sensor", cohort.owners_of(work.state_row[has_learned]))
         self._calibrations.mark_sensors("watch", cohort.owners_of(work.state_row[is_owned]))
         _keep_for_metrics(cohort, work, found)
+
+    def _predict_on_copies(self, cohort: Cohort, work: _Work, estimates: Estimates) -> None:
+        """Estimate the steps that are only predicted. The copies also take their sensors' other steps, to keep up."""
+        work = work.select(np.isin(work.state_row, work.state_row[work.is_only_predicted]))
+        copied, rows = np.unique(work.state_row, return_inverse=True)
+        found = self._call_model(cohort, work, cohort.states[copied], cohort.activities[copied], rows)
+        # These two would speak of the sensor's own readings, and of its clock.
+        found.flags[:] &= ~int(Flag.STUCK | Flag.SUSPECT_TIME)
+        for column, values in zip(estimates, found, strict=True):
+            column[work.place[work.is_only_predicted]] = values[work.is_only_predicted]
+
+    def _call_model(self, cohort: Cohort, work: _Work, states: Floats, activities: Floats, rows: Integers) -> Estimates:
+        # Only a sensor's next reading says whether its x stands still. A prior's row serves many sensors.
+        is_out_of_sequence = work.is_pair | work.is_late | work.is_duplicate | work.is_only_predicted
+        is_out_of_sequence |= ~cohort.is_owned[work.state_row]
+        steps = rows, work.design, work.y, work.y_variance, work.time, is_out_of_sequence
+        return cohort.model.step(states, activities, *steps, *self._fleet_priors(cohort, work.family))
 
     def _fleet_priors(self, cohort: Cohort, families: Objects) -> tuple[Floats | None, Integers | None]:
         """Return the priors of these families, packed, and each step's place among them, or -1."""

@@ -23,7 +23,7 @@ from stream_blr.engine.stage import Stage
 from stream_blr.engine.state.calibrations import Calibration, Calibrations, Unit
 from stream_blr.engine.unused_references import reject_pairs
 from stream_blr.errors import Unusable
-from stream_blr.events.flags import EngineFlag
+from stream_blr.events.flags import ONLY_PREDICTED, EngineFlag
 from stream_blr.events.readings import Readings, Steps
 from stream_blr.model.contract import Integers
 
@@ -82,6 +82,7 @@ class Placement(Stage):
         is_unfitting = readings.state_row < 0
         if restarting:
             is_unfitting |= np.array([sensor in restarting for sensor in readings.sensor], np.bool_)
+        is_unfitting &= ~readings.flagged(ONLY_PREDICTED)
         if not len(pairs) and not is_unfitting.any():
             return []
         unfitting = readings[is_unfitting]

@@ -9,7 +9,7 @@ import numpy as np
 from stream_blr.engine.batch import Batch
 from stream_blr.engine.stage import Stage
 from stream_blr.engine.state.calibrations import Calibrations
-from stream_blr.events.flags import EngineFlag
+from stream_blr.events.flags import ONLY_PREDICTED, EngineFlag
 from stream_blr.events.readings import Pairs, Readings
 from stream_blr.events.rows import Mask
 from stream_blr.model.contract import Floats
@@ -27,9 +27,12 @@ class Withholding(Stage):
     def process(self, batch: Batch) -> Iterator[Batch]:
         readings, pairs = batch.readings, batch.pairs
         is_hidden = np.zeros(len(readings) + len(pairs), np.bool_)
-        if self._hider and len(is_hidden):
+        if self._hider:
             order = np.argsort(np.append(readings.position, pairs.position), kind="stable")
-            is_hidden[order] = self._hider(np.append(readings.time, pairs.time)[order])
+            # The hider's cycle starts at the first time that it is given, which must not be a query's.
+            order = order[~np.append(readings.flagged(ONLY_PREDICTED), pairs.flagged(ONLY_PREDICTED))[order]]
+            if len(order):
+                is_hidden[order] = self._hider(np.append(readings.time, pairs.time)[order])
         yield replace(
             batch,
             readings=self._flagged(readings, is_hidden[: len(readings)]),

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from stream_blr.engine.models import regressions_for, widest_model
+from stream_blr.engine.models import regressions_under, widest_model
 from stream_blr.engine.state.cohort import Cohort
 from stream_blr.engine.state.history import bytes_of_a_full_history, history_length
 from stream_blr.engine.state.keys import key_for
@@ -22,6 +22,7 @@ from stream_blr.engine.state.record_types import ActivityRecord, Imported, Senso
 from stream_blr.engine.state.stored_numbers import read_activities, read_state, read_states
 from stream_blr.engine.state.table import Loaded, RecordKind, Table
 from stream_blr.errors import Unusable
+from stream_blr.events.flags import ONLY_PREDICTED
 from stream_blr.events.readings import Layout, Steps
 from stream_blr.events.rows import Mask
 from stream_blr.events.values import MAX_NAME_BYTES
@@ -94,7 +95,7 @@ class Calibrations(Table[Calibration]):
             RecordKind("sensor", SensorRecord, _OVERHEAD_BYTES), RecordKind("watch", ActivityRecord, _ACTIVITY_BYTES)
         )
         self.cohorts: dict[Layout, Cohort] = {}
-        self.regressions = regressions_for(settings.model, settings.output.coverage)
+        self.regressions = regressions_under(settings)
         self.edits = 0  # how often a calibration has changed other than by learning a pair
         self._settings = settings
         self._own_starts = settings.model.warm_start.sensors if settings.model.warm_start else {}
@@ -148,7 +149,9 @@ class Calibrations(Table[Calibration]):
         fits = layouts[places] == steps.layout
         if any(steps.serial):
             serials = np.array([each and each.serial for each in found], object)
-            fits &= (serials[places] == steps.serial) | ~steps.serial.astype(np.bool_)
+            # A calibration takes the serial of its next reading if it has none, but not that of a query.
+            takes_any = steps.flagged(ONLY_PREDICTED) & ~serials.astype(np.bool_)[places]
+            fits &= (serials[places] == steps.serial) | ~steps.serial.astype(np.bool_) | takes_any
         return np.where(fits, rows[places], -1)
 
     def prior_row(self, sensor: str, layout: Layout) -> int:

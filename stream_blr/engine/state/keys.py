@@ -32,6 +32,7 @@ KINDS = {
     "pair": _Kind(is_numbered=True),
     "retracted": _Kind(),
     "station": _Kind(),
+    "service": _Kind(is_learned=False),
     "means": _Kind(outlives_a_reset=True),
     "mean-period": _Kind(is_numbered=True, outlives_a_reset=True),
     "join": _Kind(is_written=False),

@@ -11,6 +11,9 @@ from msgspec import Struct
 from stream_blr.events.periods import PeriodGrid
 from stream_blr.settings.schema import Settings
 
+# It is among the model's values only while it is on, so that other state and exports stay as they are.
+_SERVICE_TERMS = "service_terms"
+
 
 class Meaning(Struct):
     """Values by the name of their setting."""
@@ -22,6 +25,8 @@ class Meaning(Struct):
     def of(cls, settings: Settings) -> "Meaning":
         model = settings.model.model_dump(include={"kind", "intercept", "degree", "prior_variance", "noise_variance"})
         model["products"] = [sorted(product) for product in settings.model.products]
+        if settings.input.has_services:
+            model[_SERVICE_TERMS] = True
         features = settings.input.features
         source: dict[str, Any] = {
             "input.x": sorted(features) if features else settings.input.x,
@@ -35,6 +40,15 @@ class Meaning(Struct):
             source["reference.offset_seconds"] = grid.offset
         return cls(model, source)
 
+    @property
+    def has_services(self) -> bool:
+        return bool(self.model.get(_SERVICE_TERMS))
+
+    @property
+    def model_section(self) -> dict[str, Any]:
+        """The values that are settings of the section `model`."""
+        return {name: value for name, value in self.model.items() if name != _SERVICE_TERMS}
+
     def differences(self, now: "Meaning") -> list[str]:
         """Describe each setting that differs. Only those that both have count: a reference section may come and go."""
         before, after = self._by_setting(), now._by_setting()
@@ -42,4 +56,5 @@ class Meaning(Struct):
         return [f"{name} was {before[name]!r} and is now {after[name]!r}" for name in changed]
 
     def _by_setting(self) -> dict[str, Any]:
-        return {f"model.{name}": value for name, value in self.model.items()} | self.source
+        services = {"input.mode.serviced": "set" if self.has_services else "unset"}
+        return {f"model.{name}": value for name, value in self.model_section.items()} | self.source | services

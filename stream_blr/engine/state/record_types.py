@@ -9,6 +9,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 from stream_blr.engine.state.meaning import Meaning
+from stream_blr.engine.state.services import ServiceRecord
 from stream_blr.events.periods import Span
 from stream_blr.events.readings import Layout, Source
 from stream_blr.model.contract import Floats
@@ -148,3 +149,4 @@ class Imported(Struct):
     activity: ActivityRecord | None = field(default=None, name="watch")
     history: HistoryRecord | None = None
     retracted: list[Span] = []
+    services: ServiceRecord | None = None

@@ -14,7 +14,9 @@ import numpy as np
 
 from stream_blr.engine.state.record_types import Period
 from stream_blr.engine.timelines.table import Timeline, Timelines, rows_of
+from stream_blr.events.flags import Mark
 from stream_blr.events.periods import NUDGE
+from stream_blr.events.readings import Readings
 from stream_blr.model.contract import Floats
 from stream_blr.model.timing import period_rows, weights
 from stream_blr.model.timing.pace import LATEST_GAPS, new_context
@@ -47,6 +49,13 @@ class Weighing:
         # If readings stand for the time before them, a period's rows are laid out backwards.
         self._is_mirrored = source.counts_backwards
         self._blank_context = new_context(0.0, has_coverage).tobytes()
+        self._are_checks_told = bool(source.mode and source.mode.check)
+
+    def kinds(self, readings: Readings) -> Floats:
+        """Return the kind of each reading's row. Unless the mode tells the checks, they are guessed from their y."""
+        if self._are_checks_told:
+            return np.where(readings.flagged(Mark.CHECK), period_rows.NO_VALUE, period_rows.MEASURED)
+        return np.where(np.isnan(readings.y), period_rows.MEASURED, period_rows.WITH_Y)
 
     def tidy(self, timeline: Timeline, period: Period) -> None:
         self._tidy(period)

@@ -68,7 +68,7 @@ class AmbiguityFinder:
         self._events += len(fields.message)
         is_start = self._wanted_events < _FIRST_EVENTS
         if is_start:
-            rows = decoder.keeps(fields).nonzero()[0].tolist()
+            rows = decoder.counts(fields).nonzero()[0].tolist()
             if not rows:
                 return
             self._wanted_events += len(rows)

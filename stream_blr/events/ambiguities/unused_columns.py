@@ -28,18 +28,18 @@ COUNT = re.compile(r"\d+([.,]\d*)?")
 
 def unused_names(columns: AllColumns, settings: FileSettings) -> list[str]:
     """Return the columns that no setting names. `Time` counts as one, since in JSON it is not the field `time`."""
-    used = {loose(each.name) for each in fields_of(settings) if each.required or each.role == "number"}
+    used = {loose(each.name) for each in fields_of(settings) if each.required or each.role in ("number", "filter")}
     within_used = tuple(f"{name}." for name in used)
     return [name for name in columns.names if loose(name) not in used and not loose(name).startswith(within_used)]
 
 
 class KeptRows:
-    """The rows of one run that `where` keeps. Whatever takes time is worked out only if it is asked for."""
+    """The rows of one run that count. Whatever takes time is worked out only if it is asked for."""
 
     def __init__(self, fields: Fields, origin: "Origin", decoder: "Decoder[Any]", settings: FileSettings) -> None:
         self._settings = settings
         self.fields, self.origin, self._decoder = fields, origin, decoder
-        is_kept = decoder.keeps(fields)
+        is_kept = decoder.counts(fields)
         is_kept[list(fields.problems)] = False
         self.rows = np.flatnonzero(is_kept)
         self.columns = fields.all_columns()

@@ -46,7 +46,7 @@ class Recorder:
         """Take in one batch of this channel's results, with what `Backtest.add` returned for it."""
         for each in scored:
             self._add_scored(each)
-        self._add_to_traces(results)
+        self._add_to_traces(results.without_only_predicted())
 
     def _add_scored(self, scored: Scored) -> None:
         steps, estimates = scored.predictions.steps, scored.predictions.estimates

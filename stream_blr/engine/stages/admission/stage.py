@@ -21,7 +21,7 @@ from stream_blr.engine.stages.admission.doubts import Doubts, precedes
 from stream_blr.engine.stages.join.stage import Join
 from stream_blr.engine.state.calibrations import Calibrations, Unit
 from stream_blr.errors import Unusable
-from stream_blr.events.flags import EngineFlag
+from stream_blr.events.flags import ONLY_PREDICTED, EngineFlag, Mark
 from stream_blr.events.readings import Readings
 from stream_blr.events.rejections import brief
 
@@ -35,6 +35,8 @@ class Admission(Stage):
         self._calibrations, self._join = calibrations, join
 
     def process(self, batch: Batch) -> Iterator[Batch]:
+        # The routed topic may hold services from before `input.mode.serviced` was unset.
+        batch = replace(batch, readings=batch.readings[~batch.readings.flagged(Mark.NO_READING)])
         done, look_ahead = 0, len(batch)
         while done < len(batch):
             part = self._with_own_rows(batch.part(done, look_ahead))
@@ -82,6 +84,8 @@ class Admission(Stage):
                 f"{brief(calibration.cohort.layout.names)}: reset the sensor to change its features",
             )
         self._calibrations.prior_row(sensor, unit.layout)  # It raises if the warm start does not fit them.
+        if readings.flags[row] & int(ONLY_PREDICTED):
+            return 0
         # A late reading starts no calibration, and so needs no room.
         if is_another_device and self._join and self._join.has_learned(sensor, time):
             notes.outcomes["straggler"] += 1

@@ -12,6 +12,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise, repeat
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from stream_blr.engine.state.calibrations import Calibrations, Unit
 from stream_blr.engine.state.histories import Histories
 from stream_blr.engine.timelines.stage import beat_seconds
 from stream_blr.events.fingerprints import fingerprints
-from stream_blr.events.flags import UNPLACED, WRONG_CLOCK, EngineFlag, Mark
+from stream_blr.events.flags import ONLY_PREDICTED, UNPLACED, WRONG_CLOCK, EngineFlag, Mark
 from stream_blr.events.readings import Readings
 from stream_blr.model.contract import Integers
 from stream_blr.model.timing import stamps
@@ -68,6 +69,19 @@ class Timekeeping(Stage):
             yield batch.between(start, end)
 
     def _judged(self, readings: Readings) -> Readings:
+        """Readings that are only predicted are not judged, and no time passes with them."""
+        is_judged = ~readings.flagged(ONLY_PREDICTED)
+        if is_judged.all():
+            return readings.with_columns(**self._timing(readings))
+        readings = readings.with_columns(fleet_seconds=np.full(len(readings), -math.inf))
+        columns = {}
+        for name, values in self._timing(readings[is_judged]).items() if is_judged.any() else ():
+            columns[name] = getattr(readings, name).copy()
+            columns[name][is_judged] = values
+        return readings.with_columns(**columns)
+
+    def _timing(self, readings: Readings) -> dict[str, Any]:
+        """Judge these readings, and return the columns that say what was found."""
         clocks, (sensors, places) = self._clocks, readings.sensors
         sensor_rows = self._rows_of_sensors(readings)
         rows = np.where(readings.flagged(UNPLACED), NO_CLOCK, sensor_rows[places])
@@ -83,7 +97,7 @@ class Timekeeping(Stage):
         clocks.remove_blank(sensor_rows[sensor_rows != NO_CLOCK] if day == self._day else np.arange(clocks.size))
         columns = timing._asdict()
         flags = readings.flags | _FLAGS_BY_VERDICT[columns.pop("verdict").astype(np.int64)]
-        return readings.with_columns(flags=flags, **columns)
+        return columns | {"flags": flags}
 
     def _rows_of_sensors(self, readings: Readings) -> Integers:
         """Return the row of each distinct sensor's clock, which is made if there is none."""

@@ -4,8 +4,6 @@ A period is paired once it has closed, if its readings cover `reference.min_shar
 `input.hold` the user has said what a reading covers, and the share is of the whole period.
 """
 
-import numpy as np
-
 from stream_blr.engine.stages.join.format_2 import JoinTimelines
 from stream_blr.engine.stages.join.stage import Join
 from stream_blr.engine.state.calibrations import Calibrations
@@ -30,8 +28,7 @@ class PeriodJoin(Join):
         self._min_share, self._is_held = settings.reference.min_share, bool(settings.input.hold)
 
     def _rows_for(self, readings: Readings, terms: Floats) -> Floats:
-        kind = np.where(np.isnan(readings.y), period_rows.MEASURED, period_rows.WITH_Y)
-        return period_rows.new_rows(readings.time, kind, terms)
+        return period_rows.new_rows(readings.time, self._weighing.kinds(readings), terms)
 
     def _take_in(self, timeline: Timeline, period: Period) -> None:
         for changed, summary in self._weighing.changes(timeline, period):

@@ -14,6 +14,7 @@ from stream_blr.engine.stages.join.table import JoinTable
 from stream_blr.engine.state.calibrations import Calibrations
 from stream_blr.engine.state.record_types import Period, Reference
 from stream_blr.engine.timelines.table import Timeline, rows_of
+from stream_blr.events.flags import UNPAIRED, Mark
 from stream_blr.events.readings import Change, Readings
 from stream_blr.model.contract import Floats
 from stream_blr.settings.schema import Settings
@@ -55,6 +56,8 @@ class _Thinning:
 
 
 class SampleJoin(Join):
+    _left_out = UNPAIRED | Mark.CHECK  # A sample is of the process, and a check measures something else.
+
     def __init__(self, settings: Settings, calibrations: Calibrations) -> None:
         timelines = JoinTimelines(settings)
         super().__init__(timelines, _Thinning(timelines), settings, calibrations)

@@ -39,6 +39,8 @@ _NO_REFERENCE = Reference(0.0, 0.0, 0.0, Source("", 0, 0))
 
 
 class Join(PeriodStage):
+    _left_out: int = UNPAIRED  # the flags of the readings that get no row
+
     def __init__(
         self, timelines: JoinTable, keeping: RowKeeping, settings: Settings, calibrations: Calibrations
     ) -> None:
@@ -83,7 +85,7 @@ class Join(PeriodStage):
 
     def _rows(self, readings: Readings) -> list[bytes | None]:
         """Return each reading's row, or None if it is flagged so, or its sensor is one that no site serves."""
-        is_taken = ~readings.flagged(UNPAIRED)
+        is_taken = ~readings.flagged(self._left_out)
         if self._served and len(readings):
             sensors, places = readings.sensors
             is_taken &= np.array([sensor in self._served for sensor in sensors], np.bool_)[places]
@@ -91,7 +93,7 @@ class Join(PeriodStage):
         for layout, own in readings.by_layout():
             own = own[is_taken[own]]
             taken = readings if len(own) == len(readings) else readings[own]
-            terms = self._calibrations.regressions(layout.names).features.expand(taken.x[:, : len(layout.names)])
+            terms = self._calibrations.regressions(layout.names).design(taken)
             kept = self._rows_for(taken, terms[:, len(self._constant_terms) :])
             rows[own] = np.fromiter(as_bytes_per_row(kept), object, len(own))
         listed: list[bytes | None] = rows.tolist()

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_blr.engine.batch import Batch
-from stream_blr.events.flags import DOUBTED, UNSHARED, Mark
+from stream_blr.events.flags import DOUBTED, ONLY_PREDICTED, UNSHARED, Mark
 from stream_blr.events.periods import Sites
 from stream_blr.events.predictions import Predictions
 from stream_blr.events.readings import Revisions, Steps
@@ -28,6 +28,7 @@ class _Columns(NamedTuple):
     residual: Floats
     is_doubted: Floats
     is_revision: Mask
+    is_only_predicted: Mask
 
 
 class NetworkRows:
@@ -76,6 +77,7 @@ def _of_predictions(found: Predictions[Steps]) -> _Columns:
         np.where(is_shared, residual, np.nan),
         found.flagged(DOUBTED).astype(np.float64),
         np.zeros(len(steps), np.bool_),
+        found.flagged(ONLY_PREDICTED),
     )
 
 
@@ -83,4 +85,5 @@ def _of_revisions(revisions: Revisions) -> _Columns:
     """A revision gets no term, and takes back the residual of its time."""
     given: list[NDArray[Any]] = [revisions.position, revisions.sensor, revisions.family, revisions.site, revisions.time]
     given += [np.full(len(revisions), np.nan)] * 5
-    return _Columns._make([*given, np.zeros(len(revisions)), np.ones(len(revisions), np.bool_)])
+    every = np.ones(len(revisions), np.bool_)
+    return _Columns._make([*given, np.zeros(len(revisions)), every, ~every])

@@ -197,7 +197,9 @@ class Network(Stage):
         for number in np.unique(steps.station[steps.station >= 0]).tolist():
             station = self.stations.edit(sensors[number])
             station.window[:], station.heard = windows[number], max(station.heard, heard.item(number))
-        self._note_vitals(family, stations, steps, found.weight)
+        if (counts := ~columns.is_only_predicted[chosen]).any():
+            counted = NetworkSteps._make(column[counts] for column in steps)
+            self._note_vitals(family, stations, counted, found.weight[counts])
         return found.term, found.variance
 
     def _note_vitals(self, family: str | None, stations: list[Station], steps: NetworkSteps, weights: Floats) -> None:

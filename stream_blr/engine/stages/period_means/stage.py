@@ -18,7 +18,7 @@ from stream_blr.engine.timelines.stage import PeriodStage
 from stream_blr.engine.timelines.table import TIMELINE_BYTES, PeriodSpan, Timeline
 from stream_blr.engine.timelines.weighing import Weighing, as_bytes_per_row
 from stream_blr.events.calendar import EARLIEST, LATEST, Calendar
-from stream_blr.events.flags import UNAVERAGED, UNPLACED, EngineFlag, flag_names
+from stream_blr.events.flags import UNAVERAGED, UNPLACED, EngineFlag, Mark, flag_names
 from stream_blr.events.predictions import Predictions
 from stream_blr.events.readings import Readings
 from stream_blr.formats.times import to_datetimes
@@ -31,6 +31,7 @@ from stream_blr.settings.schema import MOST_HELD_PERIODS, Settings
 # A mean has each flag of its readings, apart from those that say nothing of an estimate.
 _UNINHERITED = Flag.OUTLIER | Flag.SUSPECT_TIME | Flag.REFUSED | EngineFlag.LATE
 _INHERITED_FLAGS = sum(flag for flag in (*Flag, *EngineFlag) if not flag & _UNINHERITED)
+_CHECK = int(Mark.CHECK)
 _ROW_WIDTH = period_rows.VALUES + len(period_means.Values._fields)
 _MOST_VOIDED_PERIODS = 512
 
@@ -85,7 +86,7 @@ class PeriodMeans(PeriodStage):
     def _rows(self, predictions: Predictions[Readings]) -> list[bytes | None]:
         """Return each prediction's row, or None if it has no estimate or belongs to no period."""
         readings, values = predictions.steps, period_means.values_of(predictions.estimates, self._calendar.length)
-        kind = np.where(np.isnan(readings.y), period_rows.MEASURED, period_rows.WITH_Y)
+        kind = self._weighing.kinds(readings)
         # Some, such as a stuck sensor's, give their flags and no value.
         has_no_value = predictions.flagged(UNAVERAGED) | ~np.isfinite(values).all(axis=1)
         kind[has_no_value], values[has_no_value] = period_rows.NO_VALUE, 0.0
@@ -104,7 +105,9 @@ class PeriodMeans(PeriodStage):
         return timeline
 
     def _accepts(self, timeline: Timeline, period: Period, place: int) -> bool:
-        period.flags |= self._readings.flags.item(place) & _INHERITED_FLAGS
+        flags = self._readings.flags.item(place)
+        if not flags & _CHECK:  # What is notable about a check says nothing of the mean.
+            period.flags |= flags & _INHERITED_FLAGS
         return True
 
     def _turn_away(self, timeline: Timeline | None, span: PeriodSpan, place: int) -> None:
