@@ -18,11 +18,11 @@ from stream_blr.engine.stage import Stage
 from stream_blr.engine.stages.admission.stage import Admission
 from stream_blr.engine.stages.assembly.stage import Assembly
 from stream_blr.engine.stages.clipping import Clipping
-from stream_blr.engine.stages.clock.stage import Timekeeping
+from stream_blr.engine.stages.clock.stage import Timekeeping, lateness_seconds
 from stream_blr.engine.stages.delay.stage import Delaying
 from stream_blr.engine.stages.fleet_prior import FleetPriorLooks
 from stream_blr.engine.stages.history import Recording, Revising
-from stream_blr.engine.stages.imports import Imports
+from stream_blr.engine.stages.imports import ImportPreviews, Imports
 from stream_blr.engine.stages.join.periods import PeriodJoin
 from stream_blr.engine.stages.join.samples import SampleJoin
 from stream_blr.engine.stages.join.stage import Join
@@ -32,6 +32,9 @@ from stream_blr.engine.stages.network.stage import Network
 from stream_blr.engine.stages.period_means.stage import PeriodMeans
 from stream_blr.engine.stages.placement import Placement
 from stream_blr.engine.stages.retractions import RetractedPairs, Retractions
+from stream_blr.engine.stages.service.ages import ServiceAges
+from stream_blr.engine.stages.service.noting import Servicing
+from stream_blr.engine.stages.service.table import Services
 from stream_blr.engine.stages.uncalibrated import Uncalibrated
 from stream_blr.engine.stages.withholding import Hider, Withholding
 from stream_blr.engine.state.calibrations import Calibrations
@@ -66,10 +69,13 @@ class Pipeline:
         has_labels = settings.input.family or settings.input.site
         timekeeping = Timekeeping(settings, calibrations, histories)
         self.assembly = Assembly(settings, channel, timekeeping.fleet_seconds) if settings.input.long else None
+        services = Services(settings, calibrations.entries, imports) if settings.input.has_services else None
+        has_queries = settings.input.mode is not None
 
         learning: list[Stage | None] = [
             self.assembly,
             Delaying(settings) if settings.input.delay else None,
+            Servicing(services, calibrations) if services else None,
             FleetPriorLooks(settings, calibrations, histories, board) if settings.model.fleet_prior else None,
             Imports(imports, calibrations, histories, retractions),
             # Whatever keeps a y from starting a calibration is flagged here, before admission asks for room for it.
@@ -77,10 +83,12 @@ class Pipeline:
             Admission(calibrations, join),
             # From here on no reading is turned away, and no calibration starts or goes except in `Placement`.
             timekeeping,
+            ServiceAges(services, lateness_seconds(settings)) if services else None,
             join,
             RetractedPairs(retractions) if join else None,
             Placement(calibrations),
             # From here on each reading and pair has its row of model state.
+            ImportPreviews(imports, calibrations) if has_queries else None,
             Withholding(calibrations, hider),
             Revising(histories, calibrations) if histories.length else None,
             Learning(calibrations, board),

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_blr.errors import Unreadable, Unusable
+from stream_blr.events.flags import Mark
 from stream_blr.events.row_checks import RowChecks, absent
 from stream_blr.events.rows import Mask, Objects
 from stream_blr.formats.fields import Fields
@@ -86,6 +87,8 @@ class TagReader:
         quantities, was_open = self.quantities(fields), checks.is_open.copy()
         columns = read(self.as_events(fields, quantities))
         layouts, x, y = columns["layouts"], columns["x"], columns["y"]
+        # What is left of a bad tag that tells of a service is a whole event, which makes no reading.
+        quantities = np.where(columns["flags"] & int(Mark.NO_READING), np.array(None), quantities)
         is_tag = quantities.astype(np.bool_)
 
         for place, layout in enumerate(layouts):
@@ -94,10 +97,6 @@ class TagReader:
                 message = f"the tag {settings.x!r} holds several features: send each as a tag, and list them in input.x"
                 checks.reject(rows[is_tag[rows]], Unusable("bad_value", message))
                 was_open[rows] = False
-            is_lacking = ~is_tag[rows] & np.isnan(x[rows, : len(layout.names)]).any(axis=1)
-            checks.reject(rows[is_lacking], _missing(self._long.name))
-        if settings.serial and not is_tag.all():
-            checks.reject(np.flatnonzero(~is_tag & absent(columns["serial"])), _missing(settings.serial))
 
         if checks.problems:
             features = sorted((settings.features or {"": str(settings.x)}).items())
@@ -108,6 +107,17 @@ class TagReader:
             y = np.where(is_spoilt, np.where(quantities == settings.y, math.inf, math.nan), y)
             checks.is_open |= is_spoilt
         return columns | {"y": y, "quantity": quantities}
+
+    def check_whole_events(
+        self, checks: RowChecks, fields: Fields, lacks_feature: Mask, serials: list[Any] | None
+    ) -> None:
+        """Reject the events without a name that lack what a reading needs."""
+        names = fields.column(self._long.name)
+        if None in names:
+            is_whole = absent(names)
+            checks.reject(np.flatnonzero(is_whole & lacks_feature), _missing(self._long.name))
+            if serials and isinstance(self._settings, InputSettings):
+                checks.reject(np.flatnonzero(is_whole & absent(serials)), _missing(str(self._settings.serial)))
 
     def keys_of_sensors(self, fields: Fields, keys: Sequence[bytes | None], rows: Sequence[int]) -> list[bytes | None]:
         """Return each row's key, given each message's, with a stand-in for a key of `rows` that names the tag.

@@ -39,7 +39,7 @@ def fields_of(settings: FileSettings) -> list[Field]:
     ]
     if isinstance(settings, InputSettings):
         # These come last, so that a field that has another use is read for that.
-        wanted += [Field(name, "input.carry", "name") for name in settings.carry]
+        wanted += [Field(name, "input.carry", "name", required=not settings.long) for name in settings.carry]
     return sorted(dict.fromkeys(wanted), key=lambda field: field.role != "number")
 
 
@@ -86,6 +86,8 @@ def _reading_fields(settings: InputSettings) -> list[Field]:
         Field(settings.y, "y", "number", required="y" in settings.model_fields_set),
         Field(series_field(settings), "sensor", "name", required=settings.sensor is not None),
         *(Field(name, setting, "name") for setting, name in labels.items() if name),
+        # A table without it holds only measurements.
+        *([Field(settings.mode.field, "mode.field", "filter", required=False)] if settings.mode else []),
     ]
 
 

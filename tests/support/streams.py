@@ -2,6 +2,8 @@
 
 import random
 
+from tests.support.modes import with_modes
+
 START = 1_772_002_800
 JUNK = [
     b"",
@@ -95,7 +97,8 @@ def random_delayed(seed, count=600):
 def random_stream(seed, count=600):
     draw = random.Random(seed)
     sections = settings(draw)
-    return sections, events(draw, count, "reference" in sections)
+    stream = events(draw, count, "reference" in sections)
+    return with_modes(draw, sections, stream) if seed % 3 == 1 else (sections, stream)
 
 
 def random_tags(seed, count=600):
@@ -113,7 +116,7 @@ def random_tags(seed, count=600):
             stream.append(event)
             continue
         numbers = {"raw": draw.randrange(12), "rh": draw.choice([40, 50, 60, 70, 80, 90, None, "?"])}
-        numbers |= {name: event[name] for name in ("y", "place") if name in event}
+        numbers |= {name: event[name] for name in ("y", "place", "state") if name in event}
         shared = {name: value for name, value in event.items() if name not in ("x", *numbers)}
         for name, value in numbers.items():
             tag = shared | {"tag": name, "value": value, "time": event["time"] + draw.choice([0, 0, 0, 0, 0, 1])}

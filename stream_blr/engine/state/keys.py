@@ -36,6 +36,7 @@ KINDS = {
     "past-block": _Kind(is_numbered=True, is_learned=False),
     "past-time": _Kind(is_learned=False),
     "station": _Kind(),
+    "service": _Kind(is_learned=False),
     "means": _Kind(outlives_a_reset=True),
     "mean-period": _Kind(is_numbered=True, outlives_a_reset=True),
     "join": _Kind(is_written=False),

@@ -16,7 +16,7 @@ import numpy as np
 from stream_blr.errors import Unusable
 from stream_blr.events.flags import ONLY_PREDICTED, EngineFlag, Mark
 from stream_blr.events.readings import Layout, Readings
-from stream_blr.events.rows import Objects, distinct
+from stream_blr.events.rows import Mask, Objects, distinct
 from stream_blr.formats.json import dump
 from stream_blr.formats.times import to_iso
 from stream_blr.model import tag_windows
@@ -26,7 +26,7 @@ from stream_blr.settings.schema import Settings
 
 _NEVER_HELD = -1.0
 _ROUNDING_SECONDS = 1e-6  # Stamps that are exactly `within` apart may be a little further as floats.
-_MODES = int(ONLY_PREDICTED) | int(Mark.CHECK) | int(Mark.SERVICED)
+_LASTING_MODES = int(ONLY_PREDICTED) | int(Mark.CHECK)  # A service is an event, after which the sensor measures.
 _KEPT_APART = int(EngineFlag.DUPLICATE) | int(Mark.IN_ORDER)  # A window has fields of its own for these flags.
 
 
@@ -75,7 +75,7 @@ class Columns:
             y_column=len(features),
             mode_column=len(uses) - 1 if source.mode else tag_windows.NONE,
             only_predicted=int(ONLY_PREDICTED),
-            owed=int(Mark.SERVICED),
+            serviced=int(Mark.SERVICED),
         )
         # What a new sensor's windows wait for. Any tag is awaited too, once the sensor has sent it.
         self.awaited = np.where(self.rules.is_required, tag_windows.AWAITED, tag_windows.PRESUMED).astype(np.uint8)
@@ -98,7 +98,7 @@ class Columns:
             elif use in ("carried tag", "mode"):
                 values[~is_own, column] = np.nan
             if use == "mode":
-                marks = np.where(is_own, marks & ~(_MODES & ~self.rules.owed), marks)
+                marks = np.where(is_own, marks & ~_LASTING_MODES, marks)
             if use != "carried field":
                 values[is_own & np.isnan(values[:, column]), column] = tag_windows.EMPTY
 
@@ -119,15 +119,16 @@ class Columns:
         if use == "y":
             return readings.y
         if use == "mode":
-            return readings.flags & _MODES
+            return readings.flags & _LASTING_MODES
         if use.startswith("carried"):
             return words.numbers([each and each.get(field) for each in readings.carried.tolist()])
         return words.numbers(getattr(readings, use).tolist())
 
-    def fit(self, readings: Readings) -> Any:
+    def fit(self, readings: Readings) -> Mask:
         """Say which tags are of a quantity and a layout that the settings have. Routed ones may be older than those."""
         is_known = np.fromiter(map(self._own_columns.__contains__, readings.quantity), np.bool_, len(readings))
-        return is_known & np.array([layout == self.layout for layout in readings.layouts])[readings.layout]
+        is_known &= np.array([layout == self.layout for layout in readings.layouts])[readings.layout]
+        return is_known
 
     def as_readings(self, closed: Closed, words: Vocabulary, **given: Any) -> Readings:
         """Make a row of each closed window, usable or not. `given` has the columns that the windows lack."""

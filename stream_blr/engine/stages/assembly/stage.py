@@ -177,13 +177,18 @@ class Assembly(Stage):
         given = {"sensor": self._windows.names[closed.rows], "channel": self._channel, "position": after + 1 + ranks}
         readings = self._columns.as_readings(closed, self._windows.words, **given)
         problems = {}
-        for row in np.flatnonzero(~closed.is_usable).tolist():
+        for row in np.flatnonzero(~closed.is_usable & closed.windows["has_numbers"]).tolist():
             values, stamps = closed.values[row].tolist(), closed.stamps[row].tolist()
             if problem := self._columns.problem_of(readings.time[row], values, stamps):
                 problems[row] = problem
         if problems:
             notes.reject(readings[np.array(list(problems))], list(problems.values()))
-        return readings[closed.is_usable]
+        # Every later estimate depends on a service, so it passes even without a reading.
+        is_service = ~closed.is_usable & readings.flagged(Mark.SERVICED)
+        if is_service.any():
+            x, y = np.where(is_service[:, np.newaxis], 0.0, readings.x), np.where(is_service, np.nan, readings.y)
+            readings = readings.with_flag(Mark.NO_READING, is_service).with_columns(x=x, y=y)
+        return readings[closed.is_usable | is_service]
 
 
 def _part(closed: Closed, rows: slice | Integers) -> Closed:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_blr.engine.batch import Batch
-from stream_blr.events.flags import DOUBTED, UNSHARED, Mark
+from stream_blr.events.flags import DOUBTED, ONLY_PREDICTED, UNSHARED, Mark
 from stream_blr.events.periods import Sites
 from stream_blr.events.predictions import Predictions
 from stream_blr.events.readings import Revisions, Steps
@@ -28,6 +28,7 @@ class _Columns(NamedTuple):
     is_doubted: Floats
     is_revision: Mask
     is_clock_put_right: Mask
+    is_only_predicted: Mask
 
 
 class NetworkRows:
@@ -77,6 +78,7 @@ def _of_predictions(found: Predictions[Steps]) -> _Columns:
         found.flagged(DOUBTED).astype(np.float64),
         np.zeros(len(steps), np.bool_),
         found.flagged(Mark.CLOCK_PUT_RIGHT),
+        found.flagged(ONLY_PREDICTED),
     )
 
 
@@ -96,5 +98,6 @@ def _of_revisions(revisions: Revisions) -> _Columns:
         residual=unknown,
         is_doubted=np.zeros(len(revisions)),
         is_revision=np.ones(len(revisions), np.bool_),
+        is_only_predicted=np.zeros(len(revisions), np.bool_),
         is_clock_put_right=np.zeros(len(revisions), np.bool_),
     )
