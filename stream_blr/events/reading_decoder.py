@@ -107,7 +107,7 @@ class ReadingDecoder(Decoder[Readings]):
         carried = read_carried(checks, fields, self._carried_fields) if self._carried_fields else None
         y = self._y(checks, fields)
         if self._tags:
-            lacks_feature = (np.isnan(x) & (np.arange(most_features) < feature_counts[:, np.newaxis])).any(axis=1)
+            lacks_feature = np.isnan(x.sum(axis=1))  # The columns beyond a layout hold zeros.
             self._tags.check_whole_events(checks, fields, lacks_feature, labels.get("serial"))
         if (has_no_reading := is_service & ~checks.is_open).any():
             checks.reopen(has_no_reading, excused_reason="missing_field")

@@ -190,6 +190,7 @@ def soak(folder, name, seed, faults, events, sensors):
         workload = WORKLOADS[name](deployment, events, sensors, seed)
         run = Soak(broker, deployment, seed, workload.other_partitions)
         done = run.run(workload, faults)
+        workload.wait_for_the_rest()
         deployment.stop()
         deployment.wait_until_settled(deployment.output)
         crashed = [daemon.log_path for daemon in deployment.daemons if "Traceback" in daemon.log]

@@ -50,6 +50,9 @@ class Keyed:
     def _resettable(self, calibrations):
         return calibrations
 
+    def wait_for_the_rest(self):
+        """Waits for whatever the replicas hold back, once they have read all that is sent."""
+
     def expected(self):
         self._replay()
         return self._predictions, self._deployment.calibrations(*self._state)
@@ -178,12 +181,18 @@ class Tags(Keyed):
     def _whole_rows(self):
         return len(self._rows) if self.sent == len(self._events) else bisect(self._firsts, self.sent - 1) - 1
 
-    def _replay(self):
+    def wait_for_the_rest(self):
         self._deployment.wait_for_predictions(self._whole_rows)  # The last ones may be waiting for a y.
+
+    def _replay(self):
         file = write_events(
             self._deployment.folder / "wide.jsonl", self._rows[len(self._predictions) : self._whole_rows]
         )
         self._predictions += json_lines(stream_blr("replay", file, *self._state, "--config", self._wide_config).stdout)
+
+    def reset_and_import(self, draw):
+        self.wait_for_the_rest()
+        super().reset_and_import(draw)
 
     def _resettable(self, calibrations):
         """A reset drops a sensor's tags, so none may be half assembled, and its next reading must hold none."""

@@ -34,6 +34,7 @@ class Windows(Table[int]):
         self.sensor_bytes = KEPT * WINDOW.itemsize + SLOTS * width * 16 + 200
         super().__init__(RecordKind("tags", TagsRecord, self.sensor_bytes))
         self._columns, self.words = columns, Vocabulary()
+        self._has_text = bool(columns.is_text.any())
         self.names = np.empty(0, object)  # by row
         self.state = blank_state(0, width)
         self._free_rows: list[int] = []
@@ -72,10 +73,11 @@ class Windows(Table[int]):
 
     def _translate(self, windows: np.ndarray, values: Floats, old: Vocabulary, new: Vocabulary) -> None:
         """Renumber the texts of some windows, in place."""
-        windows["topic"] = new.numbers(old.spelt(windows["topic"].ravel()).tolist()).reshape(windows.shape)
-        if self._columns.is_text.any():
+        topics = windows["topic"]
+        topics.flat[:] = new.numbers(list(map(old.texts.__getitem__, topics.ravel().tolist())))
+        if self._has_text:
             is_text = np.isfinite(values) & self._columns.is_text
-            values[is_text] = new.numbers(old.spelt(values[is_text]).tolist())
+            values[is_text] = new.numbers(list(map(old.texts.__getitem__, values[is_text].astype(np.int64).tolist())))
 
     def to_record(self, entry: int, kind: str, number: int | None) -> Struct:
         state, words = self.state, Vocabulary()

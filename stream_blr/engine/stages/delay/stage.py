@@ -20,7 +20,7 @@ from stream_blr.engine.stages.delay.departures import Departures
 from stream_blr.engine.stages.delay.pasts import MOST_READINGS, Pasts
 from stream_blr.errors import Unusable
 from stream_blr.events.fingerprints import fingerprints
-from stream_blr.events.flags import ONLY_PREDICTED, EngineFlag
+from stream_blr.events.flags import ONLY_PREDICTED, EngineFlag, Mark
 from stream_blr.events.readings import Layout, Readings
 from stream_blr.events.rejections import NO_PAST_VALUE, brief
 from stream_blr.events.rows import distinct
@@ -52,12 +52,13 @@ class Delaying(Stage):
             yield batch
             return
         columns = np.array([self._columns_in(layout) for layout in readings.layouts])[readings.layout]
-        lacks_a_feature = (columns < 0).any(axis=1)
+        is_reading = ~readings.flagged(Mark.NO_READING)
+        lacks_a_feature = (columns < 0).any(axis=1) & is_reading
         problems = {
             row: self._unknown_feature(readings.layouts[readings.layout[row]])
             for row in np.flatnonzero(lacks_a_feature).tolist()
         }
-        rows = np.flatnonzero(~lacks_a_feature & ~readings.flagged(EngineFlag.QUERY))
+        rows = np.flatnonzero(is_reading & ~lacks_a_feature & ~readings.flagged(EngineFlag.QUERY))
         found = self._look_back(readings, rows, columns[rows])
         for place in np.flatnonzero(found.outcomes.any(axis=1)).tolist():
             problems[rows.item(place)] = self._problem(found.outcomes[place].tolist())
