@@ -59,9 +59,9 @@ class TagReader:
         return np.fromiter(map(self._quantities.get, texts), object, len(names))
 
     def keeps(self, fields: Fields) -> Mask:
-        """Say for each row whether it may be of use. Messages without a name may be whole events."""
+        """Say for each row whether it may be of use. Those without a name may be whole events."""
         is_kept: Mask = self.quantities(fields).astype(np.bool_)
-        if fields.messages and not is_kept.all():
+        if not is_kept.all():
             is_kept |= absent(fields.column(self._long.name))
         return is_kept
 
