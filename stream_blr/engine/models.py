@@ -59,6 +59,8 @@ class Regression:
             settings.forgetting,
             None if settings.prior_variance == "auto" else settings.prior_variance,
             None if settings.noise_variance == "auto" else settings.noise_variance,
+            # The days fall to zero at each service, which must not pass for a change of their unit.
+            self.features.columns_with(own_terms),
         )
         self._feature_count, self._warm_start = len(names), settings.warm_start
         self._has_services = has_services
@@ -123,13 +125,19 @@ def _model(
     forgetting: float,
     prior_variance: float | None,
     noise_variance: float | None,
+    fixed_units: tuple[int, ...],
 ) -> Model:
     # Each kind is imported only when it is needed, since loading its kernels takes a noticeable time.
     if kind == "adaptive":
         from stream_blr.model.adaptive import AdaptiveModel
 
         return AdaptiveModel(
-            terms, intercept=intercept, coverage=coverage, trust_reference=trust_reference, drift=drift
+            terms,
+            intercept=intercept,
+            coverage=coverage,
+            trust_reference=trust_reference,
+            drift=drift,
+            fixed_units=fixed_units,
         )
     from stream_blr.model.exact import ExactModel
 

@@ -29,8 +29,8 @@ class Mark(IntFlag):
     OUT_OF_TURN = 1 << 34  # A pair for a later time has been made already.
     CHECK = 1 << 35  # The mode says that this is a check against a known value.
     SERVICED = 1 << 36  # The mode says that the instrument has just been cleaned or serviced.
-    NO_READING = 1 << 40  # The event tells of a service and brings no x, so it gets no prediction.
-    FIRST_CYCLE = 1 << 41  # No service is known from before this reading.
+    NO_READING = 1 << 44  # The event tells of a service and brings no x, so it gets no prediction.
+    FIRST_CYCLE = 1 << 45  # No service is known from before this reading.
 
 
 WRONG_CLOCK = int(Mark.WRONG_CLOCK) | int(Flag.SUSPECT_TIME)  # the bits to set for a wrong stamp

@@ -51,6 +51,13 @@ class FeatureMap:
         constant = ["intercept"] if intercept else []
         self.columns: tuple[str, ...] = (*constant, *names, *terms.values())
 
+    def columns_with(self, names: Sequence[str]) -> tuple[int, ...]:
+        """Return the columns that have any of these features as a factor."""
+        plain = self.columns[self._first_feature : self._first_term]
+        wanted = {position for position, name in enumerate(plain) if name in names}
+        factors = [*((position,) for position in range(len(plain))), *self._terms]
+        return tuple(column for column, own in enumerate(factors, self._first_feature) if wanted.intersection(own))
+
     def expand(self, x: Floats) -> Floats:
         """Turn n readings into n design rows. A term that overflows is left for the caller to refuse."""
         design = np.empty((len(x), len(self.columns)))

@@ -75,9 +75,9 @@ def judge(row: Floats, x: Floats, options: at.Options, mixture: Mixture, pair: P
     variance = max(mixture.epistemic + mixture.aleatoric, mixture.swing) + unexplained
     is_far = error * error > header.LARGEST_SQUARED_Z * (1 + YOUTH_PAIRS / fields.noise_pairs) * variance
     is_far |= knows_only_one_y(fields) and pair.y != fields.y_mean
-    if weigh_small_signal(row, x, error, work):
+    if weigh_small_signal(row, x, options, error, work):
         return start_in_new_units(row, columns, options.intercept)
-    if looks_rescaled(row, x, pair.y, unexplained, work):
+    if looks_rescaled(row, x, options, pair.y, unexplained, work):
         fields.far_run += 1
         if fields.far_run >= RESCALED_PATIENCE:
             return start_in_new_units(row, columns, options.intercept)

@@ -9,6 +9,7 @@ from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive import workspace as ws
 from stream_blr.model.adaptive.coefficients import read_coefficients
 from stream_blr.model.adaptive.kernel import step_adaptive
+from stream_blr.model.adaptive.rescaling import MARKED_COLUMNS
 from stream_blr.model.compiled_model import CompiledModel, is_count
 from stream_blr.model.contract import Coefficients, Drift, Floats
 from stream_blr.model.factors import diagonal_indices
@@ -30,9 +31,12 @@ class AdaptiveModel(CompiledModel):
         coverage: float,
         trust_reference: bool = False,
         drift: Drift | None = None,
+        fixed_units: tuple[int, ...] = (),
     ) -> None:
+        """The columns in `fixed_units` may fall to near zero or grow large, and are never taken to have a new unit."""
         super().__init__(columns, intercept, at.row_width(columns), drift)
-        self._options = at.Options(self._intercept, bool(trust_reference))
+        bits = sum(1 << column for column in fixed_units if column < MARKED_COLUMNS)
+        self._options = at.Options(self._intercept, bool(trust_reference), bits)
         self._curve = quantile_curve(coverage)
 
         # The least that each number may be, during warm-up and after it. A restore checks every row against them.

@@ -32,6 +32,14 @@ FOLLOWING_SHARE = 0.7
 # less, a sound sensor would restart now and then.
 DECISIVE_EVIDENCE = 16.0
 
+# `Options.fixed_units` has a bit for so many columns.
+MARKED_COLUMNS = 63
+
+
+@inlined
+def _may_change_unit(options: at.Options, column: int) -> bool:
+    return column >= MARKED_COLUMNS or not options.fixed_units >> column & 1
+
 
 @inlined
 def _usual_size(centre: float, variance: float) -> float:
@@ -61,7 +69,7 @@ def _is_out_of_scale(value: float, centre: float, variance: float, span: float) 
 
 
 @helper
-def looks_rescaled(row: Floats, x: Floats, y: float, unexplained: float, work: Floats) -> bool:
+def looks_rescaled(row: Floats, x: Floats, options: at.Options, y: float, unexplained: float, work: Floats) -> bool:
     """Say whether y contradicts the calibration, and would agree if the features out of scale were as usual.
 
     `unexplained` is the variance that the reference and a data sheet's drift add to the error.
@@ -72,7 +80,7 @@ def looks_rescaled(row: Floats, x: Floats, y: float, unexplained: float, work: F
     # What those features would add to the estimate at their usual values, and how much that would vary.
     shortfall = usual_variance = 0.0
     for j in range(columns):
-        if _is_out_of_scale(x[j], centre[j], variance[j], highest[j] - lowest[j]):
+        if _may_change_unit(options, j) and _is_out_of_scale(x[j], centre[j], variance[j], highest[j] - lowest[j]):
             slope = _frozen_slope(row, columns, j, work)
             shortfall += slope * (centre[j] - x[j])
             usual_variance += slope * slope * variance[j]
@@ -89,7 +97,7 @@ def looks_rescaled(row: Floats, x: Floats, y: float, unexplained: float, work: F
 
 
 @helper
-def weigh_small_signal(row: Floats, x: Floats, error: float, work: Floats) -> bool:
+def weigh_small_signal(row: Floats, x: Floats, options: at.Options, error: float, work: Floats) -> bool:
     """Enter a pair's error in a running sign test, and say whether y has proved to follow features that have shrunk.
 
     The test is Page's cumulative sum. It counts only directions, so it needs no scale and no spike can sway it.
@@ -99,7 +107,11 @@ def weigh_small_signal(row: Floats, x: Floats, error: float, work: Floats) -> bo
     _, centre, variance = at.inputs_of(row, columns)
     effect = 0.0
     for j in range(columns):
-        if x[j] != 0 and abs(x[j]) * OUT_OF_SCALE < _usual_size(centre[j], variance[j]):
+        if (
+            _may_change_unit(options, j)
+            and x[j] != 0
+            and abs(x[j]) * OUT_OF_SCALE < _usual_size(centre[j], variance[j])
+        ):
             effect += _frozen_slope(row, columns, j, work) * x[j]
     # Only the size of the last effect is stored, so it is taken to have had the sign of this one.
     move = effect - math.copysign(signal.last_effect, effect)

@@ -189,7 +189,8 @@ def screen_x(
     has_lasted = fields.far_run + 0.5 >= patience
     if not (has_lasted or options.trust or is_expected):
         return flag.OUTLIER, False
-    if max(alone, constant) >= VAST_DISTANCE or (has_lasted and looks_rescaled(row, x, pair.y, pair.y_variance, work)):
+    is_vast = max(alone, constant) >= VAST_DISTANCE
+    if is_vast or (has_lasted and looks_rescaled(row, x, options, pair.y, pair.y_variance, work)):
         return start_in_new_units(row, len(x), options.intercept), False
     _admit_far_x(row, x, options.intercept)
     return 0, True

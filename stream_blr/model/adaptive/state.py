@@ -26,6 +26,7 @@ class Options(NamedTuple):
 
     intercept: bool
     trust: bool  # No pair is held back.
+    fixed_units: int  # Bit j is set if column j is known never to change its unit.
 
 
 class Comparison:
