@@ -50,7 +50,6 @@ class DaemonCollector(Collector):
         self._status = status
         self._stated_coverage = settings.output.coverage
         self._has_period_means = bool(settings.output.periods)
-        self._has_tags = settings.input.long is not None
         self._identity = {
             "version": version("stream-blr"),
             "group": settings.kafka.group_id,
@@ -113,9 +112,8 @@ class DaemonCollector(Collector):
         yield _gauge("last_poll_timestamp_seconds", "The loop's last turn, busy or idle.", last_poll)
         yield _gauge("sensors", "Sensors with a calibration.", sum(engine.sensor_count for engine in engines))
         yield _gauge("state_bytes", "State held in memory.", sum(engine.state_bytes for engine in engines))
-        if self._has_tags:
-            waiting = sum(engine.waiting_readings for engine in engines)
-            yield _gauge("waiting_readings", "Readings that wait for more of their tags.", waiting)
+        waiting = sum(engine.waiting_readings for engine in engines)
+        yield _gauge("waiting_readings", "Readings that wait for more of their tags.", waiting)
         past_bytes = sum(each.past_bytes for engine in engines for each in engine.snapshots.values())
         yield _gauge("delay_past_bytes", "The past readings that input.delay keeps.", past_bytes)
         yield _gauge("stated_coverage_ratio", "The coverage that the intervals aim at.", self._stated_coverage)
