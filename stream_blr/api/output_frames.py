@@ -4,6 +4,7 @@ A prediction or a rejection has the index of the row that it came from, so that 
 """
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,19 @@ from stream_blr.outputs.table import PREDICTIONS, REJECTIONS, Output, Rejection
 from stream_blr.settings.schema import Settings
 
 
-def predictions_frame(parts: Sequence[Predictions[Readings]], index: pd.Index, settings: Settings) -> pd.DataFrame:
-    """Return the predictions in the order of their rows, whose labels `index` has. It builds no object per row."""
+def predictions_frame(
+    parts: Sequence[Predictions[Readings]], index: pd.Index, call: int, settings: Settings
+) -> pd.DataFrame:
+    """Return the predictions in the order of their rows, whose labels `index` has. It builds no object per row.
+
+    The rows of this `call` have it as their partition. A reading of tags from earlier calls has the label None.
+    """
     columns = {field.name: _column(parts, field, settings) for field in _frame_fields(PREDICTIONS, settings)}
     offsets = np.concatenate([part.steps.offset for part in parts])
+    if settings.input.long:
+        is_earlier = np.concatenate([(part.steps.partition != call) | (part.steps.topic != "frame") for part in parts])
+        if is_earlier.any():
+            index, offsets = pd.Index([None, *index], object, tupleize_cols=False), np.where(is_earlier, 0, offsets + 1)
     frame = pd.DataFrame(columns, index.take(offsets), copy=False)
     was_reordered = (np.diff(offsets) < 0).any()
     return frame.iloc[np.argsort(offsets, kind="stable")] if was_reordered else frame
@@ -40,6 +50,8 @@ def _column(parts: Sequence[Predictions[Readings]], field: Field, settings: Sett
     values = np.concatenate(columns)
     if field.name == "flags":
         return np.fromiter(map(flag_names, values.tolist()), object)
+    if field.name == "carried":  # Rows share their dicts, and the caller may change one.
+        return np.fromiter(map(copy, values), object, len(values))
     if field.kind is TIME:
         return pd.DatetimeIndex(to_microseconds(values).view("datetime64[us]"), tz="UTC").array
     return values

@@ -20,6 +20,7 @@ from stream_blr.engine.stages.imports import Imports
 from stream_blr.engine.stages.network.stage import Network
 from stream_blr.engine.stages.period_means.stage import PeriodMeans
 from stream_blr.engine.stages.retractions import Retractions
+from stream_blr.engine.stages.service.noting import Servicing
 from stream_blr.engine.stages.withholding import Hider
 from stream_blr.engine.state.channel_names import check_channel_names
 from stream_blr.engine.state.keys import channel_prefix, split_channels
@@ -29,6 +30,7 @@ from stream_blr.errors import Unusable
 from stream_blr.events.readings import Events, Readings
 from stream_blr.events.rejections import Rejection
 from stream_blr.events.rows import Mask, Rows
+from stream_blr.events.tags import EndOfInput, Waited
 from stream_blr.outputs.table import PERIOD_MEANS, Output, PeriodMean
 from stream_blr.records import Changes
 from stream_blr.settings.schema import Settings
@@ -102,6 +104,15 @@ class Engine:
                 means += pipeline.labelled(stage.publish_open())
         return means
 
+    def release_tags(self, cause: Waited | EndOfInput) -> Learned:
+        """With `input.long`, take the readings that are not to wait for more tags any longer. `publish` comes next."""
+        return {name: pipeline.release_tags(cause) for name, pipeline in self._pipelines.items()}
+
+    @property
+    def waiting_readings(self) -> int:
+        """How many readings wait for more tags."""
+        return sum(pipeline.assembly.waiting for pipeline in self._pipelines.values() if pipeline.assembly)
+
     def give_up_references(self) -> Learned:
         """Reject the references that still wait, as at the end of a run that keeps no state. `publish` comes next."""
         return {name: pipeline.give_up_references() for name, pipeline in self._pipelines.items()}
@@ -118,6 +129,8 @@ class Engine:
                 pipeline.forget(sensor)
             case Import(_, sensor, imported):
                 pipeline.stages_of(Imports)[0].adopt(sensor, imported)
+                for servicing in pipeline.stages_of(Servicing):
+                    servicing.adopt(sensor, imported)
             case Retract(_, sensor, span):
                 count = pipeline.stages_of(Retractions)[0].retract(sensor, span)
                 for network in pipeline.stages_of(Network):

@@ -16,11 +16,13 @@ from stream_blr.engine.priors import Board
 from stream_blr.engine.results import Emitted, Results, joined_emitted
 from stream_blr.engine.stage import Stage
 from stream_blr.engine.stages.admission.stage import Admission
+from stream_blr.engine.stages.assembly.stage import Assembly
 from stream_blr.engine.stages.clipping import Clipping
-from stream_blr.engine.stages.clock.stage import Timekeeping
+from stream_blr.engine.stages.clock.stage import Timekeeping, lateness_seconds
+from stream_blr.engine.stages.delay.stage import Delaying
 from stream_blr.engine.stages.fleet_prior import FleetPriorLooks
 from stream_blr.engine.stages.history import Recording, Revising
-from stream_blr.engine.stages.imports import Imports
+from stream_blr.engine.stages.imports import ImportPreviews, Imports
 from stream_blr.engine.stages.join.periods import PeriodJoin
 from stream_blr.engine.stages.join.samples import SampleJoin
 from stream_blr.engine.stages.join.stage import Join
@@ -30,6 +32,9 @@ from stream_blr.engine.stages.network.stage import Network
 from stream_blr.engine.stages.period_means.stage import PeriodMeans
 from stream_blr.engine.stages.placement import Placement
 from stream_blr.engine.stages.retractions import RetractedPairs, Retractions
+from stream_blr.engine.stages.service.ages import ServiceAges
+from stream_blr.engine.stages.service.noting import Servicing
+from stream_blr.engine.stages.service.table import Services
 from stream_blr.engine.stages.uncalibrated import Uncalibrated
 from stream_blr.engine.stages.withholding import Hider, Withholding
 from stream_blr.engine.state.calibrations import Calibrations
@@ -39,6 +44,7 @@ from stream_blr.engine.state.record_types import Imported
 from stream_blr.engine.state.table import Table
 from stream_blr.events.predictions import Predictions
 from stream_blr.events.readings import Events
+from stream_blr.events.tags import EndOfInput, Waited
 from stream_blr.settings.schema import Settings
 
 SomeStage = TypeVar("SomeStage", bound=Stage)
@@ -61,19 +67,28 @@ class Pipeline:
         self.join = join = _join_for(settings, calibrations)
         retractions = Retractions(calibrations, histories)
         has_labels = settings.input.family or settings.input.site
+        timekeeping = Timekeeping(settings, calibrations, histories)
+        self.assembly = Assembly(settings, channel, timekeeping.fleet_seconds) if settings.input.long else None
+        services = Services(settings, calibrations.entries, imports) if settings.input.has_services else None
+        has_queries = settings.input.mode is not None
 
         learning: list[Stage | None] = [
+            self.assembly,
+            Delaying(settings) if settings.input.delay else None,
+            Servicing(services, calibrations) if services else None,
             FleetPriorLooks(settings, calibrations, histories, board) if settings.model.fleet_prior else None,
             Imports(imports, calibrations, histories, retractions),
             # Whatever keeps a y from starting a calibration is flagged here, before admission asks for room for it.
             retractions,
             Admission(calibrations, join),
             # From here on no reading is turned away, and no calibration starts or goes except in `Placement`.
-            Timekeeping(settings, calibrations, histories),
+            timekeeping,
+            ServiceAges(services, lateness_seconds(settings)) if services else None,
             join,
             RetractedPairs(retractions) if join else None,
             Placement(calibrations),
             # From here on each reading and pair has its row of model state.
+            ImportPreviews(imports, calibrations) if has_queries else None,
             Withholding(calibrations, hider),
             Revising(histories, calibrations) if histories.length else None,
             Learning(calibrations, board),
@@ -105,6 +120,15 @@ class Pipeline:
         parts = list(_run(self._learning, Batch(notes, events.readings, events.references))) if events.size else []
         self.calibrations.drop_empty_cohorts()
         return self._results(parts or [Batch(notes)], notes, len(events.references))
+
+    def release_tags(self, cause: Waited | EndOfInput) -> Results:
+        """Predict and learn the readings that are not to wait for more tags any longer."""
+        assert self.assembly
+        notes = Notes()
+        readings = self.assembly.release(cause, notes)
+        parts = list(_run(self._learning[1:], Batch(notes, readings))) if len(readings) else []
+        self.calibrations.drop_empty_cohorts()
+        return self._results(parts or [Batch(notes)], notes, 0)
 
     def give_up_references(self) -> Results:
         """Reject the references that still wait, as at the end of a run that keeps no state."""

@@ -14,18 +14,27 @@ from stream_blr.model.contract import Floats
 class FeatureMap:
     """Lays out the columns: the constant, then the features, then their higher powers, then the products.
 
+    The `linear` features follow the others, and `degree` does not apply to them.
+
     >>> FeatureMap(["raw", "rh"], intercept=True, degree=2, products=[["raw", "rh"]]).columns
     ('intercept', 'raw', 'rh', 'raw^2', 'rh^2', 'raw*rh')
     """
 
     def __init__(
-        self, names: Sequence[str], *, intercept: bool, degree: int, products: Sequence[Sequence[str]]
+        self,
+        names: Sequence[str],
+        *,
+        intercept: bool,
+        degree: int,
+        products: Sequence[Sequence[str]],
+        linear: Sequence[str] = (),
     ) -> None:
+        with_powers, names = names, (*names, *linear)
         positions = {name: position for position, name in enumerate(names)}
         # A term is keyed by the sorted positions of its factors, so that raw*rh and rh*raw are one.
         terms: dict[tuple[int, ...], str] = {}
         for power in range(2, degree + 1):
-            for position, name in enumerate(names):
+            for position, name in enumerate(with_powers):
                 terms[(position,) * power] = f"{name}^{power}"
         for product in products:
             for name in product:
@@ -41,6 +50,13 @@ class FeatureMap:
         self._terms = tuple(terms)
         constant = ["intercept"] if intercept else []
         self.columns: tuple[str, ...] = (*constant, *names, *terms.values())
+
+    def columns_with(self, names: Sequence[str]) -> tuple[int, ...]:
+        """Return the columns that have any of these features as a factor."""
+        plain = self.columns[self._first_feature : self._first_term]
+        wanted = {position for position, name in enumerate(plain) if name in names}
+        factors = [*((position,) for position in range(len(plain))), *self._terms]
+        return tuple(column for column, own in enumerate(factors, self._first_feature) if wanted.intersection(own))
 
     def expand(self, x: Floats) -> Floats:
         """Turn n readings into n design rows. A term that overflows is left for the caller to refuse."""

@@ -6,7 +6,10 @@ are here too. A validator's message is shown after the setting's name, so most o
 
 import codecs
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from decimal import Decimal, InvalidOperation
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -24,6 +27,7 @@ from pydantic import (
 
 from stream_blr.settings.jq_program import check_program
 
+MOST_CARRIED_FIELDS = 32
 _DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([smhdw]?)\s*")
 _SECONDS_BY_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -52,6 +56,13 @@ def in_seconds(value: Any) -> Any:
         return value
     number, unit = match.groups()
     return float(number) * _SECONDS_BY_UNIT[unit]
+
+
+def spell_duration(seconds: float) -> str:
+    """Write a duration as a setting takes it, in the largest unit up to days that it fills evenly."""
+    seconds = round(seconds, 6)
+    unit = next((unit for unit in "dhm" if seconds and seconds % _SECONDS_BY_UNIT[unit] == 0), "s")
+    return f"{seconds / _SECONDS_BY_UNIT[unit]:f}".rstrip("0").rstrip(".") + unit
 
 
 def _as_text(value: Any) -> Any:
@@ -121,6 +132,27 @@ class ModeSettings(Section):
     maintenance: Values = []
     query: Values = []
     serviced: Values = []
+
+    @property
+    def values_by_mode(self) -> dict[str, list[str]]:
+        return {"check": self.check, "maintenance": self.maintenance, "query": self.query, "serviced": self.serviced}
+
+    @model_validator(mode="after")
+    def _each_value_has_one_mode(self) -> Self:
+        modes: dict[str | Decimal, str] = {}
+        for mode, values in self.values_by_mode.items():
+            for value in values:
+                if (first := modes.setdefault(_as_matched(value), mode)) != mode:
+                    raise ValueError(f"{value!r} is listed under both {first} and {mode}")
+        return self
+
+
+def _as_matched(value: str) -> str | Decimal:
+    """Return what a listed value is compared by: its number if it spells one, and otherwise its bare text."""
+    with suppress(InvalidOperation):
+        if (number := Decimal(value)).is_finite():
+            return number
+    return value.strip()
 
 
 class SourceSettings(Section):
@@ -232,6 +264,11 @@ class SourceSettings(Section):
         return wanted
 
     @property
+    def listed_values(self) -> dict[str, list[str]]:
+        """The values with which any setting compares each field."""
+        return self.filters
+
+    @property
     def time_fields(self) -> list[str]:
         """The fields that make up an event's time, such as a date and an hour."""
         return ["time"] if self.time is None else list(as_list(self.time))
@@ -249,7 +286,7 @@ class InputSettings(SourceSettings):
     stamp: Literal["instant", "end"] = "instant"
     hold: Duration | None = None
     delay: dict[Name, Duration] = {}
-    carry: Annotated[list[Name], BeforeValidator(as_list)] = []
+    carry: Annotated[list[Name], Field(max_length=MOST_CARRIED_FIELDS), BeforeValidator(as_list)] = []
     mode: ModeSettings | None = None
     repartition: Literal["auto"] | bool = "auto"
 
@@ -257,17 +294,34 @@ class InputSettings(SourceSettings):
     def _features_are_usable(self) -> Self:
         if isinstance(self.x, list) and len(set(self.x)) < len(self.x):
             raise ValueError("x names a field twice")
+        if len(set(self.carry)) < len(self.carry):
+            raise ValueError("carry names a field twice")
         feature_fields = list(self.features.values()) if self.features else [self.x]
         if self.y in feature_fields:
             raise ValueError(f"{self.y!r} is both y and a feature")
         if self.features is not None:
             if self.raw and self.raw not in self.features:
                 raise ValueError(f"raw names {self.raw!r}, and the features are {', '.join(self.features)}")
+            for name in self.delay:
+                if name not in self.features:
+                    raise ValueError(f"delay names {name!r}, and the features are {', '.join(self.features)}")
             known = {*self.features, *feature_fields, self.y, "y"}
             for name in self.ranges:
                 if name not in known:
                     raise ValueError(f"ranges names {name!r}, which is neither y nor a feature")
         return self
+
+    @property
+    def listed_values(self) -> dict[str, list[str]]:
+        listed = self.filters
+        if self.mode:
+            listed.setdefault(self.mode.field, []).extend(chain(*self.mode.values_by_mode.values()))
+        return listed
+
+    @property
+    def has_services(self) -> bool:
+        """Whether the time since a sensor's last service is a term of its model."""
+        return bool(self.mode and self.mode.serviced)
 
     @property
     def counts_backwards(self) -> bool:
@@ -317,6 +371,12 @@ class ReferenceSettings(SourceSettings):
     min_share: float = Field(0.75, ge=0, le=1)
     wait: Duration = 14 * 86400.0
     max_pending_periods: int = Field(25_000, ge=1)
+
+    @model_validator(mode="after")
+    def _tags_need_no_window(self) -> Self:
+        if self.long and self.long.within:
+            raise ValueError("long.within applies only to input: a reference and its uncertainty share one time")
+        return self
 
     @model_validator(mode="after")
     def _only_y_has_a_range(self) -> Self:

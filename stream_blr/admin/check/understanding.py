@@ -5,13 +5,21 @@ For each channel it gives the counts, the first few events, the range of each va
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from stream_blr.admin.check.sampling import Sample
 from stream_blr.admin.tables import channel_and_unit
 from stream_blr.engine.engine import Engine
+from stream_blr.engine.results import SERVICE
+from stream_blr.events.flags import Mark
+from stream_blr.events.modes import FLAG_BY_MODE
+from stream_blr.events.predictions import Predictions
 from stream_blr.events.readings import Events, Readings, Received
 from stream_blr.events.rejections import Rejection
+from stream_blr.events.tags import EndOfInput
 from stream_blr.formats.times import to_iso
 from stream_blr.observe.input_warnings import warn_of_encoded_names
 from stream_blr.settings.schema import Settings
@@ -29,10 +37,22 @@ class _Event(NamedTuple):
 
 def explain_sample(sample: Sample, settings: Settings) -> tuple[list[str], bool]:
     """Return the lines to show, and whether the sample is usable. It is not if a channel rejects all that it gets."""
+    delays = {channel: own.input.delay for channel, own in settings.by_channel().items()}
+    # A sample may well be shorter than a delay, which is no fault of its readings.
+    settings = _without_delays(settings)
+
     rows = sample.decoded.rows
+    if isinstance(rows, Readings) and settings.input.long:  # A topic's sample has one partition after another.
+        rows = rows[np.argsort(rows.time, kind="stable")]
+        rows = rows.with_columns(flags=rows.flags | int(Mark.IN_ORDER))
     # A blank engine finds what the decoder cannot, such as features that change or do not fit the model.
     events = Events.of_readings(rows) if isinstance(rows, Readings) else Events.of_references(rows)
-    results = Engine(settings).process(events)
+    engine = Engine(settings)
+    results = engine.process(events)
+    if settings.input.long and not results.references:
+        rest = engine.publish(engine.release_tags(EndOfInput(may_go_on=bool(len(results.predictions)))))
+        predictions = Predictions.joined([results.predictions, rest.predictions])
+        results = replace(results, predictions=predictions, rejections=results.rejections + rest.rejections)
     accepted = rows if results.references else results.predictions.steps
     all_rejections = sample.decoded.rejections + results.rejections
 
@@ -45,17 +65,33 @@ def explain_sample(sample: Sample, settings: Settings) -> tuple[list[str], bool]
         # A rejection that names no channel holds for all of them.
         rejections = [each for each in all_rejections if not each.channel or each.channel == channel]
         lines.append(_heading(sample, channel, len(usable), len(rejections), settings))
-        if not usable and not rejections and (sample.decoded.filtered or len(rows)):
+        if not usable and not rejections and not results.outcomes[SERVICE] and (sample.decoded.filtered or len(rows)):
             lines.append("  none is selected: does `where` spell its values as the events do?")
         details = [*map(_describe, usable[:_MOST_EXAMPLES]), *_ranges(usable), *_examples(rejections)]
         lines += [f"  {detail}" for detail in details]
+        if not results.references and (mode := own_settings.input.mode):
+            lines.append(f"  {_modes(rows[rows.channel == channel] if channel else rows, mode.field)}")
         if usable and not own_settings.reference and all(event.y is None for event in usable):
             setting = f"channels.{channel}.y" if channel else "input.y"
             lines.append(f"  none has a y, so nothing would be learned: is {setting} ({own_settings.input.y!r}) right?")
+        if usable and delays[channel] and not results.references:
+            known = {name for event in usable for name in event.features}
+            if unknown := sorted(delays[channel].keys() - known):
+                lines.append(
+                    f"  input.delay names {unknown[0]!r}, which is a feature of none, so all would be rejected"
+                )
+                is_usable = False
+            else:
+                lines.append("  these are the events' own values, before input.delay is applied")
         if rejections and not usable:
             is_usable = False
     warn_of_encoded_names(accepted.sensor)
     return lines, is_usable
+
+
+def _without_delays(settings: Settings) -> Settings:
+    channels = {name: channel.model_copy(update={"delay": None}) for name, channel in settings.channels.items()}
+    return settings.model_copy(update={"input": settings.input.model_copy(update={"delay": {}}), "channels": channels})
 
 
 def _heading(sample: Sample, channel: str | None, usable: int, rejected: int, settings: Settings) -> str:
@@ -94,6 +130,16 @@ def _ranges(events: list[_Event]) -> list[str]:
             values["y"].append(event.y)
     lines = [f"{name} runs from {min(seen):.6g} to {max(seen):.6g}" for name, seen in values.items()]
     return lines[:_MOST_RANGES]
+
+
+def _modes(rows: Received, field: str) -> str:
+    """Count the events of each mode, which shows up a field or a value that is misspelt."""
+    assert isinstance(rows, Readings)
+    counts = {mode: int(rows.flagged(flag).sum()) for mode, flag in FLAG_BY_MODE.items()}
+    if not any(counts.values()):
+        return f"modes: all are measuring, as none has a listed value in the field {field!r}"
+    counts = {"measuring": len(rows) - sum(counts.values()), **counts}
+    return "modes: " + ", ".join(f"{count} {mode}" for mode, count in counts.items() if count)
 
 
 def _examples(rejections: list[Rejection]) -> list[str]:
