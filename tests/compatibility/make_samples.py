@@ -29,6 +29,7 @@ SETTINGS = {
         "output": {"periods": ["1m"]},
     },
     "serviced": {"input": {"mode": {"serviced": "cleaned"}}},
+    "delayed": {"input": {"delay": {"raw": "3s"}, "carry": ["serial"]}},
     "late": {"reference": {"stamp": "start", "period_seconds": 4}, **HISTORY},
 }
 

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from stream_blr.events.periods import PeriodGrid
+from stream_blr.settings.fields import spell_duration
 from stream_blr.settings.schema import Settings
 
 # It is among the model's values only while it is on, so that other state and exports stay as they are.
@@ -32,6 +33,8 @@ class Meaning(Struct):
             "input.x": sorted(features) if features else settings.input.x,
             "input.y": settings.input.y,
         }
+        if delays := settings.input.delay:
+            source["input.delay"] = {name: spell_duration(delays[name]) for name in sorted(delays)}
         if settings.reference:
             grid = PeriodGrid(settings.reference)
             source["reference.y"] = settings.reference.y
@@ -57,4 +60,6 @@ class Meaning(Struct):
 
     def _by_setting(self) -> dict[str, Any]:
         services = {"input.mode.serviced": "set" if self.has_services else "unset"}
-        return {f"model.{name}": value for name, value in self.model_section.items()} | self.source | services
+        # No delay is stored as none at all. An export says nothing of its source, and so nothing of delays.
+        unset: dict[str, Any] = {"input.delay": {}} if self.source else {}
+        return {f"model.{name}": value for name, value in self.model_section.items()} | unset | self.source | services
