@@ -175,4 +175,6 @@ def load_kernels_for(settings: Settings) -> None:
         needed.add("periods")
     if settings.has_network:
         needed.add("network")
+    if settings.input.long:
+        needed.add("tags")
     compile_kernels(*needed)

@@ -16,8 +16,8 @@ from stream_blr.engine.priors import Board
 from stream_blr.engine.results import Emitted, Results, joined_emitted
 from stream_blr.engine.stage import Stage
 from stream_blr.engine.stages.admission.stage import Admission
+from stream_blr.engine.stages.assembly.stage import Assembly
 from stream_blr.engine.stages.clipping import Clipping
-from stream_blr.engine.stages.clock.stage import Timekeeping, lateness_seconds
 from stream_blr.engine.stages.clock.stage import Timekeeping, lateness_seconds
 from stream_blr.engine.stages.delay.stage import Delaying
 from stream_blr.engine.stages.fleet_prior import FleetPriorLooks
@@ -44,6 +44,7 @@ from stream_blr.engine.state.record_types import Imported
 from stream_blr.engine.state.table import Table
 from stream_blr.events.predictions import Predictions
 from stream_blr.events.readings import Events
+from stream_blr.events.tags import EndOfInput, Waited
 from stream_blr.settings.schema import Settings
 
 SomeStage = TypeVar("SomeStage", bound=Stage)
@@ -68,9 +69,12 @@ class Pipeline:
         has_labels = settings.input.family or settings.input.site
         services = Services(settings, calibrations.entries, imports) if settings.input.has_services else None
         has_queries = settings.input.mode is not None
+        timekeeping = Timekeeping(settings, calibrations, histories)
+        self.assembly = Assembly(settings, channel, timekeeping.fleet_seconds) if settings.input.long else None
 
         learning: list[Stage | None] = [
-            # A service comes first, since it counts even if a later stage rejects its reading.
+            self.assembly,
+            # A service counts even if its reading is rejected, so it is noted before any other stage can do that.
             Servicing(services, calibrations) if services else None,
             Delaying(settings) if settings.input.delay else None,
             FleetPriorLooks(settings, calibrations, histories, board) if settings.model.fleet_prior else None,
@@ -79,7 +83,7 @@ class Pipeline:
             retractions,
             Admission(calibrations, join),
             # From here on no reading is turned away, and no calibration starts or goes except in `Placement`.
-            Timekeeping(settings, calibrations, histories),
+            timekeeping,
             ServiceAges(services, lateness_seconds(settings)) if services else None,
             join,
             RetractedPairs(retractions) if join else None,
@@ -117,6 +121,15 @@ class Pipeline:
         parts = list(_run(self._learning, Batch(notes, events.readings, events.references))) if events.size else []
         self.calibrations.drop_empty_cohorts()
         return self._results(parts or [Batch(notes)], notes, len(events.references))
+
+    def release_tags(self, cause: Waited | EndOfInput) -> Results:
+        """Predict and learn the readings that are not to wait for more tags any longer."""
+        assert self.assembly
+        notes = Notes()
+        readings = self.assembly.release(cause, notes)
+        parts = list(_run(self._learning[1:], Batch(notes, readings))) if len(readings) else []
+        self.calibrations.drop_empty_cohorts()
+        return self._results(parts or [Batch(notes)], notes, 0)
 
     def give_up_references(self) -> Results:
         """Reject the references that still wait, as at the end of a run that keeps no state."""

@@ -31,6 +31,8 @@ class Mark(IntFlag):
     SERVICED = 1 << 36  # The mode says that the instrument has just been cleaned or serviced.
     NO_READING = 1 << 44  # The event tells of a service and brings no x, so it gets no prediction.
     FIRST_CYCLE = 1 << 45  # No service is known from before this reading.
+    IN_ORDER = 1 << 48  # This tag is from a file: no tag of any sensor with an earlier time follows it.
+    REVISED = 1 << 49  # The reading has gone out before, and goes out again with a tag that came late.
 
 
 WRONG_CLOCK = int(Mark.WRONG_CLOCK) | int(Flag.SUSPECT_TIME)  # the bits to set for a wrong stamp
@@ -51,7 +53,7 @@ UNLEARNED = (
     | ONLY_PREDICTED
 )
 # A reading with any of these belongs to no period, whether of a mean or of a reference.
-UNPLACED = EngineFlag.DUPLICATE | Mark.WRONG_CLOCK | ONLY_PREDICTED | Mark.NO_READING
+UNPLACED = EngineFlag.DUPLICATE | Mark.WRONG_CLOCK | Mark.REVISED | ONLY_PREDICTED | Mark.NO_READING
 # A reading with any of these is left out of the mean x that is paired with a period's reference.
 UNPAIRED = UNPLACED | EngineFlag.LATE
 # A prediction with any of these gives no value to a period mean, and the time that it stands for is not covered.

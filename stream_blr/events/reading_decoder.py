@@ -76,8 +76,14 @@ class ReadingDecoder(Decoder[Readings]):
         return self._modes.flags(fields.column(self._modes.field))
 
     def _read(self, checks: RowChecks, fields: Fields, names: list[Any], time: Floats) -> dict[str, Any]:
+        if self._tags:
+            return self._tags.read_readings(checks, fields, lambda events: self._columns(checks, events, names, time))
+        return self._columns(checks, fields, names, time)
+
+    def _columns(self, checks: RowChecks, fields: Fields, names: list[Any], time: Floats) -> dict[str, Any]:
         flags = self._mode_flags(fields)
-        is_service = checks.is_open & (flags & int(Mark.SERVICED) != 0)
+        # A tag need not bring an x, and the engine keeps its service for the next reading.
+        is_service = checks.is_open & (flags & int(Mark.SERVICED) != 0) & (self._tags is None)
         groups = list(self._groups(checks, fields))
         layouts = list(dict.fromkeys(group.layout for group in groups))
         layout_numbers = {layout: number for number, layout in enumerate(layouts)}
@@ -91,11 +97,11 @@ class ReadingDecoder(Decoder[Readings]):
             feature_counts[rows] = len(columns)
             for at, (name, values) in enumerate(zip(layout.names, columns, strict=True)):
                 field = self._field_of(layout, name)
-                x[rows, at] = checks.numbers(rows, values, field, self._largest_feature, is_required=True)
+                x[rows, at] = checks.numbers(rows, values, field, self._largest_feature, is_required=not self._tags)
             self._check_ranges(checks, layout, rows, x)
 
         labels = {
-            label: checks.names(fields.column(field), field, is_required=label == "serial")
+            label: checks.names(fields.column(field), field, is_required=label == "serial" and not self._tags)
             for label, field in self._label_fields.items()
             if field
         }

@@ -50,6 +50,7 @@ class DaemonCollector(Collector):
         self._status = status
         self._stated_coverage = settings.output.coverage
         self._has_period_means = bool(settings.output.periods)
+        self._has_tags = settings.input.long is not None
         self._identity = {
             "version": version("stream-blr"),
             "group": settings.kafka.group_id,
@@ -114,6 +115,9 @@ class DaemonCollector(Collector):
         yield _gauge("state_bytes", "State held in memory.", sum(engine.state_bytes for engine in engines))
         past_bytes = sum(each.past_bytes for engine in engines for each in engine.snapshots.values())
         yield _gauge("delay_past_bytes", "The past readings that input.delay keeps.", past_bytes)
+        if self._has_tags:
+            waiting = sum(engine.waiting_readings for engine in engines)
+            yield _gauge("waiting_readings", "Readings that wait for more of their tags.", waiting)
         yield _gauge("stated_coverage_ratio", "The coverage that the intervals aim at.", self._stated_coverage)
 
     def _lag(self) -> Metric:

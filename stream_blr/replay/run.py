@@ -14,9 +14,11 @@ from stream_blr.errors import DamagedFile, UsageError
 from stream_blr.events import loose_rows
 from stream_blr.events.ambiguities.finder import AmbiguityFinder
 from stream_blr.events.decoder import Decoded, Origin
+from stream_blr.events.flags import Mark
 from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.events.readings import Events, Readings, References
 from stream_blr.events.rejections import REFERENCE_REASONS, Rejection
+from stream_blr.events.tags import EndOfInput
 from stream_blr.formats.fields import Fields
 from stream_blr.observe.advice import Advice
 from stream_blr.observe.input_warnings import StopOrWarn
@@ -121,6 +123,8 @@ class Run(ExitStack):
                 yield
         except DamagedFile as error:
             damage = error  # It is reported after the good rows.
+        if self._settings.input.long:
+            self._pass_on(self._engine.release_tags(EndOfInput(may_go_on=keeps_state)))
         if self._references:
             self._settle_references(self._references, keeps_state)
         if self._hindsight:
@@ -149,6 +153,8 @@ class Run(ExitStack):
         readings, rejections, filtered = self.decoder.decode(fields, origin, self.finder)
         self._reject(rejections, filtered)
         readings = annotate(readings)
+        if self._settings.input.long:
+            readings = readings.with_columns(flags=readings.flags | int(Mark.IN_ORDER))
         if self._references:
             self._process(self._references.interleave(readings))
         else:
