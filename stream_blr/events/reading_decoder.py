@@ -117,8 +117,8 @@ class ReadingDecoder(Decoder[Readings]):
         self._reject_heavy_messages(checks, fields, names, np.where(is_learned, feature_counts, 0))
         # A time field that the settings name is required, so only the default one can be absent.
         stamps = {"time": time, "is_stamped": self._settings.time is not None or self._has_own_time(fields)}
-        values = {"layouts": layouts, "layout": row_layouts, "x": x, "y": y}
-        return {**values, "flags": flags, "carried": carried, **stamps, **labels}
+        numbers = {"layouts": layouts, "layout": row_layouts, "x": x, "y": y}
+        return {**numbers, "flags": flags, "carried": carried, **stamps, **labels}
 
     def _groups(self, checks: RowChecks, fields: Fields) -> Iterator[_Group]:
         """Group the rows by their features. Reject those whose features make no layout."""

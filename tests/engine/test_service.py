@@ -161,3 +161,18 @@ def test_a_feature_may_not_have_the_name_of_the_term():
     partition = Partition(input={"mode": MODE})
     partition.feed(reading(0) | {"x": {"days_since_service": 1}})
     assert partition.reasons == ["unknown_feature"]
+
+
+def test_a_service_counts_though_its_reading_has_no_past_to_look_back_on():
+    partition = Partition(input={"mode": MODE, "delay": {"raw": "1d"}})
+    partition.feed(cleaning(0), cleaning(1, x={"raw": 7}))
+    assert partition.reasons == ["no_past_value"]
+    assert terms(partition, reading(2)) == [1]
+
+
+def test_a_service_may_come_as_a_tag():
+    probe = fouling_probe(1).drop(columns="truth")
+    changes = probe["state"].where(probe["state"] != probe["state"].shift())
+    tags = probe.assign(state=changes).melt("time", var_name="tag").dropna().sort_values("time", kind="stable")
+    from_tags = Calibrator({"input": SETTINGS["input"] | {"long": {"name": "tag", "value": "value"}}}).process(tags)
+    np.testing.assert_array_equal(from_tags["mean"], Calibrator(SETTINGS).process(probe)["mean"])
