@@ -67,16 +67,15 @@ class Pipeline:
         self.join = join = _join_for(settings, calibrations)
         retractions = Retractions(calibrations, histories)
         has_labels = settings.input.family or settings.input.site
-        services = Services(settings, calibrations.entries, imports) if settings.input.has_services else None
-        has_queries = settings.input.mode is not None
         timekeeping = Timekeeping(settings, calibrations, histories)
         self.assembly = Assembly(settings, channel, timekeeping.fleet_seconds) if settings.input.long else None
+        services = Services(settings, calibrations.entries, imports) if settings.input.has_services else None
+        has_queries = settings.input.mode is not None
 
         learning: list[Stage | None] = [
             self.assembly,
-            # A service counts even if its reading is rejected, so it is noted before any other stage can do that.
-            Servicing(services, calibrations) if services else None,
             Delaying(settings) if settings.input.delay else None,
+            Servicing(services, calibrations) if services else None,
             FleetPriorLooks(settings, calibrations, histories, board) if settings.model.fleet_prior else None,
             Imports(imports, calibrations, histories, retractions),
             # Whatever keeps a y from starting a calibration is flagged here, before admission asks for room for it.

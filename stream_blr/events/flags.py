@@ -53,7 +53,7 @@ UNLEARNED = (
     | ONLY_PREDICTED
 )
 # A reading with any of these belongs to no period, whether of a mean or of a reference.
-UNPLACED = EngineFlag.DUPLICATE | Mark.WRONG_CLOCK | Mark.REVISED | ONLY_PREDICTED | Mark.NO_READING
+UNPLACED = EngineFlag.DUPLICATE | Mark.WRONG_CLOCK | ONLY_PREDICTED | Mark.NO_READING | Mark.REVISED
 # A reading with any of these is left out of the mean x that is paired with a period's reference.
 UNPAIRED = UNPLACED | EngineFlag.LATE
 # A prediction with any of these gives no value to a period mean, and the time that it stands for is not covered.

@@ -82,8 +82,7 @@ class ReadingDecoder(Decoder[Readings]):
 
     def _columns(self, checks: RowChecks, fields: Fields, names: list[Any], time: Floats) -> dict[str, Any]:
         flags = self._mode_flags(fields)
-        # A tag need not bring an x, and the engine keeps its service for the next reading.
-        is_service = checks.is_open & (flags & int(Mark.SERVICED) != 0) & (self._tags is None)
+        is_service = checks.is_open & (flags & int(Mark.SERVICED) != 0)
         groups = list(self._groups(checks, fields))
         layouts = list(dict.fromkeys(group.layout for group in groups))
         layout_numbers = {layout: number for number, layout in enumerate(layouts)}
@@ -107,6 +106,9 @@ class ReadingDecoder(Decoder[Readings]):
         }
         carried = read_carried(checks, fields, self._carried_fields) if self._carried_fields else None
         y = self._y(checks, fields)
+        if self._tags:
+            lacks_feature = np.isnan(x.sum(axis=1))  # The columns beyond a layout hold zeros.
+            self._tags.check_whole_events(checks, fields, lacks_feature, labels.get("serial"))
         if (has_no_reading := is_service & ~checks.is_open).any():
             checks.reopen(has_no_reading, excused_reason="missing_field")
             flags[has_no_reading] |= int(Mark.NO_READING)

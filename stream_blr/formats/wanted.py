@@ -39,7 +39,7 @@ def fields_of(settings: FileSettings) -> list[Field]:
     ]
     if isinstance(settings, InputSettings):
         # These come last, so that a field that has another use is read for that.
-        wanted += [Field(name, "input.carry", "name") for name in settings.carry]
+        wanted += [Field(name, "input.carry", "name", required=not settings.long) for name in settings.carry]
     return sorted(dict.fromkeys(wanted), key=lambda field: field.role != "number")
 
 

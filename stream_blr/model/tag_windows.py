@@ -51,8 +51,8 @@ _WINDOW_FIELDS = [
     ("was_y_sent", "?"),
 ]
 WINDOW = np.dtype((np.record, _WINDOW_FIELDS))
-# `owed` holds flags for the next reading that counts, and `heard` is the fleet's seconds, or NaN after a new tag.
-SENSOR = np.dtype((np.record, [("begun", "<i8"), ("open_count", "<i8"), ("owed", "<i8"), ("heard", "<f8")]))
+# `heard` is the fleet's seconds, or NaN after a new tag.
+SENSOR = np.dtype((np.record, [("begun", "<i8"), ("open_count", "<i8"), ("heard", "<f8")]))
 
 # Whether windows wait for a column. One that is PRESUMED is awaited until a reading has gone out without it.
 UNAWAITED, AWAITED, PRESUMED = 0, 1, 2
@@ -70,7 +70,7 @@ class Rules(NamedTuple):
     y_column: int  # The features come before it, and the columns of text after it.
     mode_column: int  # or NONE. Its values are flags.
     only_predicted: int  # the flags of a reading that changes nothing
-    owed: int  # the flags that go to the next reading if their own window makes none that counts
+    serviced: int  # the flag that is told even if its window makes no reading
 
 
 class State(NamedTuple):
@@ -182,6 +182,11 @@ def _slot_to_join(state: State, rules: Rules, row: int, head: Any, column: int) 
             continue
         if window.is_query != head.is_query or (window.is_query and not window.is_open):
             continue
+        # A service keeps its own time, unless it is told during a reading that has yet to go out.
+        is_service = window.marks & rules.serviced and not window.has_numbers
+        tells_of_service = head.marks & rules.serviced and not head.has_numbers
+        if is_service or (tells_of_service and not (window.is_open and window.has_numbers)):
+            continue
         rank = (bool(window.has_numbers), bool(window.time <= head.time), -abs(head.time - window.time))
         if best == NONE or rank > best_rank:
             best, best_rank = slot, rank
@@ -238,8 +243,6 @@ def _join(state: State, rules: Rules, row: int, slot: int, tags: Tags, tag: int)
             state.values[row, slot, column], state.stamps[row, slot, column] = tags.values[tag, column], head.time
 
     if not head.has_numbers and window.was_sent:
-        if is_new:
-            state.sensors[row].owed |= head.marks & rules.owed
         return
     if not window.is_open:
         window.is_open, window.has_news, window.waited = True, False, math.nan
@@ -345,24 +348,17 @@ def _close(state: State, rules: Rules, row: int, slot: int, closed: Closed, caus
     sensor, window, at = state.sensors[row], state.windows[row, slot], closed.length[0]
     window.is_open = False
     sensor.open_count -= 1
-    if window.has_news and not window.was_sent:
-        sensor.owed |= window.marks & rules.owed
-    if not window.has_numbers:
-        window.marks &= ~rules.owed
+    if not window.has_numbers and not window.marks & rules.serviced:
         return
     closed.windows[at] = window
     closed.rows[at], closed.causes[at] = row, cause
-    closed.is_usable[at] = _fill(state, rules, row, slot, closed)
+    closed.is_usable[at] = _fill(state, rules, row, slot, closed) and window.has_numbers
     closed.length[0] += 1
     if not closed.is_usable[at]:
         return
 
-    sent = closed.windows[at]
     if rules.mode_column != NONE and math.isfinite(closed.values[at, rules.mode_column]):
-        sent.marks |= int(closed.values[at, rules.mode_column])
-    if sent.has_news and not sent.was_sent and not sent.marks & rules.only_predicted:
-        sent.marks |= sensor.owed
-        sensor.owed = 0
+        closed.windows[at].marks |= int(closed.values[at, rules.mode_column])
     window.was_sent = True
     window.was_y_sent |= math.isfinite(closed.values[at, rules.y_column])
     for column in range(len(rules.holds)):

@@ -30,8 +30,8 @@ SETTINGS = {
         "model": {"fleet_prior": True, "network": True},
         "output": {"periods": ["1m"]},
     },
-    "serviced": {"input": {"mode": {"serviced": "cleaned"}}},
     "delayed": {"input": {"delay": {"raw": "3s"}, "carry": ["serial"]}},
+    "serviced": {"input": {"mode": {"serviced": "cleaned"}}},
     "late": {"reference": {"stamp": "start", "period_seconds": 4}, **HISTORY},
     "tags": {"input": tags.LONG | {"serial": "serial"}},
 }

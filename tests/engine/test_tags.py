@@ -199,15 +199,13 @@ def test_a_key_that_names_the_tag_is_never_the_sensor(key, settings, sensor):
 
 def test_tags_are_bounded_and_freed():
     partition = Partition(input=LONG, checkpoint={"max_state_bytes": 30_000})
-    partition.feed(
-        *(tag("raw", 1, sensor=f"gone{number}") for number in range(4)), *reading(0), *reading(0, sensor="t")
-    )
-    partition.feed(tag("raw", 1, sensor="too many"))
+    partition.feed(*reading(0), *(tag("raw", 1, sensor=f"gone{number}") for number in range(6)))
     assert partition.reasons == ["state_full"]
-    for day in range(1, 30):
-        partition.feed(*(each for hour in range(24) for each in reading(day * DAY + 3600 * hour)))
+    for day in range(20):
+        partition.feed(*(each for step in range(1, 145) for each in reading(day * DAY + 600 * step)))
         partition.wait(1)
-    assert partition.reasons.count("missing_field") == 4
+        assert day > 13 or len(partition.rejections) == 1
+    assert partition.reasons.count("missing_field") == 5
     assert [key for key in partition.stored_beside_clocks if key.startswith(b"tags:")] == [b"tags:s"]
     partition.reset("s")
     assert b"tags:s" not in partition.stored_beside_clocks
@@ -241,3 +239,55 @@ def test_a_record_that_would_mislead_the_kernel_is_refused():
     record.windows = b""
     with pytest.raises(DamagedRecord):
         Partition(partition.stored | {b"tags:s": pack(b"tags:s", record)}, input=LONG)
+
+
+MODES = {"maintenance": "off", "query": "if", "serviced": "cleaned"}
+
+
+@pytest.mark.parametrize("place", [0, 3], ids=["before its reading", "after it"])
+def test_a_mode_tag_stands_until_it_changes(place):
+    rows = tags.wide_rows(150, 1)
+    events = []
+    for step, row in enumerate(rows):
+        row["state"] = "off" if 20 <= step < 90 else "on"
+        own = tags.as_tags([row])
+        if step in (0, 20, 90):
+            own.insert(place, tag("state", row["state"], step, "s0"))
+        events += own
+    long = plant(mode=MODES)
+    long.feed(*events)
+    long.wait(GRACE_SECONDS + 1)
+    assert by_sensor(long.predictions) == by_sensor(Partition(input=WIDE | {"mode": MODES}).feed(*rows))
+    assert sum("maintenance" in each["flags"] for each in long.predictions) == 70
+
+
+def test_a_service_counts_at_its_own_time_with_a_delay_too():
+    rows = [row | {"time": START + 20 * step} for step, row in enumerate(tags.wide_rows(200, 1))]
+    services = [{"sensor": "s0", "time": START + time, "state": "cleaned"} for time in (510, 1510, 2510)]
+    events = tags.as_tags(rows) + [tag("state", "cleaned", time, "s0") for time in (510, 1510, 1510)] + services[2:]
+    settings = {"mode": MODES, "delay": {"rh": "20s"}}
+    long, wide = plant(**settings), Partition(input=WIDE | settings)
+    events.sort(key=lambda each: each["time"])
+    before_last = events.index(services[2])
+    long.feed(*events[:before_last])
+    long.wait(GRACE_SECONDS + 1)
+    long.feed(*events[before_last:])
+    long.wait(GRACE_SECONDS + 1)
+    wide.feed(*sorted(rows + services, key=lambda each: each["time"]))
+    assert by_sensor(long.predictions) == by_sensor(wide.predictions) and len(wide.predictions) > 190
+    assert long.reasons == wide.reasons and long.outcomes["service"] == 3
+
+
+def test_a_query_reads_the_held_values_and_leaves_none():
+    partition = plant(mode=MODES)
+    partition.feed(*reading(0), tag("raw", 5, 10), tag("rh", 99, 10, state="if"), tag("y", 7, 20), *reading(30))
+    partition.wait(GRACE_SECONDS + 1)
+    assert shown(partition.predictions) == [(1, 2, 3), (5, 2, None), (5, 99, None), (5, 2, 7), (1, 2, 3)]
+    assert ["query" in each["flags"] for each in partition.predictions] == [False, False, True, False, False]
+
+
+def test_a_carried_tag_stands_and_a_carried_field_does_not():
+    partition = plant(carry=["asset", "batch"])
+    partition.feed(tag("asset", "007", -5), *reading(0, batch="b1"), *reading(1))
+    partition.wait(GRACE_SECONDS + 1)
+    assert [list(each["carried"].values()) for each in partition.predictions] == [["007", "b1"], ["007", None]]
