@@ -74,8 +74,9 @@ class Pipeline:
 
         learning: list[Stage | None] = [
             self.assembly,
-            Delaying(settings) if settings.input.delay else None,
+            # A service counts even if its reading is rejected, so it is noted before any other stage can do that.
             Servicing(services, calibrations) if services else None,
+            Delaying(settings) if settings.input.delay else None,
             FleetPriorLooks(settings, calibrations, histories, board) if settings.model.fleet_prior else None,
             Imports(imports, calibrations, histories, retractions),
             # Whatever keeps a y from starting a calibration is flagged here, before admission asks for room for it.
