@@ -1,0 +1,3 @@
+input:
+  mode:
+    serviced: cleaned
