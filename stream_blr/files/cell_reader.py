@@ -51,7 +51,6 @@ class CellReader:
         roles = (each for own in (settings.channels or {"": settings}).values() for each in quantities_of(own).items())
         self._text_tags = set() if as_messages else {tag for tag, role in roles if role != "number"}
         self._blanks = BLANKS.union(settings.missing)
-        self._has_had_a_time = False
 
     def notes_on_y(self, fields: Container[str]) -> list[str]:
         """Return a line for the user if a table with these fields has no y."""
@@ -132,9 +131,17 @@ class CellReader:
             return texts
         return [None if text in self._blanks or text.lower() in BLANKS else text for text in texts]
 
-    def rows_that_lost_their_time(self, is_timed: NDArray[np.bool_]) -> list[int]:
-        """Return those of the next rows that have the problem LOST_TIME. If `time` is set, the decoder finds them."""
-        if self._settings.time is not None:
+
+class LostTimes:
+    """Finds the rows that have the problem LOST_TIME. Each pass over a table needs one of its own."""
+
+    def __init__(self, settings: FileSettings) -> None:
+        self._is_time_required = settings.time is not None
+        self._has_had_a_time = False
+
+    def among(self, is_timed: NDArray[np.bool_]) -> list[int]:
+        """Return those of the next rows that have lost their time. If `time` is set, the decoder finds them."""
+        if self._is_time_required:
             return []
         follows_a_time = np.logical_or.accumulate(is_timed) | self._has_had_a_time
         self._has_had_a_time |= bool(is_timed.any())

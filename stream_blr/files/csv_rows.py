@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 
 from stream_blr.errors import Failure, UsageError
-from stream_blr.files.cell_reader import LOST_TIME, CellReader, as_member, stripped, time_fields_of
+from stream_blr.files.cell_reader import LOST_TIME, CellReader, LostTimes, as_member, stripped, time_fields_of
 from stream_blr.files.cells import Cells, RowSplitter
 from stream_blr.files.header import HeaderSearch, rows_are_messages
 from stream_blr.files.lines import Lines, split_lines, until_damage
@@ -66,11 +66,10 @@ class CsvRows:
 
     def rows(self, blocks: Iterable[Lines], *, is_scan: bool = False) -> Iterator[RawRows]:
         """Yield the table's rows, a run at a time. A scan ahead of the reading leaves out the numbers."""
-        if not is_scan:
-            self._has_had_a_time = False  # The table may be read twice.
+        lost_times = LostTimes(self._settings)
         for cells in RowSplitter(self._search, self._text, self._all_widths).split(blocks):
             if self.gives_objects:
-                yield self._as_objects(cells)
+                yield self._as_objects(cells, lost_times)
                 continue
             columns: dict[str, Sequence[object]] = {}
             if not is_scan:
@@ -82,15 +81,15 @@ class CsvRows:
             columns |= {name: self._reader.time_texts(cells.column(name)) for name in cells.header.fields("time")}
             if not is_scan:
                 no_values = [None] * len(cells.lines)
-                self._reject_timeless(cells, [columns.get(name) or no_values for name in self.time_fields])
+                self._reject_timeless(cells, lost_times, [columns.get(name) or no_values for name in self.time_fields])
                 self._reject_undecoded(cells)
             all_columns = AllColumns.of_table(cells.header.names, cells.column_at)
             yield RawRows(cells.raw, cells.lines, columns, cells.problems, all_columns=all_columns)
 
-    def _as_objects(self, cells: Cells) -> RawRows:
+    def _as_objects(self, cells: Cells, lost_times: LostTimes) -> RawRows:
         """Make each row an object by column name, with numbers as numbers and None for no reading."""
         values = self._read_numbers(cells)
-        self._reject_timeless(cells, [])
+        self._reject_timeless(cells, lost_times, [])
         self._reject_undecoded(cells)
         columns = [map(as_member, stripped(cells.column(name)), column) for name, column in values.items()]
         objects = [dict(zip(values, row, strict=True)) for row in zip(*columns, strict=True)]
@@ -118,7 +117,7 @@ class CsvRows:
         for cells in until_damage(RowSplitter(self._search, self._text, self._all_widths).split(blocks)):
             yield cells.lines, self._number_columns(cells)
 
-    def _reject_timeless(self, cells: Cells, time_columns: list[Sequence[object]]) -> None:
+    def _reject_timeless(self, cells: Cells, lost_times: LostTimes, time_columns: list[Sequence[object]]) -> None:
         """Reject the rows without a whole time that the decoder would take for readings."""
         is_timed = np.ones(len(cells.lines), np.bool_)
         if not (time_columns and all(map(all, time_columns))):
@@ -132,7 +131,7 @@ class CsvRows:
                     cells.reject(row, "holds totals, not a reading")
                 if parts:
                     is_timed[row] = False
-        for row in self._reader.rows_that_lost_their_time(is_timed):
+        for row in lost_times.among(is_timed):
             cells.reject(row, LOST_TIME)
 
     def _reject_undecoded(self, cells: Cells) -> None:

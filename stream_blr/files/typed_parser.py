@@ -11,7 +11,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from stream_blr.files.cell_reader import LOST_TIME, PADDING, CellReader, time_fields_of
+from stream_blr.files.cell_reader import LOST_TIME, PADDING, CellReader, LostTimes, time_fields_of
 from stream_blr.files.lines import until_damage
 from stream_blr.files.raw_rows import RawRows
 from stream_blr.files.timeline import Timeline
@@ -105,7 +105,7 @@ class TypedParser:
             yield {name: address.within(by_place[address.place]) for name, address in addresses.items()}
 
     def _rows(self, fields: list[str], *, is_scan: bool) -> Iterator[TypedRows]:
-        done = 0
+        done, lost_times = 0, LostTimes(self._settings)
         on_demand = ColumnsOnDemand(self._table, addresses_by_name(self._table, self._settings))
         for batch in self._batches(fields):
             size = len(batch[fields[0]])
@@ -119,7 +119,7 @@ class TypedParser:
                 is_timed = np.array([value is not None for value in first_times])
                 if seconds is not None:
                     is_timed |= ~np.isnan(seconds)
-                problems = dict.fromkeys(self._reader.rows_that_lost_their_time(is_timed), LOST_TIME)
+                problems = dict.fromkeys(lost_times.among(is_timed), LOST_TIME)
 
             yield TypedRows(
                 raw=[b""] * size if is_scan else self._raw(batch.values(), size, is_first=done == 0),

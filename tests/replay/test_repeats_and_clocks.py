@@ -101,6 +101,12 @@ def test_sorted_rows_without_a_time_stay_without_one():
     assert order.is_sorted and readings.time[~readings.is_stamped].tolist() == [0, 1, 2]
 
 
+def test_a_table_that_is_read_twice_keeps_its_first_rows_without_a_time(tmp_path):
+    (tmp_path / "rows.csv").write_text("time,x,y\n,1,2\n100,2,4\n,3,6\n200,4,8\n")
+    done = stream_blr("replay", "rows.csv", "--state", "state.db", cwd=tmp_path)
+    assert [each["y"] for each in json_lines(done.stdout)] == [2, 4, 8]
+
+
 WRONG_CLOCKS = {
     "1970": (range(100, 103), lambda times: times - times[0] + 7),
     "stuck at 0": (range(100, 110), lambda times: times * 0),
