@@ -6,7 +6,7 @@ import tempfile
 import time
 from base64 import b64encode
 from contextlib import closing, suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from operator import itemgetter
 from pathlib import Path
 from statistics import median
@@ -17,7 +17,18 @@ import yaml
 
 from stream_blr import Calibrator
 from tests.benchmarks.pipeline_speed import LONG, SHORT, compare
-from tests.benchmarks.workload import OURS, Bench, Load, cost_at_exit, events, launch, peak_bytes, write_csv
+from tests.benchmarks.workload import (
+    OURS,
+    TAG_SETTINGS,
+    Bench,
+    Load,
+    cost_at_exit,
+    events,
+    launch,
+    peak_bytes,
+    tags_of,
+    write_csv,
+)
 from tests.events.test_payloads import RECIPES
 from tests.support import serializers, services
 from tests.support.broker import Broker
@@ -127,25 +138,40 @@ def channels(folder):
 
 def tags(folder):
     """As many messages either way: each is a whole event, or one of a reading's three tags, each with its own stamp."""
+    config = "--config", write_config(folder / "tags.yaml", {"input": TAG_SETTINGS})
 
-    def as_tags(count):
-        for number, event in enumerate(two_features(count // 3)):
-            stamp = datetime.fromisoformat(event["time"]) + timedelta(microseconds=3 * (number % SENSORS))
-            for step, (name, value) in enumerate([*event["x"].items(), ("y", event["y"])]):
-                time = (stamp + timedelta(microseconds=step)).isoformat(timespec="microseconds").replace("+00:00", "Z")
-                yield {"sensor": event["sensor"], "time": time, "tag": name, "value": value}
-
-    def tag_jobs(count):
-        settings = {"input": {"x": ["pm25", "rh"], "long": {"name": "tag", "value": "value", "within": 0.1}}}
-        config = "--config", write_config(folder / "tags.yaml", settings)
-        by_tag = sorted(as_tags(count), key=itemgetter("tag"))
+    def in_order(count):
         return {
             "plain events": [write_events(folder / f"plain-{count}.jsonl", two_features(count))],
-            "tags": [write_events(folder / f"tags-{count}.jsonl", as_tags(count)), *config],
-            "tags that must be sorted": [write_events(folder / f"by-tag-{count}.jsonl", by_tag), *config],
+            "tags": [write_events(folder / f"tags-{count}.jsonl", tags_of(count, SENSORS)), *config],
         }
 
-    replays(tag_jobs(SHORT), tag_jobs(LONG))
+    def out_of_order(count):
+        newest_first = [*two_features(count)][::-1]
+        by_tag = sorted(tags_of(count, SENSORS), key=itemgetter("tag"))
+        return {
+            "plain events that must be sorted": [write_events(folder / f"plain-{count}.jsonl", newest_first)],
+            "tags that must be sorted": [write_events(folder / f"tags-{count}.jsonl", by_tag), *config],
+        }
+
+    for files in (in_order, out_of_order):
+        replays(files(SHORT), files(LONG))
+
+
+def tags_on_kafka(folder):
+    cases = {
+        "plain events": (Load(), {}),
+        "tags keyed by sensor": (Load(as_tags=True), {"input": TAG_SETTINGS | {"repartition": False}}),
+        "plain events, routed": (Load(), {"input": {"repartition": True}}),
+        "tags, routed": (Load(as_tags=True), {"input": TAG_SETTINGS}),
+    }
+    with Broker() as broker:
+        bench = Bench(broker.address, folder)
+
+        def measure(name, count):
+            return bench.run(OURS, count, cases[name][0], **cases[name][1]).discard().cpu_seconds
+
+        show_ratios({f"run, {name}": [cost / 1e6] for name, cost in compare(cases, measure).items()})
 
 
 def prior(folder, sensors=100_000, rounds=30):
@@ -232,7 +258,7 @@ def memory(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (shapes, frames, channels, tags, prior, formats, memory)}
+    parts = {part.__name__: part for part in (shapes, frames, channels, tags, tags_on_kafka, prior, formats, memory)}
     for chosen in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
             parts[chosen](Path(scratch))

@@ -9,7 +9,7 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import closing
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -38,6 +38,20 @@ def events(count, sensors, has_y=True):
             sensor, moment = f"s{number % sensors}", datetime.fromtimestamp(START + number // sensors * 60, UTC)
             event = {"sensor": sensor, "time": moment, "x": {"raw": raw, "rh": rh, "temp": temp}}
             yield sensor.encode(), msgspec.json.encode(event | {"y": value} if has_y else event)
+
+
+TAG_SETTINGS = {"x": ["raw", "rh"], "long": {"name": "tag", "value": "value", "within": 0.1}}
+
+
+def tags_of(count, sensors):
+    """So many tags. Each three are the two features and the y of one reading, and each has a stamp of its own."""
+    for number, (_, value) in enumerate(events(count // 3, sensors)):
+        event = msgspec.json.decode(value)
+        first = datetime.fromisoformat(event["time"]) + timedelta(microseconds=3 * (number % sensors))
+        values = {"raw": event["x"]["raw"], "rh": event["x"]["rh"], "y": event["y"]}
+        for step, (name, value) in enumerate(values.items()):
+            time = (first + timedelta(microseconds=step)).isoformat(timespec="microseconds").replace("+00:00", "Z")
+            yield {"sensor": event["sensor"], "time": time, "tag": name, "value": value}
 
 
 def write_csv(path, count):
@@ -78,6 +92,7 @@ class Load(NamedTuple):
     sensors: int = 1000
     producer: tuple = ()  # librdkafka's options
     late_reference: bool = False
+    as_tags: bool = False
     encode: Callable | None = None  # from an event to its value, for another format than JSON
 
 
@@ -117,6 +132,8 @@ class Bench:
         """The input topic, and the settings that name the reference topic."""
         if (count, load) not in self._topics:
             records, settings = events(count, load.sensors, has_y=not load.late_reference), {}
+            if load.as_tags:
+                records = ((tag["sensor"].encode(), msgspec.json.encode(tag)) for tag in tags_of(count, load.sensors))
             if load.encode:
                 records = ((key, load.encode(msgspec.json.decode(value))) for key, value in records)
             if load.late_reference:
@@ -145,7 +162,7 @@ class Bench:
         daemon = deployment.start(command=self.commands[name]) if name in self.commands else None
         process = daemon.process if daemon else launch(peer(name, self.address, source, deployment.output))
         try:
-            self.wait_for_output(deployment.output, count, process)
+            self.wait_for_output(deployment.output, count // 3 if load.as_tags else count, process)
             state_bytes = daemon.metric("state_written_bytes_total") if daemon else 0
             peak = peak_bytes(process)
         finally:
