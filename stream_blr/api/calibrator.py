@@ -112,6 +112,7 @@ class Calibrator:
 
         The result has the index of the rows that it came from. A row that cannot be used goes to `rejections`.
         If a transform or a batch makes several events of a row, each has that row's label.
+        With `input.long`, a sensor's last reading waits for the next call if it lacks a feature.
         `reference` holds late references, which the settings' `reference` section describes. To give only references,
         pass an empty frame.
         With `hindsight`, each estimate draws on this call's references on both sides of its row.

@@ -11,7 +11,9 @@ value that was left last. They differ during a backlog, and after a stamp from a
 - A tag that is in its window already changes nothing. One that brings news to a closed window opens it again, and the
   reading then goes out a second time. Its y goes out only once.
 - The tags of a file come in the order of time. There a window closes only when the file's time has left it.
-- Tags that say they are a query have windows of their own. Values that say they are only predicted are never held.
+- Tags whose own message says maintenance or query go *aside*, to a second row that follows their sensor's. Its windows
+  read what the sensor holds, and change nothing there.
+- Where a standing mode says so instead, the windows are the sensor's own, but no measurement holds their numbers.
 
 Each step depends on the one before, so this is compiled.
 """
@@ -41,7 +43,7 @@ _WINDOW_FIELDS = [
     ("offset", "<i8"),
     ("index", "<i8"),
     ("is_stamped", "?"),
-    ("is_query", "?"),
+    ("is_aside", "?"),
     ("is_in_order", "?"),
     ("is_open", "?"),
     ("has_numbers", "?"),  # If not, it has only text, and makes no reading.
@@ -129,8 +131,7 @@ def take_tags(state: State, rules: Rules, tags: Tags, closed: Closed) -> None:
         if slot == NONE:
             slot = _begin_window(state, rules, row, tags, tag, closed)
         _join(state, rules, row, slot, tags, tag)
-        if not head.is_query:
-            _pass_earlier_windows(state, row, slot, tags, tag)
+        _pass_earlier_windows(state, row, slot, tags, tag)
         while not head.is_in_order and state.sensors[row].open_count:
             slot = _earliest_open(state, row)
             if not _is_ready(state, row, slot):
@@ -151,8 +152,8 @@ def close_windows(state: State, rules: Rules, rows: Integers, until: Floats, spa
             window = state.windows[row, slot]
             if window.time > until[place]:
                 break
-            may_stay = spares_last and window.has_numbers and _is_last_with_numbers(state, row, slot)
-            if may_stay and not _fill(state, rules, row, slot, closed):
+            may_stay = spares_last and window.has_numbers and not window.is_aside
+            if may_stay and _is_last_with_numbers(state, row, slot) and not _fill(state, rules, row, slot, closed):
                 break
             _close(state, rules, row, slot, closed, NONE)
 
@@ -165,9 +166,9 @@ def _used_slots(state: State, row: int) -> int:
 @helper
 def _slot_with_same_stamp(state: State, row: int, head: Any, column: int) -> int:
     """Find the window that already has this column at this time. A query may be asked any number of times."""
-    if not head.is_query:
+    if not head.is_aside:
         for slot in range(_used_slots(state, row)):
-            if state.stamps[row, slot, column] == head.time and not state.windows[row, slot].is_query:
+            if state.stamps[row, slot, column] == head.time:
                 return slot
     return NONE
 
@@ -180,7 +181,7 @@ def _slot_to_join(state: State, rules: Rules, row: int, head: Any, column: int) 
         window = state.windows[row, slot]
         if max(window.last, head.time) - min(window.time, head.time) > rules.within:
             continue
-        if window.is_query != head.is_query or (window.is_query and not window.is_open):
+        if window.is_aside and not (window.is_open and window.marks & head.marks & rules.only_predicted):
             continue
         # A service keeps its own time, unless it is told during a reading that has yet to go out.
         is_service = window.marks & rules.serviced and not window.has_numbers
@@ -212,12 +213,16 @@ def _begin_window(state: State, rules: Rules, row: int, tags: Tags, tag: int, cl
 
 
 @helper
+def _may_be_held(state: State, rules: Rules, row: int, slot: int, column: int) -> bool:
+    """Say whether a measurement may use this value. Text stands in any mode, since it is how the mode changes."""
+    return column > rules.y_column or not state.windows[row, slot].marks & rules.only_predicted
+
+
+@helper
 def _leave_values(state: State, rules: Rules, row: int, slot: int) -> None:
-    if state.windows[row, slot].marks & rules.only_predicted:
-        return
     for column in range(len(rules.holds)):
         value, stamp = state.values[row, slot, column], state.stamps[row, slot, column]
-        if not math.isnan(value):
+        if not math.isnan(value) and _may_be_held(state, rules, row, slot, column):
             state.values[row, LEFT_LAST, column], state.stamps[row, LEFT_LAST, column] = value, stamp
             if not stamp < state.stamps[row, LEFT_LATEST, column]:
                 state.values[row, LEFT_LATEST, column], state.stamps[row, LEFT_LATEST, column] = value, stamp
@@ -235,7 +240,7 @@ def _join(state: State, rules: Rules, row: int, slot: int, tags: Tags, tag: int)
     # A file that repeats an earlier one gets its predictions again, as one with whole readings does.
     if not is_new and (window.is_open or not head.is_in_order):
         return
-    if not head.is_query:
+    if not head.is_aside:
         state.awaited[row, own] = AWAITED
     for column in range(len(rules.holds)):
         is_free = math.isnan(state.values[row, slot, column]) or (column == own and is_new)
@@ -294,9 +299,28 @@ def _earliest_open(state: State, row: int) -> int:
 def _is_last_with_numbers(state: State, row: int, slot: int) -> bool:
     for other in range(_used_slots(state, row)):
         window = state.windows[row, other]
-        if other != slot and window.is_open and window.has_numbers and not window.is_query:
+        if other != slot and window.is_open and window.has_numbers:
             return False
     return True
+
+
+@helper
+def _holder(window: Any, row: int) -> int:
+    """Return the sensor's own row, for a window that is there or aside."""
+    return row - 1 if window.is_aside else row
+
+
+@helper
+def _mode_of(state: State, rules: Rules, row: int, slot: int) -> int:
+    """Return the flags of a window's own mode, or of the one that stands."""
+    if rules.mode_column == NONE:
+        return 0
+    window, mode = state.windows[row, slot], state.values[row, slot, rules.mode_column]
+    if math.isnan(mode):
+        holder = _holder(window, row)
+        found = _latest_before(state, rules, holder, rules.mode_column, window.last, False)
+        mode = math.nan if found == NONE else state.values[holder, found, rules.mode_column]
+    return int(mode) if math.isfinite(mode) else 0
 
 
 @helper
@@ -304,7 +328,7 @@ def _is_ready(state: State, row: int, slot: int) -> bool:
     window = state.windows[row, slot]
     if window.has_numbers:
         for column in range(state.awaited.shape[1]):
-            if state.awaited[row, column] != UNAWAITED and math.isnan(state.stamps[row, slot, column]):
+            if state.awaited[_holder(window, row), column] != UNAWAITED and math.isnan(state.stamps[row, slot, column]):
                 return False
     return True
 
@@ -313,15 +337,15 @@ def _is_ready(state: State, row: int, slot: int) -> bool:
 def _fill(state: State, rules: Rules, row: int, slot: int, closed: Closed) -> bool:
     """Write a window's own and held values into the next row of `closed`. Say whether they make a reading."""
     at, window, is_usable = closed.length[0], state.windows[row, slot], True
+    holder = _holder(window, row)
+    is_measured = not (window.marks | _mode_of(state, rules, row, slot)) & rules.only_predicted
     for column in range(len(rules.holds)):
-        found = slot
-        if math.isnan(state.values[row, slot, column]):
-            found = _latest_before(state, rules, row, column, window.last) if rules.holds[column] >= 0 else NONE
-        value = stamp = math.nan
-        if found != NONE:
-            stamp = state.stamps[row, found, column]
-            if found == slot or window.time - stamp <= rules.holds[column]:
-                value = state.values[row, found, column]
+        value, stamp = state.values[row, slot, column], state.stamps[row, slot, column]
+        if math.isnan(value):
+            found = _latest_before(state, rules, holder, column, window.last, is_measured)
+            stamp = math.nan if found == NONE else state.stamps[holder, found, column]
+            if window.time - stamp <= rules.holds[column]:
+                value = state.values[holder, found, column]
         closed.values[at, column], closed.stamps[at, column] = value, stamp
         if value == SPOILT or (rules.is_required[column] and not math.isfinite(value)):
             is_usable = False
@@ -329,8 +353,10 @@ def _fill(state: State, rules: Rules, row: int, slot: int, closed: Closed) -> bo
 
 
 @helper
-def _latest_before(state: State, rules: Rules, row: int, column: int, time: float) -> int:
-    """Return the slot with the column's latest value up to this time, or NONE."""
+def _latest_before(state: State, rules: Rules, row: int, column: int, time: float, is_measured: bool) -> int:
+    """Return the slot with the latest value up to this time that a window may hold, or NONE."""
+    if rules.holds[column] < 0:
+        return NONE
     latest = NONE
     for slot in (LEFT_LAST, LEFT_LATEST):
         if state.stamps[row, slot, column] <= time:
@@ -338,7 +364,7 @@ def _latest_before(state: State, rules: Rules, row: int, column: int, time: floa
     for slot in range(_used_slots(state, row)):
         stamp = state.stamps[row, slot, column]
         is_later = stamp <= time and (latest == NONE or stamp > state.stamps[row, latest, column])
-        if is_later and not state.windows[row, slot].marks & rules.only_predicted:
+        if is_later and (not is_measured or _may_be_held(state, rules, row, slot, column)):
             latest = slot
     return latest
 
@@ -354,13 +380,14 @@ def _close(state: State, rules: Rules, row: int, slot: int, closed: Closed, caus
     closed.rows[at], closed.causes[at] = row, cause
     closed.is_usable[at] = _fill(state, rules, row, slot, closed) and window.has_numbers
     closed.length[0] += 1
+    mode = _mode_of(state, rules, row, slot)
+    window.marks |= mode & rules.only_predicted
     if not closed.is_usable[at]:
         return
 
-    if rules.mode_column != NONE and math.isfinite(closed.values[at, rules.mode_column]):
-        closed.windows[at].marks |= int(closed.values[at, rules.mode_column])
+    closed.windows[at].marks |= mode
     window.was_sent = True
     window.was_y_sent |= math.isfinite(closed.values[at, rules.y_column])
     for column in range(len(rules.holds)):
-        if state.awaited[row, column] == PRESUMED and not window.is_query:
+        if state.awaited[row, column] == PRESUMED and not window.is_aside:
             state.awaited[row, column] = UNAWAITED

@@ -286,6 +286,41 @@ def test_a_query_reads_the_held_values_and_leaves_none():
     assert ["query" in each["flags"] for each in partition.predictions] == [False, False, True, False, False]
 
 
+def test_values_under_a_standing_maintenance_are_held_only_for_it():
+    partition = plant(mode=MODES)
+    spell = tag("state", "off", 10), tag("rh", 99, 20), tag("raw", 50, 30), tag("state", "on", 40)
+    partition.feed(*reading(0), *spell, tag("raw", 5, 50), tag("y", 7, 50))
+    partition.wait(GRACE_SECONDS + 1)
+    assert shown(partition.predictions) == [(1, 2, 3), (1, 99, None), (50, 99, None), (5, 2, 7)]
+
+
+@pytest.mark.parametrize("mode", ["if", "off"])
+def test_a_query_is_answered_while_a_reading_waits_and_a_stranger_leaves_no_state(mode):
+    partition = plant(mode=MODES, hold=None)
+    partition.feed(tag("raw", 5, 60), *reading(900, state=mode), *reading(5, sensor="stranger", state=mode))
+    partition.wait(GRACE_SECONDS + 1)
+    partition.checkpoint()
+    assert shown(partition.predictions) == [(1, 2, 3)] * 2 and b"tags:stranger" not in partition.stored
+
+
+def test_half_a_query_outlasts_a_restart():
+    before = plant(mode=MODES)
+    before.feed(tag("raw", 5, state="if"))
+    before.checkpoint()
+    after = Partition(before.stored, input=LONG | {"mode": MODES})
+    assert shown(after.feed(tag("rh", 6, state="if"), tag("y", 7, state="if"))) == [(5, 6, 7)]
+
+
+def test_other_settings_keep_a_standing_mode_and_a_waiting_reading():
+    before = plant(mode=MODES)
+    before.feed(tag("state", "off", -10), tag("raw", 5))
+    before.checkpoint()
+    after = Partition(before.stored, input=LONG | {"mode": MODES}, model={"degree": 2})
+    after.feed(tag("rh", 6), tag("y", 7))
+    after.wait(GRACE_SECONDS + 1)
+    assert shown(after.predictions) == [(5, 6, 7)] and "maintenance" in after.predictions[0]["flags"]
+
+
 def test_a_carried_tag_stands_and_a_carried_field_does_not():
     partition = plant(carry=["asset", "batch"])
     partition.feed(tag("asset", "007", -5), *reading(0, batch="b1"), *reading(1))

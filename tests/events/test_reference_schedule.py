@@ -83,7 +83,10 @@ def test_references_without_readings_are_kept_or_rejected_and_never_count_as_rea
 def test_routed_events_keep_their_source_and_older_ones_are_still_read():
     reference = References.of(1, sensor="s", time=START + 1.5, y=2.0, topic="monitor", partition=3, offset=4, index=5)
     _, encoded = encode_events(Events.interleaved(readings(0, 1, is_stamped=[False, True]), reference, [1]))
-    older = [msgspec.msgpack.encode(msgspec.msgpack.decode(event)[:-1]) for event in encoded]
+    lengths_in_format_2 = {"reading/1": 12, "reference/1": 6}
+    older = [
+        msgspec.msgpack.encode(each[: lengths_in_format_2[each[0]]]) for each in map(msgspec.msgpack.decode, encoded)
+    ]
     (found, references), _ = decode_routed(enumerate(bundle(encoded + older, 10_000)), "routed", skip_damaged=False)
     assert found.is_stamped.tolist() == [False, True, True, True]
     assert list(references.sources()) == [Source("monitor", 3, 4, 5), Source("", 0, 0)]

@@ -9,7 +9,13 @@ from collections.abc import Collection, Sequence
 from itertools import islice
 from typing import Any
 
-from stream_blr.engine.state.keys import MEANING_KEY, holds_something_learned, is_removed_by_reset, parse_key
+from stream_blr.engine.state.keys import (
+    MEANING_KEY,
+    holds_something_learned,
+    is_removed_by_reset,
+    outlives_other_settings,
+    parse_key,
+)
 from stream_blr.engine.state.meaning import Meaning
 from stream_blr.engine.state.table import Loaded, Table
 from stream_blr.errors import Failure
@@ -66,8 +72,9 @@ class Checkpoints:
                 f"the stored calibrations{whose} were learned with other settings: {'; '.join(differences)}. "
                 "Change them back, or set recovery.accept to changed_settings to discard the calibrations."
             )
-        self._to_delete += records
-        records.clear()
+        for key in [key for key in records if not outlives_other_settings(key)]:
+            self._to_delete.append(key)
+            del records[key]
 
     def _load(self, records: dict[bytes, bytes]) -> None:
         keys_by_kind = defaultdict[bytes, list[bytes]](list)

@@ -16,6 +16,7 @@ class _Kind(NamedTuple):
     is_numbered: bool = False
     outlives_a_reset: bool = False
     is_learned: bool = True  # whether it rests on the settings that give the state its meaning
+    outlives_other_settings: bool = False  # whether it stays when what was learned under them is discarded
     is_written: bool = True  # If not, it is of an earlier format, and is turned into other records when it is read.
 
 
@@ -24,7 +25,7 @@ KINDS = {
     "sensor": _Kind(),
     "watch": _Kind(),
     "clock": _Kind(is_learned=False),
-    "tags": _Kind(is_learned=False),
+    "tags": _Kind(is_learned=False, outlives_other_settings=True),
     "fleet-time": _Kind(is_learned=False),
     "timeline": _Kind(),
     "readings": _Kind(is_numbered=True),
@@ -36,7 +37,7 @@ KINDS = {
     "past-block": _Kind(is_numbered=True, is_learned=False),
     "past-time": _Kind(is_learned=False),
     "station": _Kind(),
-    "service": _Kind(is_learned=False),
+    "service": _Kind(is_learned=False, outlives_other_settings=True),
     "means": _Kind(outlives_a_reset=True),
     "mean-period": _Kind(is_numbered=True, outlives_a_reset=True),
     "join": _Kind(is_written=False),
@@ -99,3 +100,9 @@ def split_channels(records: dict[bytes, bytes]) -> dict[str | None, dict[bytes, 
         name, _, own = key.removeprefix(_CHANNEL_PREFIX).partition(b":")
         channels.setdefault(name.decode(errors="replace"), {})[own] = records.pop(key)
     return channels
+
+
+def outlives_other_settings(key: bytes) -> bool:
+    """Say whether a record holds what devices will not say again, in a form that any settings can read."""
+    kind = KINDS.get(key.partition(b":")[0].decode(errors="replace"))
+    return kind is not None and kind.outlives_other_settings

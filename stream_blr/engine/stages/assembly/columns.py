@@ -106,11 +106,11 @@ class Columns:
         for name in ("time", "stamp", "partition", "offset", "index", "is_stamped"):
             heads[name] = getattr(readings, name)
         heads["last"], heads["marks"], heads["topic"] = readings.time, marks, words.numbers(readings.topic.tolist())
-        heads["is_query"] = marks & int(EngineFlag.QUERY) != 0
+        heads["is_aside"] = marks & int(ONLY_PREDICTED) != 0
         heads["is_in_order"] = readings.flagged(Mark.IN_ORDER)
         heads["has_numbers"] = own_columns <= self.rules.y_column
         heads["has_news"] = ~readings.flagged(EngineFlag.DUPLICATE)
-        return Tags(heads, rows, own_columns, values, np.zeros(len(readings), np.bool_))
+        return Tags(heads, rows + heads["is_aside"], own_columns, values, np.zeros(len(readings), np.bool_))
 
     def _values_of(self, readings: Readings, column: int, words: Vocabulary) -> Floats | Integers:
         use, field = self.names[column]

@@ -18,8 +18,9 @@ from stream_blr.engine.stage import Stage
 from stream_blr.engine.stages.assembly.columns import Columns
 from stream_blr.engine.stages.assembly.table import Windows
 from stream_blr.errors import Unusable
-from stream_blr.events.flags import Mark
+from stream_blr.events.flags import ONLY_PREDICTED, Mark
 from stream_blr.events.readings import Readings
+from stream_blr.events.rows import Mask
 from stream_blr.events.tags import GRACE_SECONDS, EndOfInput, Waited
 from stream_blr.model import tag_windows
 from stream_blr.model.contract import Floats, Integers
@@ -37,7 +38,8 @@ class Assembly(Stage):
     def __init__(self, settings: Settings, channel: str | None, fleet_seconds: Callable[[], float]) -> None:
         """`fleet_seconds` says how much time has passed for most sensors."""
         self._columns = Columns(settings)
-        self._windows = Windows(self._columns)
+        modes = settings.input.mode
+        self._windows = Windows(self._columns, has_aside=bool(modes and (modes.maintenance or modes.query)))
         self.tables = [self._windows]
         self._rules, self._channel = self._columns.rules, channel
         self._budget = settings.checkpoint.max_state_bytes
@@ -63,7 +65,7 @@ class Assembly(Stage):
     def _assemble(self, readings: Readings, notes: Notes) -> Readings:
         windows = self._windows
         windows.tidy_words()
-        if not (fits := self._columns.fit(readings)).all():
+        if not (fits := self._fit_the_settings(readings)).all():
             notes.reject(readings[~fits], [_OTHER_SETTINGS] * np.count_nonzero(~fits))
             readings = readings[fits]
         sensor_rows = self._rows_of(readings.sensors.values)
@@ -76,7 +78,7 @@ class Assembly(Stage):
 
         tags = self._columns.as_tags(readings, rows, windows.words)
         is_in_order = readings.flagged(Mark.IN_ORDER).all()
-        may_close = self.waiting if is_in_order else windows.state.sensors["open_count"][sensor_rows].sum()
+        may_close = self.waiting if is_in_order else windows.state.sensors["open_count"][np.unique(tags.rows)].sum()
         closed = self._room_for(len(readings) + may_close)
         tag_windows.take_tags(windows.state, self._rules, tags, closed)
         windows.mark_rows(sensor_rows.tolist())
@@ -87,6 +89,10 @@ class Assembly(Stage):
             return self._in_order_of_file(readings, closed, notes)
         closed = _part(closed, slice(closed.length[0]))
         return self._as_readings(closed, readings.position[closed.causes], notes)
+
+    def _fit_the_settings(self, tags: Readings) -> Mask:
+        fits = self._columns.fit(tags)
+        return fits if self._windows.rows_each > 1 else fits & ~tags.flagged(ONLY_PREDICTED)
 
     def _rows_of(self, sensors: list[str]) -> Integers:
         """Return each sensor's row, which is made if there is none, or NONE if there is no room for it."""
@@ -100,9 +106,11 @@ class Assembly(Stage):
     def _in_order_of_file(self, tags: Readings, closed: Closed, notes: Notes) -> Readings:
         """Close all windows that the file's time has left. Each reading follows the last tag that it could have had."""
         within = self._rules.within
-        self._close(self._open_rows(), np.nextafter(tags.time[-1] - within, -math.inf), False, closed)
+        # A query may ask about any time, and does not move the file's.
+        times = np.maximum.accumulate(np.where(tags.flagged(ONLY_PREDICTED), -math.inf, tags.time))
+        self._close(self._open_rows(), np.nextafter(times[-1] - within, -math.inf), False, closed)
         closed = self._by_time_and_sensor(closed)
-        last_tags = (tags.time - within).searchsorted(closed.windows["time"], "right") - 1
+        last_tags = (times - within).searchsorted(closed.windows["time"], "right") - 1
         return self._as_readings(closed, np.append(tags.position, -_ROOM)[last_tags], notes)
 
     def release(self, cause: Waited | EndOfInput, notes: Notes) -> Readings:
@@ -124,6 +132,7 @@ class Assembly(Stage):
         readings = self._as_readings(closed, np.full(len(closed.rows), -_ROOM), notes)
         for sensor in self._windows.names[departed]:
             self._windows.remove(sensor)
+        self._windows.remove_blank()
         return readings
 
     def _overdue(self, rows: Integers, seconds: float) -> tuple[Integers, Floats]:
@@ -148,10 +157,11 @@ class Assembly(Stage):
         if day == self._day:
             return np.zeros(0, np.int64)
         sensors = self._windows.state.sensors
-        heard = np.flatnonzero(np.isnan(sensors["heard"]))
+        is_own_row = np.arange(len(sensors)) % self._windows.rows_each == 0
+        heard = np.flatnonzero(is_own_row & np.isnan(sensors["heard"]))
         sensors["heard"][heard] = now
         self._windows.mark_rows(heard.tolist())
-        return np.flatnonzero((sensors["begun"] > 0) & (now - sensors["heard"] > self._longest_silence))
+        return np.flatnonzero(is_own_row & (sensors["begun"] > 0) & (now - sensors["heard"] > self._longest_silence))
 
     def _open_rows(self) -> Integers:
         return np.flatnonzero(self._windows.state.sensors["open_count"])

@@ -1,7 +1,8 @@
 """Keeps each sensor's windows of tags in the kernel's arrays, and stores them as one record for each sensor.
 
-A sensor's entry is its row in those arrays. A record names its columns and spells out its texts, so it depends neither
-on the other sensors nor on the settings: a column that the settings have gained starts empty.
+A sensor's entry is its row in those arrays, which the row for its tags that go aside may follow. A record names its
+columns and spells out its texts, so it depends neither on the other sensors nor on the settings:
+a column that the settings have gained starts empty.
 """
 
 from collections.abc import Iterable
@@ -26,12 +27,14 @@ class TagsRecord(Struct):
     windows: bytes  # those in use
     values: bytes  # of the windows in use, and then those that earlier ones have left
     stamps: bytes
+    aside: "TagsRecord | None" = None  # only while a window there is open
 
 
 class Windows(Table[int]):
-    def __init__(self, columns: Columns) -> None:
+    def __init__(self, columns: Columns, has_aside: bool) -> None:
         width = len(columns.names)
-        self.sensor_bytes = KEPT * WINDOW.itemsize + SLOTS * width * 16 + 200
+        self.rows_each = 2 if has_aside else 1
+        self.sensor_bytes = self.rows_each * (KEPT * WINDOW.itemsize + SLOTS * width * 16) + 200
         super().__init__(RecordKind("tags", TagsRecord, self.sensor_bytes))
         self._columns, self.words = columns, Vocabulary()
         self._has_text = bool(columns.is_text.any())
@@ -43,22 +46,31 @@ class Windows(Table[int]):
     def add(self, sensor: str) -> int:
         """Give a sensor a blank row, and return it."""
         if not self._free_rows:
-            size, more = len(self.names), max(1, len(self.names) // 2)
+            size, more = len(self.names), self.rows_each * max(1, len(self.names) // self.rows_each // 2)
             self.names = np.append(self.names, np.empty(more, object))
             earlier, self.state = self.state, blank_state(size + more, len(self._columns.names))
             for name in State._fields:
                 getattr(self.state, name)[:size] = getattr(earlier, name)
-            self._free_rows = list(reversed(range(size, size + more)))
+            self._free_rows = list(reversed(range(size, size + more, self.rows_each)))
         row = self._free_rows.pop()
-        self.names[row], self.state.awaited[row] = sensor, self._columns.awaited
+        self.names[row : row + self.rows_each], self.state.awaited[row] = sensor, self._columns.awaited
         return self.hold(sensor, row)
 
     def remove(self, sensor: str) -> None:
         if (row := self.get(sensor)) is not None:
             super().remove(sensor)
-            self.state.sensors[row], self.state.windows[row] = np.zeros((), SENSOR), np.zeros((), WINDOW)
-            self.state.values[row] = self.state.stamps[row] = np.nan
+            rows = slice(row, row + self.rows_each)
+            self.state.sensors[rows], self.state.windows[rows] = np.zeros((), SENSOR), np.zeros((), WINDOW)
+            self.state.values[rows] = self.state.stamps[rows] = np.nan
+            self.names[rows] = None
             self._free_rows.append(row)
+
+    def remove_blank(self) -> None:
+        """Drop the sensors that have only sent tags that go aside, once those are answered."""
+        if self.rows_each > 1:
+            own, aside = self.state.sensors[::2], self.state.sensors[1::2]
+            for sensor in filter(None, self.names[::2][(own["begun"] == 0) & (aside["open_count"] == 0)].tolist()):
+                self.remove(sensor)
 
     def mark_rows(self, rows: Iterable[int]) -> None:
         self.mark_sensors("tags", map(self.names.__getitem__, rows))
@@ -80,6 +92,12 @@ class Windows(Table[int]):
             values[is_text] = new.numbers(list(map(old.texts.__getitem__, values[is_text].astype(np.int64).tolist())))
 
     def to_record(self, entry: int, kind: str, number: int | None) -> Struct:
+        record = self._record_of_row(entry)
+        if self.rows_each > 1 and self.state.sensors[entry + 1]["open_count"]:
+            record.aside = self._record_of_row(entry + 1)
+        return record
+
+    def _record_of_row(self, entry: int) -> TagsRecord:
         state, words = self.state, Vocabulary()
         used = min(state.sensors[entry]["begun"], KEPT)
         slots = _slots(used)
@@ -90,17 +108,21 @@ class Windows(Table[int]):
         return TagsRecord(self._columns.names, words.texts, *head, *numbers)
 
     def load(self, kind: str, records: list[Loaded]) -> list[bytes]:
-        for record, found in zip(records, list(map(self._read, records)), strict=True):
-            row, used = self.add(record.sensor), len(found.windows)
-            self.state.sensors[row], self.state.awaited[row] = found.sensors[0], found.awaited
-            self.state.windows[row, :used] = found.windows
-            slots = _slots(used)
-            self.state.values[row, slots], self.state.stamps[row, slots] = found.values, found.stamps
+        checked = []
+        for each in records:
+            parts = [each.content, each.content.aside][: self.rows_each]
+            checked.append([self._read(each.key, part) for part in parts if part])
+        for record, rows in zip(records, checked, strict=True):
+            for row, found in enumerate(rows, self.add(record.sensor)):
+                used = len(found.windows)
+                self.state.sensors[row], self.state.awaited[row] = found.sensors[0], found.awaited
+                self.state.windows[row, :used] = found.windows
+                self.state.windows["is_aside"][row] = row % self.rows_each  # It is used to find a row.
+                self.state.values[row, _slots(used)], self.state.stamps[row, _slots(used)] = found.values, found.stamps
         return []
 
-    def _read(self, loaded: Loaded) -> State:
-        """Return one sensor's arrays. Compiled code checks no bounds, so whatever it counts on is checked here."""
-        record: TagsRecord = loaded.content
+    def _read(self, key: bytes, record: TagsRecord) -> State:
+        """Return one row's arrays. Compiled code checks no bounds, so whatever it counts on is checked here."""
         words = Vocabulary()
         words.texts = record.texts
         try:
@@ -119,7 +141,7 @@ class Windows(Table[int]):
                 array[:, ours] = np.frombuffer(stored, "<f8").reshape(shape[0], -1)[:, theirs]
             self._translate(windows, found.values, words, self.words)
         except (ValueError, IndexError):
-            raise DamagedRecord(loaded.key, "its numbers are not windows of tags") from None
+            raise DamagedRecord(key, "its numbers are not windows of tags") from None
         return found
 
 
