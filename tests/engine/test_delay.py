@@ -161,10 +161,34 @@ def test_maintenance_and_queries_leave_the_past_as_it_was():
     readings = partition._decode([reading(10), reading(10.5), reading(0, "b"), reading(1, "b")]).readings
     readings = readings.with_flag(EngineFlag.MAINTENANCE, [0, 2]).with_flag(EngineFlag.QUERY, [1, 3])
     results = partition.engine.process(Events.of_readings(readings))
-    assert results.predictions.steps.x[:, 0].tolist() == [9.5, 10.5, 1]
-    assert [each.reason for each in results.rejections] == ["no_past_value"]
+    assert results.predictions.steps.x[:, 0].tolist() == [9.5, 10.5, 0, 1]
+    assert not results.rejections
     assert not [key for key in partition.checkpoint() if key.startswith(b"past")]
     assert feeds(partition.feed(reading(10, x={"feed": 19, "temp": -10}))) == {10: 14}
+
+
+def test_maintenance_keeps_its_own_value_of_each_feature_that_has_no_past():
+    partition = Partition(input={"delay": {"feed": "1m", "temp": "3m"}, "mode": {"maintenance": "off"}})
+    partition.feed(*map(reading, range(10)))
+    partition.rejections.clear()
+    spell = partition.feed(*(reading(minute) | {"state": "off"} for minute in (10, 11, 13)))
+    assert [(each["x"]["feed"], each["x"]["temp"]) for each in spell] == [(9, -7), (11, -8), (13, -13)]
+    assert all("maintenance" in each["flags"] for each in spell) and not partition.rejections
+
+
+@pytest.mark.parametrize(("delay", "scans"), [("3m", 3), ("150s", 3), ("1s", 1)])
+def test_held_tags_with_their_own_stamps_look_back_to_the_right_scan(delay, scans):
+    draw, long = random.Random(0), {"name": "tag", "value": "value", "within": "2s"}
+    tags = [
+        {"time": START + 60 * scan + draw.uniform(0, 2), "tag": name, "value": scan}
+        for scan in range(100)
+        for name in ("feed", "temp")
+    ]
+    partition = delayed(delay, long=long, hold="10m", **FEATURES)
+    partition.feed(*(tag | {"sensor": "a"} for tag in tags))
+    partition.wait(60)
+    found = [(each["x"]["feed"], each["x"]["temp"]) for each in partition.predictions]
+    assert found == [(scan - scans, scan) for scan in range(scans, 100)]
 
 
 def test_the_past_is_bounded_and_a_reading_rewrites_one_block():

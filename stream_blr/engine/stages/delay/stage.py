@@ -1,8 +1,9 @@
 """Gives each feature of `input.delay` the value that it had that long ago, for all the stages after it.
 
 - A reading's own values enter its sensor's past, even if it is then rejected. `model/timing/delays.py` looks back.
-- A reading is rejected if a value of that long ago is not known. Nothing is ever put in its place.
-- Maintenance looks back, and enters no past. A query asks what its own values would give, so it passes as it is.
+- A measurement is rejected if a value of that long ago is not known. Nothing is ever put in its place.
+- Maintenance looks back, keeps its own value where it finds none, and enters no past. A query asks what its own values
+  would give, so it passes as it is.
 - A repeat is flagged here if the past holds it. The clock stage would miss one whose delayed values have changed since.
 """
 
@@ -41,6 +42,10 @@ class Delaying(Stage):
         self._names = sorted(settings.input.delay)
         self._delays = np.array([settings.input.delay[name] for name in self._names])
         self._hold = settings.input.hold or 0.0
+        # Tags of one scan have stamps up to `within` apart. A held value changes in a step, so a look that fell just
+        # short of a scan would find the value of a whole scan earlier. It therefore aims that much later.
+        within = settings.input.long.within if settings.input.long and self._hold else 0.0
+        self._leeway = min(within, float(self._delays.min()) / 2)
         self.pasts = Pasts(self._delays, settings.checkpoint.max_state_bytes)
         patience = lateness_seconds(settings) + float(self._delays.max()) + self._hold
         self._departures = Departures(self.pasts, patience)
@@ -60,11 +65,13 @@ class Delaying(Stage):
         }
         rows = np.flatnonzero(is_reading & ~lacks_a_feature & ~readings.flagged(EngineFlag.QUERY))
         found = self._look_back(readings, rows, columns[rows])
-        for place in np.flatnonzero(found.outcomes.any(axis=1)).tolist():
+        is_unknown = found.outcomes != delays.FOUND
+        is_maintenance = readings.flagged(EngineFlag.MAINTENANCE)[rows]
+        for place in np.flatnonzero(is_unknown.any(axis=1) & ~is_maintenance).tolist():
             problems[rows.item(place)] = self._problem(found.outcomes[place].tolist())
 
         x = readings.x.copy()
-        x[rows[:, None], columns[rows]] = found.values
+        x[rows[:, None], columns[rows]] = np.where(is_unknown, found.rows[:, delays.VALUES :], found.values)
         is_rejected = np.zeros(len(readings), np.bool_)
         is_rejected[list(problems)] = True
         if problems:
@@ -85,12 +92,13 @@ class Delaying(Stage):
         marked = np.zeros(len(sensors), np.int64)
         marked[heads != NO_PAST] = pasts.heads[heads[heads != NO_PAST], ARRIVALS]
         entered = np.append(0, np.cumsum(found.tasks == delays.ENTERS))  # before each row
+        spans, hold = self._delays - self._leeway, self._hold + self._leeway
 
         done = 0
         while done < len(rows):
             now = self._departures.round
             end = min(int(entered.searchsorted(entered[done] + now.readings_left)), len(rows))
-            stop = delays.look_back(pasts.pool, pasts.heads, found, done, end, self._delays, self._hold, now.seconds)
+            stop = delays.look_back(pasts.pool, pasts.heads, found, done, end, spans, hold, now.seconds)
             if stop < end:
                 place = found.sensors.item(stop)
                 if heads[place] != NO_PAST:

@@ -1,0 +1,84 @@
+"""The plant's worked example, run as it is printed. The figures that it shows are the ones that come out."""
+
+import json
+import re
+import shutil
+from collections import Counter
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.faults.staging import PATIENT
+from tests.support.broker import free_port
+from tests.support.product import by_sensor, json_lines
+from tests.test_manual import ROOT, Shell, blocks
+
+PAGE = (ROOT / "docs/plant-example.md").read_text()
+
+
+def printed(language):
+    return re.search(rf"```{language}\n(.*?)```", PAGE, re.S)[1]
+
+
+def check_predictions(predictions, summary):
+    assert set(printed("text").splitlines()) <= set(summary.splitlines())
+    errors = [each["mean"] - each["y"] for each in predictions if each["y"] and "warming_up" not in each["flags"]]
+    assert (sum(error**2 for error in errors) / len(errors)) ** 0.5 < 0.18  # The noise alone gives 0.15.
+    assets = {(each["sensor"], each["carried"]["ASSET"]) for each in predictions}
+    assert assets == {("AT101", "004711"), ("AT102", "004712")}
+    # Out of the process, the script's probe reads under 5. That is 12 scans a week for each of two analysers.
+    in_maintenance = [each for each in predictions if "maintenance" in each["flags"]]
+    assert in_maintenance == [each for each in predictions if each["x"]["PV"] <= 5]
+    assert Counter(each["sensor"] for each in in_maintenance) == {"AT101": 48, "AT102": 48}
+    assert {flag for each in predictions for flag in each["flags"]} == {"warming_up", "extrapolating", "maintenance"}
+
+
+def check_coefficients(inspected):
+    rows = re.findall(r"^\| `(\w+)` \| (\S+) \| (\S+) \|$", PAGE, re.M)
+    assert len(rows) == 3
+    for term, shown, true in rows:
+        learned = float(re.search(rf"^ +{term} +(\S+)", inspected, re.M)[1])
+        assert f"{learned:.2f}" == shown and learned == pytest.approx(float(true), abs=0.02)
+
+
+def check_dashboard(metrics):
+    panels = json.loads((ROOT / "deploy/grafana/dashboard.json").read_text())["panels"]
+    read = {
+        panel["title"].removesuffix(" $unit"): set(re.findall(r"stream_blr_\w+", json.dumps(panel.get("targets"))))
+        for panel in panels
+    }
+    served = {sample.name for family in text_string_to_metric_families(metrics) for sample in family.samples}
+    assert set().union(*read.values()) <= served
+    values = dict(line.rsplit(" ", 1) for line in metrics.splitlines() if line)
+    rows = re.findall(r"^\| (.+) \| `(stream_blr_\w+)(.*)` \| (\S+) \|$", PAGE, re.M)
+    assert len(rows) == 5
+    for panel, name, labels, shown in rows:
+        assert name in read[panel] and round(float(values[name + labels]), 2) == float(shown)
+
+
+def test_from_a_plant_s_tags_to_the_dashboard_s_metrics(deploy, tmp_path):
+    deployment, port = deploy(partitions=0, kafka=PATIENT), free_port()
+    env = {f"STREAM_BLR_KAFKA__{key.upper()}": str(value) for key, value in deployment.settings["kafka"].items()}
+    env |= {"STREAM_BLR_METRICS__PORT": str(port), "NO_PROXY": "127.0.0.1"}
+    shutil.copytree(ROOT / "docs/plant-example", tmp_path / "docs/plant-example")
+    shell = Shell(tmp_path, env)
+    make, replay, send, run, inspect, watch = blocks(PAGE)
+
+    shell.run(make)
+    assert printed("json") in (shell.folder / "tags.jsonl").read_text()
+    deployment.config = shell.folder / "config.yaml"
+    deployment.config.write_text(printed("yaml"))
+    shell.run(replay)
+    replayed = json_lines((shell.folder / "predictions.jsonl").read_text())
+    check_predictions(replayed, shell.log)
+
+    shell.run(send)
+    assert run == "stream-blr run\n"
+    daemon = deployment.start(env)
+    unlearned = sum(each["y"] is None for each in replayed)
+    daemon.wait_for(lambda: daemon.metric("events_total", outcome="predicted") == unlearned, "the last readings")
+    check_coefficients(shell.run(inspect))
+    check_dashboard(shell.run(watch.replace(":9108", f":{port}")))
+    daemon.stop()
+    assert re.findall(r"WARNING ([^,\n]*)", daemon.log) == ["first rejection for no_past_value"]
+    assert by_sensor(deployment.predictions()) == by_sensor(replayed)
