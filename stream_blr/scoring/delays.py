@@ -1,8 +1,9 @@
 """Notices features that would fit y clearly better with a delay, as behind a pipe, and finds their `input.delay`.
 
 It keeps the first readings and references of the first few sensors. At the end it tries each delay on one feature after
-another, with a plain least-squares fit that allows for a steady drift. A delay is reported only if the median sensor
-has clearly more error without it, by more than the best of so many tries could give by chance.
+another, with a plain least-squares fit that allows for a steady drift, and for fouling since the last service. A delay
+is reported only if the median sensor has clearly more error without it, by more than the best of so many tries could
+give by chance.
 """
 
 from typing import NamedTuple
@@ -36,7 +37,7 @@ class Delays(NamedTuple):
 
 
 class _Kept:
-    """One sensor's rows so far. A reading is its time and its x, and a pair is its time and its y."""
+    """One sensor's rows so far. A reading is its time, its days since service and its x. A pair is its time and y."""
 
     def __init__(self) -> None:
         self.readings: list[Floats] = []
@@ -80,7 +81,8 @@ class DelaySearch:
         for sensor, kept in self._kept.items():
             if (room := _MOST_READINGS - kept.reading_count) > 0:
                 rows = np.flatnonzero(is_usable & (readings.sensor == sensor))[:room]
-                kept.readings.append(np.column_stack([readings.time[rows], readings.x[rows, : len(layout.names)]]))
+                x = readings.x[rows, : len(layout.names)]
+                kept.readings.append(np.column_stack([readings.time[rows], readings.days_since_service[rows], x]))
                 kept.reading_count += len(rows)
                 if not self._settings.reference:
                     rows = rows[~np.isnan(readings.y[rows])]
@@ -116,7 +118,8 @@ class _Series:
     def __init__(self, kept: _Kept, settings: Settings) -> None:
         readings, pairs = np.concatenate(kept.readings), np.concatenate(kept.pairs)
         readings = readings[np.argsort(readings[:, 0], kind="stable")]
-        self._time, self._x = readings[:, 0].copy(), standardised(readings[:, 1:]).T.copy()
+        self._time, self._x = readings[:, 0].copy(), standardised(readings[:, 2:]).T.copy()
+        self._days_since_service = readings[:, 1].copy()
         self._pair_time, self._y = pairs[np.argsort(pairs[:, 0], kind="stable")].T
         steps = np.diff(np.unique(self._time))
         self.pace = float(np.median(steps)) if len(steps) else 0.0
@@ -124,6 +127,8 @@ class _Series:
         reference = settings.reference
         self._period = reference.period_seconds if reference and reference.stamp != "instant" else 0.0
         self._is_held, self._counts_backwards = bool(settings.input.hold), settings.input.counts_backwards
+        # As in the delay stage, a look back allows for the scatter of the stamps of one scan's tags.
+        self._leeway = min(settings.input.long.within, self.pace / 2) if settings.input.long else 0.0
 
     def choose_pairs(self, longest: float) -> bool:
         """Keep pairs that every delay can reach back from, spread over the run. Say whether they are enough."""
@@ -140,7 +145,7 @@ class _Series:
         """Return what a feature would be at each pair, in a row for each delay."""
         x, times = self._x[feature], self._pair_time - delays[:, None]
         if self._is_held:
-            values: Floats = x[np.maximum(self._time.searchsorted(times, "right") - 1, 0)]
+            values: Floats = x[np.maximum(self._time.searchsorted(times + self._leeway, "right") - 1, 0)]
         else:
             values = np.interp(times, self._time, x)
         if not self._period:
@@ -153,8 +158,9 @@ class _Series:
     def residuals(self, delays: Floats, feature: int, tried: Floats) -> Floats:
         """Return a row of residuals for each delay that is tried on one feature, while the others keep theirs."""
         others = [self._values(each, delays[[each]])[0] for each in range(len(delays)) if each != feature]
-        drift = standardised(self._pair_time[:, None])[:, 0]
-        basis, sizes, _ = np.linalg.svd(np.column_stack([np.ones_like(drift), drift, *others]), full_matrices=False)
+        days = np.interp(self._pair_time, self._time, self._days_since_service)
+        drifts = standardised(np.column_stack([self._pair_time, days]))
+        basis, sizes, _ = np.linalg.svd(np.column_stack([np.ones_like(days), drifts, *others]), full_matrices=False)
         basis = basis[:, sizes > 1e-9 * sizes[0]]
         # With what the others explain taken out of both sides, each try is a fit with one slope.
         y, x = self._y - basis @ (self._y @ basis), self._values(feature, tried)

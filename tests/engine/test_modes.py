@@ -9,9 +9,10 @@ from pydantic import ValidationError
 from stream_blr.engine.exports import prepare_import, stored_calibrations
 from stream_blr.settings.schema import Settings
 from tests.engine.test_batches import obey
-from tests.support import streams
+from tests.support import streams, tags
 from tests.support.in_process import Partition
 from tests.support.modes import MODES, is_reading, with_checks_and_services, with_only_predicted
+from tests.support.product import by_sensor
 
 START = 1_772_002_800
 
@@ -72,6 +73,41 @@ def test_maintenance_and_queries_leave_every_other_output_and_all_state_identica
     assert beside == alone
     assert alone[0] and predicted
     assert all({"maintenance", "query"} & set(row["flags"]) for row in predicted)
+
+
+def with_only_predicted_tags(draw, stream):
+    """Queries come at any place, with the stamp of the tag before. Maintenance has scans of its own, between others."""
+    changed = []
+    for tag, following in zip(stream, [*stream[1:], stream[-1]], strict=True):
+        changed.append(tag)
+        spells = [("what-if", 0)] * draw.choice([*[0] * 12, 1, 3])
+        if following["time"] - tag["time"] > 9 and draw.random() < 0.2:
+            spells += [("off", seconds) for seconds in (2, 4, 6)]
+        for state, seconds in spells:
+            odd = {"state": state, "time": tag["time"] + seconds, "value": draw.uniform(-99, 99)}
+            changed += [tag | odd | {"tag": name} for name in draw.sample(["raw", "rh", "y"], draw.randint(1, 3))]
+    return changed
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_tags_that_say_maintenance_or_query_leave_the_other_predictions_the_means_and_the_models_identical(seed):
+    draw = random.Random(seed)
+    rows = [row | {"time": START + 10 * step} for step, row in enumerate(tags.wide_rows(200, 2, seed))]
+    source = tags.LONG | {"mode": MODES} | draw.choice([{}, {"delay": {"rh": "30s"}}])
+
+    def outputs(stream):
+        partition, start = Partition(input=source, output={"periods": ["5m"]}), 0
+        while start < len(stream):
+            partition.feed(*stream[start : (start := start + draw.randint(1, 200))])
+            partition.restart()
+        partition.wait(60)
+        measured = [row for row in partition.predictions if not {"maintenance", "query"} & set(row["flags"])]
+        return (by_sensor(measured), by_sensor(partition.means), partition.models), len(partition.predictions)
+
+    alone, count = outputs(tags.as_tags(rows))
+    beside, count_with_them = outputs(with_only_predicted_tags(draw, tags.as_tags(rows)))
+    assert beside == alone
+    assert all(alone) and count_with_them > count + 50
 
 
 def line(count, start=0, **more):

@@ -45,6 +45,17 @@ def test_a_delay_between_two_readings():
     assert suggested(frame) == {"input.delay": {"feed": "24m"}}
 
 
+def test_a_delay_is_found_in_held_tags_with_their_own_stamps_from_a_probe_that_fouls():
+    frame, draw = plant(np.arange(1000) * 600, 1200), np.random.default_rng(0)
+    frame["y"] += 0.2 * (frame.index % 200)
+    tags = frame.melt("time", var_name="tag").assign(state=None)
+    tags["time"] += draw.uniform(0, 1, len(tags))
+    cleanings = pd.DataFrame({"time": frame["time"][::200] - 5, "state": "cleaned"})
+    settings = {"long": {"name": "tag", "value": "value", "within": 2}, "hold": "1h", "mode": {"serviced": "cleaned"}}
+    events = pd.concat([tags, cleanings]).sort_values("time", ignore_index=True)
+    assert suggested(events, input=FEATURES | settings) == {"input.delay": {"feed": "20m"}}
+
+
 def test_a_channel_is_named():
     channels = {"outlet": FEATURES | {"y": "y"}}
     assert suggested(plant(MINUTES, 300), channels=channels) == {"channels.outlet.delay": {"feed": "5m"}}
