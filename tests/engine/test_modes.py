@@ -76,14 +76,12 @@ def test_maintenance_and_queries_leave_every_other_output_and_all_state_identica
 
 
 def with_only_predicted_tags(draw, stream):
-    """Queries come at any place, with the stamp of the tag before. Maintenance has scans of its own, between others."""
+    """They come at any place and with any stamp, and now and then in a burst."""
     changed = []
-    for tag, following in zip(stream, [*stream[1:], stream[-1]], strict=True):
+    for tag in stream:
         changed.append(tag)
-        spells = [("what-if", 0)] * draw.choice([*[0] * 12, 1, 3])
-        if following["time"] - tag["time"] > 9 and draw.random() < 0.2:
-            spells += [("off", seconds) for seconds in (2, 4, 6)]
-        for state, seconds in spells:
+        for _ in range(draw.choice([*[0] * 90, *[1] * 8, 3, 40])):
+            state, seconds = draw.choice(["what-if", "off"]), draw.choice([0, 0, 2, -500, 500, 1e8])
             odd = {"state": state, "time": tag["time"] + seconds, "value": draw.uniform(-99, 99)}
             changed += [tag | odd | {"tag": name} for name in draw.sample(["raw", "rh", "y"], draw.randint(1, 3))]
     return changed

@@ -308,7 +308,9 @@ def test_half_a_query_outlasts_a_restart():
     before.feed(tag("raw", 5, state="if"))
     before.checkpoint()
     after = Partition(before.stored, input=LONG | {"mode": MODES})
-    assert shown(after.feed(tag("rh", 6, state="if"), tag("y", 7, state="if"))) == [(5, 6, 7)]
+    after.feed(tag("rh", 6, state="if"), tag("y", 7, state="if"))
+    after.wait(GRACE_SECONDS + 1)
+    assert shown(after.predictions) == [(5, 6, 7)]
 
 
 def test_other_settings_keep_a_standing_mode_and_a_waiting_reading():

@@ -103,9 +103,9 @@ class Windows(Table[int]):
         slots = _slots(used)
         windows, values = state.windows[entry, :used].copy(), state.values[entry, slots]
         self._translate(windows, values, self.words, words)
-        numbers = (each.astype("<f8").tobytes() for each in (values, state.stamps[entry, slots]))
+        values_bytes, stamps_bytes = (each.astype("<f8").tobytes() for each in (values, state.stamps[entry, slots]))
         head = state.sensors[entry].tobytes(), state.awaited[entry].tobytes(), windows.tobytes()
-        return TagsRecord(self._columns.names, words.texts, *head, *numbers)
+        return TagsRecord(self._columns.names, words.texts, *head, values_bytes, stamps_bytes)
 
     def load(self, kind: str, records: list[Loaded]) -> list[bytes]:
         checked = []
