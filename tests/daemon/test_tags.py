@@ -12,7 +12,10 @@ KEYS = {
 }
 
 
-@pytest.mark.parametrize(("keyed_by", "repartition"), [("tag", "auto"), ("nothing", "auto"), ("sensor", False)])
+@pytest.mark.parametrize(
+    ("keyed_by", "repartition"),
+    [("tag", "auto"), pytest.param("nothing", "auto", marks=pytest.mark.slow), ("sensor", False)],
+)
 def test_tags_give_the_numbers_of_the_wide_table_across_a_kill(deploy, keyed_by, repartition):
     rows = tags.wide_rows(600, 3)
     # The kill finds this sensor's first reading half assembled, and the quiet at the end one that awaits its y.
