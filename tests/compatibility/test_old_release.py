@@ -53,7 +53,8 @@ def test_its_topics_are_taken_over_and_it_then_stops_with_nothing_lost(old_relea
 def test_its_topics_are_taken_over_with_every_feature_on(old_release, deploy):
     deployment = deploy(
         partitions=2,
-        channels={"late": {"x": "x"}, "own": {"x": "other", "y": "checked"}},
+        # The old release's adaptive model did not pool fast pairs, so only the exact one can match today's `replay`.
+        channels={"late": {"x": "x"}, "own": {"x": "other", "y": "checked", "model": {"kind": "exact"}}},
         history={"pairs": 20},
         model={"fleet_prior": True},
         output={"periods": ["1h"]},
