@@ -53,7 +53,7 @@ def _compile_network() -> None:
 
 def _compile_tags() -> None:
     state, closed, none = tag_windows.blank_state(0, 1), tag_windows.room_for(0, 1), np.zeros(0, np.int64)
-    rules = tag_windows.Rules(0.0, np.zeros(1), np.zeros(1, np.bool_), 0, 0, 0, 0)
+    rules = tag_windows.Rules(0.0, np.zeros(1), np.zeros(1, np.bool_), 0, 0, 0, 0, False)
     tags = tag_windows.Tags(np.zeros(0, tag_windows.WINDOW), none, none, np.zeros((0, 1)), np.zeros(0, np.bool_))
     tag_windows.take_tags(state, rules, tags, closed)
     tag_windows.close_windows(state, rules, none, np.zeros(0), False, closed)

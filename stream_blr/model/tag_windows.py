@@ -1,9 +1,10 @@
 """Sorts tags into windows, and decides when each window goes out as a reading.
 
 A *window* holds one sensor's tags whose stamps lie within `Rules.within` of each other, with at most one value in each
-column. A sensor keeps its last `KEPT` windows, open or closed, in the order in which they began. After those come two
+column. A sensor keeps its last `KEPT` windows, open or closed, in the order in which they began. After those come
 slots for what the windows that are no longer kept have left in each column: the value with the latest stamp, and the
-value that was left last. They differ during a backlog, and after a stamp from a clock that was ahead.
+value that was left last. They differ during a backlog, and after a stamp from a clock that was ahead. A third slot has
+the last value that no measurement may hold.
 
 - A window is ready once each awaited column is in it, or has passed it by with a tag for a later window. So one tag
   may run ahead of another. A sensor's windows close in the order of their times.
@@ -28,7 +29,7 @@ from stream_blr.model.contract import Floats, Integers
 from stream_blr.model.jit import entry_point, helper
 
 KEPT = 32
-LEFT_LATEST, LEFT_LAST, SLOTS = KEPT, KEPT + 1, KEPT + 2
+LEFT_LATEST, LEFT_LAST, LEFT_UNMEASURED, SLOTS = range(KEPT, KEPT + 4)
 NONE = -1
 
 # A tag has these fields too, so that a new window starts as a copy of its first tag. They are stored in this order.
@@ -73,6 +74,7 @@ class Rules(NamedTuple):
     mode_column: int  # or NONE. Its values are flags.
     only_predicted: int  # the flags of a reading that changes nothing
     serviced: int  # the flag that is told even if its window makes no reading
+    has_aside: bool  # whether each sensor has a second row
 
 
 class State(NamedTuple):
@@ -204,12 +206,21 @@ def _begin_window(state: State, rules: Rules, row: int, tags: Tags, tag: int, cl
     if sensor.begun >= KEPT:
         while state.windows[row, slot].is_open:
             _close(state, rules, row, _earliest_open(state, row), closed, tag)
+        if rules.has_aside and not tags.heads[tag].is_aside:
+            _close_aside_until(state, rules, row + 1, state.windows[row, slot].last, closed, tag)
         _leave_values(state, rules, row, slot)
     sensor.begun += 1
     state.windows[row, slot] = tags.heads[tag]
     for column in range(len(rules.holds)):
         state.values[row, slot, column] = state.stamps[row, slot, column] = math.nan
     return slot
+
+
+@helper
+def _close_aside_until(state: State, rules: Rules, row: int, time: float, closed: Closed, cause: int) -> None:
+    """Close the windows that went aside up to this time, while the values that they hold are still kept."""
+    while state.sensors[row].open_count and state.windows[row, _earliest_open(state, row)].time <= time:
+        _close(state, rules, row, _earliest_open(state, row), closed, cause)
 
 
 @helper
@@ -222,10 +233,14 @@ def _may_be_held(state: State, rules: Rules, row: int, slot: int, column: int) -
 def _leave_values(state: State, rules: Rules, row: int, slot: int) -> None:
     for column in range(len(rules.holds)):
         value, stamp = state.values[row, slot, column], state.stamps[row, slot, column]
-        if not math.isnan(value) and _may_be_held(state, rules, row, slot, column):
-            state.values[row, LEFT_LAST, column], state.stamps[row, LEFT_LAST, column] = value, stamp
-            if not stamp < state.stamps[row, LEFT_LATEST, column]:
-                state.values[row, LEFT_LATEST, column], state.stamps[row, LEFT_LATEST, column] = value, stamp
+        if math.isnan(value):
+            continue
+        if not _may_be_held(state, rules, row, slot, column):
+            state.values[row, LEFT_UNMEASURED, column], state.stamps[row, LEFT_UNMEASURED, column] = value, stamp
+            continue
+        state.values[row, LEFT_LAST, column], state.stamps[row, LEFT_LAST, column] = value, stamp
+        if not stamp < state.stamps[row, LEFT_LATEST, column]:
+            state.values[row, LEFT_LATEST, column], state.stamps[row, LEFT_LATEST, column] = value, stamp
 
 
 @helper
@@ -361,6 +376,9 @@ def _latest_before(state: State, rules: Rules, row: int, column: int, time: floa
     for slot in (LEFT_LAST, LEFT_LATEST):
         if state.stamps[row, slot, column] <= time:
             latest = slot
+    stamp = state.stamps[row, LEFT_UNMEASURED, column]
+    if not is_measured and stamp <= time and (latest == NONE or stamp > state.stamps[row, latest, column]):
+        latest = LEFT_UNMEASURED
     for slot in range(_used_slots(state, row)):
         stamp = state.stamps[row, slot, column]
         is_later = stamp <= time and (latest == NONE or stamp > state.stamps[row, latest, column])

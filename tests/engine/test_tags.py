@@ -4,8 +4,10 @@ import json
 import random
 from base64 import b64decode
 
+import pandas as pd
 import pytest
 
+from stream_blr import Calibrator
 from stream_blr.events.tags import GRACE_SECONDS
 from stream_blr.model.tag_windows import KEPT
 from stream_blr.records import DamagedRecord, pack
@@ -301,6 +303,18 @@ def test_a_query_is_answered_while_a_reading_waits_and_a_stranger_leaves_no_stat
     partition.wait(GRACE_SECONDS + 1)
     partition.checkpoint()
     assert shown(partition.predictions) == [(1, 2, 3)] * 2 and b"tags:stranger" not in partition.stored
+
+
+@pytest.mark.parametrize("as_a_tag", [True, False])
+def test_maintenance_in_a_long_frame_holds_values_that_are_no_longer_in_a_window(as_a_tag):
+    spell = [tag("raw", 8, 21, state="off")]
+    if as_a_tag:
+        spell = [tag("state", "off", 20), tag("rh", 9, 20), tag("raw", 8, 21), tag("state", "on", 25)]
+    later = [each for time in range(30, 30 + 3 * KEPT) for each in reading(time, rh=time)]
+    frame = pd.DataFrame([*reading(0), *spell, *later])
+    calibrator = Calibrator({"input": LONG | {"mode": MODES}})
+    found = calibrator.process(frame)
+    assert sum("maintenance" in flags for flags in found["flags"]) == 1 + as_a_tag and calibrator.rejections.empty
 
 
 def test_half_a_query_outlasts_a_restart():

@@ -76,6 +76,7 @@ class Columns:
             mode_column=len(uses) - 1 if source.mode else tag_windows.NONE,
             only_predicted=int(ONLY_PREDICTED),
             serviced=int(Mark.SERVICED),
+            has_aside=bool(source.mode and (source.mode.maintenance or source.mode.query)),
         )
         # What a new sensor's windows wait for. Any tag is awaited too, once the sensor has sent it.
         self.awaited = np.where(self.rules.is_required, tag_windows.AWAITED, tag_windows.PRESUMED).astype(np.uint8)

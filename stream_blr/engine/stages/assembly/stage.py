@@ -38,8 +38,7 @@ class Assembly(Stage):
     def __init__(self, settings: Settings, channel: str | None, fleet_seconds: Callable[[], float]) -> None:
         """`fleet_seconds` says how much time has passed for most sensors."""
         self._columns = Columns(settings)
-        modes = settings.input.mode
-        self._windows = Windows(self._columns, has_aside=bool(modes and (modes.maintenance or modes.query)))
+        self._windows = Windows(self._columns)
         self.tables = [self._windows]
         self._rules, self._channel = self._columns.rules, channel
         self._budget = settings.checkpoint.max_state_bytes
@@ -78,8 +77,7 @@ class Assembly(Stage):
 
         tags = self._columns.as_tags(readings, rows, windows.words)
         is_in_order = readings.flagged(Mark.IN_ORDER).all()
-        may_close = self.waiting if is_in_order else windows.state.sensors["open_count"][np.unique(tags.rows)].sum()
-        closed = self._room_for(len(readings) + may_close)
+        closed = self._room_for(len(readings) + self.waiting)
         tag_windows.take_tags(windows.state, self._rules, tags, closed)
         windows.mark_rows(sensor_rows.tolist())
         if tags.is_conflict.any():

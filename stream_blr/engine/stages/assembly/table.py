@@ -31,9 +31,9 @@ class TagsRecord(Struct):
 
 
 class Windows(Table[int]):
-    def __init__(self, columns: Columns, has_aside: bool) -> None:
+    def __init__(self, columns: Columns) -> None:
         width = len(columns.names)
-        self.rows_each = 2 if has_aside else 1
+        self.rows_each = 2 if columns.rules.has_aside else 1
         self.sensor_bytes = self.rows_each * (KEPT * WINDOW.itemsize + SLOTS * width * 16) + 200
         super().__init__(RecordKind("tags", TagsRecord, self.sensor_bytes))
         self._columns, self.words = columns, Vocabulary()
