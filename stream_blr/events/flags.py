@@ -19,6 +19,7 @@ class EngineFlag(IntFlag):
     NETWORK = 1 << 22  # Units at other sites contribute to the estimate.
     MAINTENANCE = 1 << 23  # The instrument is out of service.
     QUERY = 1 << 24  # The event asks "what if", and is no measurement.
+    OUT_OF_TOLERANCE = 1 << 25  # The raw value is credibly further from the estimate than `output.tolerance`.
 
 
 class Mark(IntFlag):

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, FiniteFloat, ValidationError
 
 from stream_blr.settings.fields import (
     Bounds,
@@ -20,10 +20,12 @@ from stream_blr.settings.fields import (
     ReferenceSettings,
     Section,
     Wanted,
+    as_list,
 )
 from stream_blr.settings.model import ModelSettings
 
 MOST_CHANNELS = 64
+MOST_THRESHOLDS = 32
 # What a channel may override in `reference`. The other keys say how the one topic or file is read.
 _OWN_REFERENCE_KEYS = (
     *("y", "where", "missing", "ranges", "uncertainty", "sites", "stamp"),
@@ -38,6 +40,8 @@ def _lowest_first(bounds: Bounds) -> Bounds:
 
 
 Limits = Annotated[Bounds, AfterValidator(_lowest_first)]
+Tolerance = Annotated[float, Field(gt=0, allow_inf_nan=False)]  # in the units of y
+Thresholds = Annotated[list[FiniteFloat], BeforeValidator(as_list), Field(max_length=MOST_THRESHOLDS)]
 
 
 class ChannelSettings(Section):
@@ -51,6 +55,8 @@ class ChannelSettings(Section):
     ranges: dict[str, Limits] = {}
     unit: Annotated[str, Field(min_length=1, max_length=64)] | None = None
     bounds: Limits | None = None
+    tolerance: Tolerance | None = None
+    thresholds: Thresholds | None = None
     model: ModelSettings = ModelSettings()
     reference: ReferenceSettings | None = None
 
@@ -69,6 +75,11 @@ class ChannelSettings(Section):
             return InputSettings.model_validate(given)
         except ValidationError as error:
             raise ValueError(f"channels.{name}: {error.errors()[0]['ctx']['error']}") from None
+
+    def own_output(self) -> dict[str, Any]:
+        """Return the keys of `output` that this channel overrides."""
+        given = {"bounds": self.bounds, "tolerance": self.tolerance, "thresholds": self.thresholds}
+        return {key: value for key, value in given.items() if value is not None}
 
     def inherited_raw(self, shared: InputSettings) -> str | None:
         """Return `input.raw`, unless this channel lists its features and that is none of them."""

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model, model
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from stream_blr.outputs.table import OUTPUTS, enabled_outputs
-from stream_blr.settings.channels import ChannelSettings, Limits, check_names, with_inherited
+from stream_blr.settings.channels import ChannelSettings, Limits, Thresholds, Tolerance, check_names, with_inherited
 from stream_blr.settings.fields import InputSettings, ReferenceSettings, Section, Zone, as_list, in_seconds
 from stream_blr.settings.kafka import KafkaSettings, RegistrySettings, comma_separated
 from stream_blr.settings.model import ModelSettings
@@ -56,6 +56,8 @@ class OutputSettings(_Switches):
     periods: Annotated[list[str], BeforeValidator(as_list), AfterValidator(_calendar_periods)] = []
     timezone: Zone = "UTC"
     bounds: Limits | None = None
+    tolerance: Tolerance | None = None
+    thresholds: Thresholds = []
     format: Literal["json", "avro"] = "json"
 
     @property
@@ -171,7 +173,7 @@ class Settings(BaseSettings):
             "input": channel.input_from(self.input, name, self.channels.values()),
             "reference": channel.reference,
             "model": channel.model,
-            "output": self.output.model_copy(update={"bounds": channel.bounds or self.output.bounds}),
+            "output": self.output.model_copy(update=channel.own_output()),
             "channels": {},
         }
         return self.model_copy(update=own_sections)
