@@ -7,4 +7,5 @@ Only `stores/` does, and the two stores differ only in how they read partitions 
 To add a command, write such a class here, and a file in `stream_blr/commands` that parses its arguments.
 
 `check/` and `sending.py` do the work of `check` and `send`, and `tables.py` prints what `inspect` finds.
+`status.py` is a typed command too, and `status_output.py` prints its list.
 """

@@ -1,12 +1,11 @@
 """`inspect`: finds the stored calibrations, and the fleet priors that follow from them. It changes nothing."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from stream_blr.admin.deployment import Deployment
 from stream_blr.admin.listing import Listing, list_calibrations
-from stream_blr.engine.exports import FamilyPrior, add_ages_and_units, describe_priors
+from stream_blr.engine.exports import FamilyPrior, add_ages_and_units, describe_priors, stored_calibrations
 from stream_blr.errors import Failure, UsageError
 
 
@@ -30,7 +29,9 @@ class InspectCalibrations:
             raise UsageError("--fleet takes no sensor, and needs model.fleet_prior in the settings")
 
         with deployment.open() as store:
-            found = () if self.only_priors else store.calibrations(self.sensor)
+            # An age goes by the time of the whole fleet, even if only one sensor is shown.
+            partitions = [] if self.only_priors else list(store.records(self.sensor))
+            found = (each for records in partitions for each in stored_calibrations(records, self.sensor, False))
             listing = list_calibrations(found, self.channel, deployment.say)
             # Deriving the priors restores every partition, which would stop at a damaged record.
             adds_priors = self.with_priors and has_priors and not self.sensor and not listing.damaged
@@ -39,5 +40,5 @@ class InspectCalibrations:
         if self.sensor is not None and not listing.calibrations and not listing.damaged:
             raise Failure(f"the sensor {self.sensor!r} has no stored calibration")
         listing.check_channel_exists(self.channel, settings)
-        add_ages_and_units(listing.calibrations, datetime.now(UTC), settings)
+        add_ages_and_units(listing.calibrations, partitions, settings)
         return Inspection(listing, priors)

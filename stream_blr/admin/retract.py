@@ -46,8 +46,8 @@ class RetractPairs:
             raise UsageError("name either a SENSOR or a --site")
         if self.channel is not None and self.channel not in settings.channels:
             raise UsageError(f"the settings have no channel {self.channel!r}")
-        since = _parse_time("--from", self.since, settings)
-        until = _parse_time("--until", self.until, settings)
+        since = parse_time("--from", self.since, settings)
+        until = parse_time("--until", self.until, settings)
         if not since < until:
             raise UsageError("--from must be earlier than --until")
         return since, until
@@ -78,7 +78,7 @@ class RetractPairs:
                 yield Retract(channel, self.sensor, span)
 
 
-def _parse_time(option: str, text: str, settings: Settings) -> float:
+def parse_time(option: str, text: str, settings: Settings) -> float:
     """Read an option's time. Only the input's time zone applies to it, and not the input's time format."""
     try:
         return TimeParser(InputSettings(timezone=settings.input.timezone), "input").parse(text)

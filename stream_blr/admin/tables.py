@@ -50,7 +50,7 @@ def _show_summary(console: Console, calibration: Calibration) -> None:
 
     console.print(printable(f"{calibration.sensor}{serial}{channel}"), style="bold")
     console.print(f"  {calibration.model['kind']} model, {calibration.n:,} pairs learned")
-    console.print(f"  last reference {last_learned}, age {_age(calibration.reference_age_seconds)}")
+    console.print(f"  last reference {last_learned}, age {spell_age(calibration.reference_age_seconds)}")
     console.print(f"  noise std {noise}, recent coverage {coverage}, recent RMSE {rmse}")
     if calibration.services:
         console.print(f"  last service {calibration.services[-1]:{_TIME_FORMAT}} UTC")
@@ -113,7 +113,7 @@ def _names(names: list[str]) -> str:
     return f"{shown}, ..." if len(names) > _MOST_NAMES else shown
 
 
-def _age(seconds: float | None) -> str:
+def spell_age(seconds: float | None) -> str:
     """Give a duration in the largest unit of which it has at least two."""
     if seconds is None:
         return "unknown"

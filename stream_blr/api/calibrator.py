@@ -8,7 +8,6 @@ that none is learned twice. That memory is not saved.
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
@@ -175,7 +174,7 @@ class Calibrator:
         found = [
             each for each in stored_calibrations(self._records, None, False) if not isinstance(each, DamagedRecord)
         ]
-        add_ages_and_units(found, datetime.now(UTC), self._settings)
+        add_ages_and_units(found, [self._records], self._settings)
         plain: list[dict[str, Any]] = msgspec.json.decode(msgspec.json.encode(found))
         return sorted(plain, key=lambda each: (each["sensor"], each.get("channel", "")))
 

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from stream_blr.commands import check, demo, export, import_, inspect, replay, reset, retract, run, send
+from stream_blr.commands import check, demo, export, import_, inspect, replay, reset, retract, run, send, status
 from stream_blr.commands.common import say
 from stream_blr.errors import Failure
 
@@ -45,6 +45,7 @@ _app.command()(replay.replay)
 _app.command()(send.send)
 _app.command()(demo.demo)
 _app.command()(check.check)
+_app.command()(status.status)
 _app.command()(inspect.inspect)
 _app.command()(reset.reset)
 _app.command()(retract.retract)

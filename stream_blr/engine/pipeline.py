@@ -31,10 +31,12 @@ from stream_blr.engine.stages.model import Learning
 from stream_blr.engine.stages.network.stage import Network
 from stream_blr.engine.stages.period_means.stage import PeriodMeans
 from stream_blr.engine.stages.placement import Placement
+from stream_blr.engine.stages.recent import NotingRecent
 from stream_blr.engine.stages.retractions import RetractedPairs, Retractions
 from stream_blr.engine.stages.service.ages import ServiceAges
 from stream_blr.engine.stages.service.noting import Servicing
 from stream_blr.engine.stages.service.table import Services
+from stream_blr.engine.stages.tolerance import Tolerance
 from stream_blr.engine.stages.uncalibrated import Uncalibrated
 from stream_blr.engine.stages.withholding import Hider, Withholding
 from stream_blr.engine.state.calibrations import Calibrations
@@ -60,7 +62,7 @@ class Pipeline:
         board: Board,
         hider: Hider | None,
     ) -> None:
-        self.settings, self.channel = settings, channel
+        self.settings, self.channel, self.board = settings, channel, board
         # The tables that several stages share.
         self.calibrations = calibrations = Calibrations(settings)
         self.histories = histories = Histories(settings, calibrations)
@@ -98,11 +100,13 @@ class Pipeline:
             Labelling(calibrations) if has_labels else None,
             Uncalibrated(calibrations),
             Network(settings, board) if settings.model.network else None,
+            NotingRecent(settings, calibrations),
         ]
         # These see only predictions. With hindsight they wait until the end of the run, and get better ones.
         publishing: list[Stage | None] = [
             *(PeriodMeans(period, settings) for period in settings.output.periods),
             Clipping(*settings.output.limits) if settings.output.bounds else None,
+            Tolerance(settings) if settings.output.tolerance and settings.input.raw else None,
         ]
 
         self._learning, self._publishing = list(filter(None, learning)), list(filter(None, publishing))

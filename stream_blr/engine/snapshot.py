@@ -7,21 +7,25 @@ these first copy whatever the loop may change.
 
 import math
 from collections.abc import Collection
+from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_blr.engine.pipeline import Pipeline
+from stream_blr.engine.signs import CALIBRATION_SIGNS, CLOCK_SIGNS, Forecast, calibration_signs, clock_signs, forecaster
+from stream_blr.engine.stages.clock.stage import Timekeeping
 from stream_blr.engine.stages.delay.stage import Delaying
 from stream_blr.engine.stages.uncalibrated import Uncalibrated
 from stream_blr.engine.state.cohort import LATEST_COLUMNS, SCORED_COLUMNS, Cohort
 from stream_blr.events.periods import NUDGE, Sites, Span
 from stream_blr.model.contract import Coefficients, Floats, Vitals
 
-# What `sensor_numbers` gives for each sensor: its last prediction, its last that met a reference, and its vitals.
-SENSOR_COLUMNS = (*LATEST_COLUMNS, *SCORED_COLUMNS, *Vitals._fields)
+# What `sensor_numbers` gives for each sensor: its last prediction, its last that met a reference, its vitals and signs.
+_CALIBRATION_COLUMNS = (*LATEST_COLUMNS, *SCORED_COLUMNS, *Vitals._fields, *CALIBRATION_SIGNS)
+SENSOR_COLUMNS = (*_CALIBRATION_COLUMNS, *CLOCK_SIGNS)
 _COUNTS = ("pairs", "outliers", "shifts", "unverified", "disputed", "stuck")
-_WITHOUT_A_CALIBRATION = [0 if name in _COUNTS else math.nan for name in SENSOR_COLUMNS[len(LATEST_COLUMNS) :]]
+_WITHOUT_A_CALIBRATION = [0 if name in _COUNTS else math.nan for name in _CALIBRATION_COLUMNS]
 
 
 class Progress(NamedTuple):
@@ -72,17 +76,23 @@ class Snapshot:
 
     def sensor_numbers(self) -> tuple[list[str], Floats]:
         """Return the sensors' names, and a row of `SENSOR_COLUMNS` for each. Some have no calibration."""
-        names, tables = list[str](), [np.zeros((0, len(SENSOR_COLUMNS)))]
+        tolerance = self.settings.output.tolerance
+        forecast = forecaster(self._calibrations, self._pipeline.board, tolerance) if tolerance else None
+        names, tables = list[str](), []
         for cohort in list(self._calibrations.cohorts.values()):
-            owners, table = _numbers_of(cohort)
+            owners, table = _numbers_of(cohort, forecast)
             names += owners
             tables.append(table)
-        (uncalibrated,) = self._pipeline.stages_of(Uncalibrated)
-        for sensor, latest in uncalibrated.latest.copy().items():
-            if sensor not in self._calibrations:
-                names.append(sensor)
-                tables.append(np.array([[*latest, *_WITHOUT_A_CALIBRATION]]))
-        return names, np.concatenate(tables)
+
+        (timekeeping,), (uncalibrated,) = self._pipeline.stages_of(Timekeeping), self._pipeline.stages_of(Uncalibrated)
+        latest = uncalibrated.latest.copy()
+        others = list(filterfalse(set(names).__contains__, latest | timekeeping.clocks.entries.copy()))
+        table = np.tile(_WITHOUT_A_CALIBRATION, (len(others), 1))
+        for row, sensor in enumerate(others[: len(latest)]):
+            table[row, : len(LATEST_COLUMNS)] = latest.get(sensor, math.nan)
+        names += others
+        of_clocks = clock_signs(names, timekeeping.clocks, timekeeping.fleet_times.copy())
+        return names, np.column_stack([np.concatenate([*tables, table]), of_clocks])
 
     def join_progress(self) -> dict[str, JoinProgress]:
         """Say where each sensor stands among the reference's periods. It is empty without a reference section."""
@@ -130,10 +140,11 @@ class Snapshot:
         return (calibration.site if calibration else None) or sensor
 
 
-def _numbers_of(cohort: Cohort) -> tuple[list[str], Floats]:
+def _numbers_of(cohort: Cohort, forecast: Forecast | None) -> tuple[list[str], Floats]:
     size = cohort.size
     owners = cohort.owners[:size].tolist()
     vitals = cohort.model.vitals(cohort.states[:size], cohort.activities[:size])
     table = np.column_stack([cohort.latest[:size], cohort.scored[:size], *vitals])
-    is_owned = np.array([isinstance(owner, str) for owner in owners], np.bool_)
-    return [owner for owner in owners if isinstance(owner, str)], table[is_owned]
+    rows = np.flatnonzero([isinstance(owner, str) for owner in owners])
+    table = np.column_stack([table[rows], calibration_signs(cohort, rows, forecast)])
+    return [owner for owner in owners if isinstance(owner, str)], table

@@ -7,10 +7,13 @@ copy puts it right. Predictions are clipped to `output.bounds`, as the published
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from stream_blr.engine.snapshot import SENSOR_COLUMNS, Snapshot
+from stream_blr.engine.snapshot import Snapshot
+from stream_blr.engine.visits import Visits, gather_numbers, plan_visits
+from stream_blr.formats.times import to_datetime
 from stream_blr.model.contract import Floats
 
 # The metrics that alerts read, each with the sign that makes worse values larger.
@@ -20,8 +23,6 @@ ALERT_METRICS = {
     "last_reading_timestamp_seconds": -1,
     "last_reference_timestamp_seconds": -1,
 }
-# The flags that last, and so say something of a sensor and not only of one reading.
-_LASTING_FLAGS = ("unverified", "disputed", "stuck")
 # With fewer pairs, a few misses look like low coverage. deploy/prometheus/alerts.yaml has the same number.
 _PAIRS_TO_JUDGE_COVERAGE = 50
 _CLIPPED = ("mean", "lower", "upper", "scored_prediction", "scored_lower", "scored_upper")
@@ -33,6 +34,7 @@ class FleetSnapshot:
 
     names: list[str]
     columns: dict[str, Floats]  # by metric name, with a value for each of `names`
+    visits: Visits
 
     def badness(self, metric: str) -> Floats:
         """Return an alert's metric with its sign turned so that larger is worse, and NaN where it says nothing."""
@@ -41,44 +43,44 @@ class FleetSnapshot:
             values[self.columns["calibration_pairs"] < _PAIRS_TO_JUDGE_COVERAGE] = math.nan
         return values
 
-    def worst_sensors(self, count: int) -> dict[str, dict[str, float]]:
-        """Name up to `count` sensors for each alert's metric and each lasting flag, the worst first.
-
-        Among the sensors with a flag, the worst is the one that has gone longest without a reference.
-        """
-        worst = {}
+    def worst_sensors(self, count: int) -> dict[str, Any]:
+        """Name up to `count` sensors for each alert's metric, for each reason, and to visit, the worst first."""
+        worst: dict[str, Any] = {}
         for metric in ALERT_METRICS:
             badness = self.badness(metric)
             known = (place for place in np.argsort(-badness)[:count] if np.isfinite(badness[place]))
             worst[metric] = {self.names[place]: float(self.columns[metric][place]) for place in known}
-        longest_unchecked = np.argsort(self.columns["last_reference_timestamp_seconds"], kind="stable")
-        for flag in _LASTING_FLAGS:
-            has_flag = self.columns[flag][longest_unchecked] == 1
-            worst[flag] = {self.names[place]: 1.0 for place in longest_unchecked[has_flag][:count]}
-        return worst | {"flagged_sensors": self.flagged_counts()}
+        order = self.visits.order
+        for reason, holds in self.visits.reasons.items():
+            worst[reason] = {self.names[place]: 1.0 for place in order[holds[order]][:count]}
+        first = order[self.visits.gravity[order] > 0][:count]
+        visits = {self.names[place]: self._visit(place) for place in first}
+        return worst | {"flagged_sensors": self.flagged_counts(), "visits": visits}
+
+    def _visit(self, place: int) -> dict[str, Any]:
+        reasons, due = self.visits.reasons, self.visits.due[place]
+        return {
+            "reasons": [reason for reason in reasons if reasons[reason][place]],
+            "due": to_datetime(float(due)) if math.isfinite(due) else None,
+        }
 
     def flagged_counts(self) -> dict[str, float]:
-        """Count the sensors that have each lasting flag."""
-        return {flag: int(np.count_nonzero(self.columns[flag] == 1)) for flag in _LASTING_FLAGS}
+        """Count the sensors that have each reason for a visit."""
+        return {reason: int(np.count_nonzero(holds)) for reason, holds in self.visits.reasons.items()}
 
 
 def take_snapshot(partitions: Iterable[Snapshot]) -> FleetSnapshot:
     """Gather the sensors of one channel from every partition."""
-    names: list[str] = []
-    tables = [np.zeros((0, len(SENSOR_COLUMNS)))]
-    limits = (-math.inf, math.inf)
-    for snapshot in partitions:
-        limits = snapshot.settings.output.limits
-        own_names, table = snapshot.sensor_numbers()
-        names += own_names
-        tables.append(table)
-    numbers = dict(zip(SENSOR_COLUMNS, np.concatenate(tables).T, strict=True))
+    snapshots = list(partitions)
+    names, numbers = gather_numbers(snapshots)
+    limits = snapshots[0].settings.output.limits if snapshots else (-math.inf, math.inf)
     for name in _CLIPPED:
         numbers[name] = numbers[name].clip(*limits)
-    return FleetSnapshot(names, _by_metric(numbers))
+    visits = plan_visits(names, numbers)
+    return FleetSnapshot(names, _by_metric(numbers, visits), visits)
 
 
-def _by_metric(numbers: dict[str, Floats]) -> dict[str, Floats]:
+def _by_metric(numbers: dict[str, Floats], visits: Visits) -> dict[str, Floats]:
     """Turn the engine's columns into those that the metrics show, under the metrics' names."""
     with np.errstate(all="ignore"):  # a row read in the middle of an update, or a sensor without noise
         epistemic, aleatoric = np.sqrt(numbers["epistemic_variance"]), np.sqrt(numbers["aleatoric_variance"])
@@ -97,13 +99,13 @@ def _by_metric(numbers: dict[str, Floats]) -> dict[str, Floats]:
         "scored_reference": numbers["scored_reference"],
         "recent_coverage_ratio": numbers["recent_coverage"],
         "recent_rmse": numbers["recent_rmse"],
-        # Readings are not stored, so after a restore the last pair is the last one known.
+        # Imports and earlier formats do not hold the last reading, so there the last pair is the last one known.
         "last_reading_timestamp_seconds": np.where(
-            np.isnan(numbers["time"]), numbers["last_pair_time"], numbers["time"]
+            np.isnan(visits.last_reading), numbers["last_pair_time"], visits.last_reading
         ),
         "last_reference_timestamp_seconds": numbers["last_reference_time"],
-        # An estimate without any pair comes from a prior, and no reference has ever verified it.
-        "unverified": np.where((numbers["pairs"] == 0) & np.isfinite(numbers["mean"]), 1.0, numbers["unverified"]),
+        "reference_due_timestamp_seconds": visits.due,
+        "unverified": visits.reasons["unverified"].astype(np.float64),
         "disputed": numbers["disputed"],
         "stuck": numbers["stuck"],
         "calibration_pairs": numbers["pairs"],

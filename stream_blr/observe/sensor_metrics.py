@@ -26,7 +26,9 @@ from stream_blr.settings.schema import MetricsSettings, Settings
 # other time only to one that is 4 times as uncertain.
 _REVIEW_MARGIN, _URGENT_MARGIN = 1.25, 4.0
 _REVIEW_SECONDS = 60
-_FAULTY = 1e300  # stands in for a faulty sensor's uncertainty: above any real one, and below the pinned
+# A sensor that needs a visit counts as more uncertain than any other: by the first factor, and by the second again for
+# each step of its gravity. That is more than any margin, so a graver reason gets its series at once.
+_FAULTY, _GRAVER = 1e200, 8.0
 _PERCENTILES = (0, 10, 50, 90, 99, 100)
 
 # The counts are gauges: they belong to a calibration, which is reset, restored and moved between replicas.
@@ -46,7 +48,8 @@ _PER_SENSOR = {
     "recent_rmse": "The root mean squared error against recent references.",
     "last_reading_timestamp_seconds": "The event time of the last reading.",
     "last_reference_timestamp_seconds": "The event time of the last pair that was not held back.",
-    "unverified": "1 while the last reference is older than the span over which the sensor was checked.",
+    "reference_due_timestamp_seconds": "The event time at which the interval's half-width passes the tolerance.",
+    "unverified": "1 while there is no reference, or the last is older than the span over which it was checked.",
     "disputed": "1 while the latest check contradicts the calibration.",
     "stuck": "1 while x stands still for far longer than it ever did.",
     "calibration_pairs": "Pairs that the calibration has learned.",
@@ -57,7 +60,7 @@ _WITH_PERCENTILES = ("epistemic_std", "recent_rmse", *ALERT_METRICS)
 
 
 class Listing:
-    """Chooses the sensors that have series of their own: the pinned, the faulty, and then the most uncertain.
+    """Chooses the sensors that have series of their own: the pinned, those to visit, and then the most uncertain.
 
     A sensor that is listed is favoured, since each change of the list breaks a curve and starts new series.
     """
@@ -114,13 +117,20 @@ class SensorCollector(Collector):
         """Give one channel's metrics, as yet without the label that names it."""
         with self._lock:
             fleet = take_snapshot(engine.snapshots[channel] for engine in self._status.engines.values())
-            is_faulty = fleet.columns["stuck"] + fleet.columns["disputed"] > 0
-            uncertainty = np.where(is_faulty, _FAULTY, fleet.columns["epistemic_std"])
-            listed = self._listings[channel].choose(fleet.names, uncertainty)
+            listed = self._listings[channel].choose(fleet.names, _claims(fleet))
         yield from _per_sensor(fleet, listed)
+        yield _needs_visit(fleet, listed)
         yield from _worst_unlisted(fleet, listed)
         yield from _percentiles(fleet)
         yield _flag_counts(fleet)
+
+
+def _claims(fleet: FleetSnapshot) -> Floats:
+    """Return each sensor's claim to series of its own. Among those to visit, it falls in the order of the visits."""
+    visits = fleet.visits
+    lead = np.empty(len(fleet.names))
+    lead[visits.order] = np.linspace(1.1, 1, len(fleet.names))  # within the margins, so that equals do not swap
+    return np.where(visits.gravity > 0, _FAULTY * _GRAVER**visits.gravity * lead, fleet.columns["epistemic_std"])
 
 
 def _merged(by_channel: dict[str | None, Metric]) -> Metric:
@@ -147,6 +157,16 @@ def _per_sensor(fleet: FleetSnapshot, listed: dict[str, int]) -> Iterator[Metric
         yield metric
 
 
+def _needs_visit(fleet: FleetSnapshot, listed: dict[str, int]) -> Metric:
+    description = "1 for each reason for which the sensor needs a visit."
+    metric = GaugeMetricFamily("stream_blr_needs_visit", description, labels=["sensor", "reason"])
+    for sensor, place in listed.items():
+        for reason, holds in fleet.visits.reasons.items():
+            if holds[place]:
+                metric.add_metric([sensor, reason], 1)
+    return metric
+
+
 def _worst_unlisted(fleet: FleetSnapshot, listed: dict[str, int]) -> Iterator[Metric]:
     """Give the worst value among the unlisted sensors, so that alerts cover them too."""
     for name, sign in ALERT_METRICS.items():
@@ -171,7 +191,8 @@ def _percentiles(fleet: FleetSnapshot) -> Iterator[Metric]:
 
 
 def _flag_counts(fleet: FleetSnapshot) -> Metric:
-    metric = GaugeMetricFamily("stream_blr_flagged_sensors", "Sensors that have a flag now.", labels=["flag"])
+    description = "Sensors that have each reason for a visit, listed or not."
+    metric = GaugeMetricFamily("stream_blr_flagged_sensors", description, labels=["flag"])
     for flag, count in fleet.flagged_counts().items():
         metric.add_metric([flag], count)
     return metric

@@ -124,7 +124,8 @@ def test_series_go_with_their_sensor_and_come_back_with_a_restore():
     stored = {key: value for key, value in engine.take_changes().items() if value}
     replica.status.engines = {0: Engine(replica.settings, stored)}
     found = replica.scrape()
-    assert found["last_reading_timestamp_seconds"] == {"s1": 1_772_000_001} and "prediction" not in found
+    assert found["last_reading_timestamp_seconds"] == {"s1": 1_772_000_001, "only-asked": 5}
+    assert "prediction" not in found
 
 
 def test_hostile_names_survive_a_scrape_that_promtool_finds_clean():
@@ -170,5 +171,6 @@ def test_sensors_that_need_a_visit_are_listed_counted_and_named():
     found, worst = replica.scrape(), take_snapshot(replica.status.engines[0].snapshots.values()).worst_sensors(5)
     assert (found["stuck"], found["disputed"]) == ({"frozen": 1, "doubted": 0}, {"frozen": 0, "doubted": 1})
     assert found["last_reference_timestamp_seconds"]["doubted"] == START + 199 * HOUR
-    assert found["flagged_sensors"] == worst["flagged_sensors"] == {"unverified": 1, "disputed": 1, "stuck": 1}
+    counts = {"unverified": 1, "disputed": 1, "stuck": 1, "silent": 2, "overdue": 0, "out_of_tolerance": 0}
+    assert found["flagged_sensors"] == worst["flagged_sensors"] == counts
     assert [list(worst[flag]) for flag in ("unverified", "disputed", "stuck")] == [["alone"], ["doubted"], ["frozen"]]

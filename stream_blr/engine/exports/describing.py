@@ -8,7 +8,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from datetime import datetime
 from typing import TypeVar
 
 from stream_blr.engine.exports.plateaus import plateaus_of
@@ -31,7 +30,6 @@ from stream_blr.formats.times import to_datetime
 from stream_blr.model.contract import Coefficients, Floats
 from stream_blr.records import DamagedRecord, unpack
 from stream_blr.settings.model import ModelSettings
-from stream_blr.settings.schema import Settings
 
 Content = TypeVar("Content")
 
@@ -62,14 +60,6 @@ def has_state_behind(records: Mapping[bytes, bytes]) -> bool:
                     if unpack(key, record, HistoryRecord).is_behind:
                         return True
     return False
-
-
-def add_ages_and_units(calibrations: list[Calibration], now: datetime, settings: Settings) -> None:
-    """Fill in what is not stored: each calibration's unit, and the time since its last pair."""
-    for calibration in calibrations:
-        calibration.unit = settings.unit(calibration.channel)
-        if calibration.last_learned:
-            calibration.reference_age_seconds = (now - calibration.last_learned).total_seconds()
 
 
 class Describer:

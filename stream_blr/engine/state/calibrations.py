@@ -19,7 +19,7 @@ from stream_blr.engine.state.cohort import Cohort
 from stream_blr.engine.state.history import bytes_of_a_full_history, history_length
 from stream_blr.engine.state.keys import key_for
 from stream_blr.engine.state.record_types import ActivityRecord, Imported, SensorRecord, as_bytes
-from stream_blr.engine.state.stored_numbers import read_activities, read_state, read_states
+from stream_blr.engine.state.stored_numbers import read_activities, read_recent, read_state, read_states
 from stream_blr.engine.state.table import Loaded, RecordKind, Table
 from stream_blr.errors import Unusable
 from stream_blr.events.flags import ONLY_PREDICTED
@@ -104,7 +104,8 @@ class Calibrations(Table[Calibration]):
     def cohort(self, layout: Layout) -> Cohort:
         """Return the cohort for a set of features. Raise Unusable if the model's settings cannot apply to it."""
         if (cohort := self.cohorts.get(layout)) is None:
-            cohort = self.cohorts[layout] = Cohort(layout, self.regressions(layout.names))
+            keeps_samples = self._settings.output.tolerance is not None
+            cohort = self.cohorts[layout] = Cohort(layout, self.regressions(layout.names), keeps_samples)
             self._note_sizes(cohort)
         return cohort
 
@@ -127,6 +128,8 @@ class Calibrations(Table[Calibration]):
         # A checkpoint is sized by the widest calibration, so that it is never larger than expected.
         kind = self.kinds["sensor"]
         self.kinds["sensor"] = kind._replace(size=max(kind.size, record_bytes))
+        kind = self.kinds["watch"]
+        self.kinds["watch"] = kind._replace(size=max(kind.size, _ACTIVITY_BYTES + 8 * cohort.recent.shape[1]))
 
     def drop_empty_cohorts(self) -> None:
         """Keep events with ever new features from piling up memory."""
@@ -231,7 +234,7 @@ class Calibrations(Table[Calibration]):
     def to_record(self, entry: Calibration, kind: str, number: int | None) -> Struct:
         cohort, row = entry.cohort, entry.row
         if kind == "watch":
-            return ActivityRecord(cohort.activities[row].tobytes())
+            return ActivityRecord(cohort.activities[row].tobytes(), cohort.recent[row].tobytes())
         learned_until, earlier = cohort.learned_until.item(row), entry.state_before_period
         return SensorRecord(
             cohort.layout,
@@ -281,6 +284,6 @@ class Calibrations(Table[Calibration]):
             by_cohort[self[record.sensor].cohort].append(record)
         for cohort, group in by_cohort.items():
             rows = [self[record.sensor].row for record in group]
-            cohort.activities[rows] = read_activities(
-                group[0].key, [record.content for record in group], cohort.regression
-            )
+            key, stored = group[0].key, [record.content for record in group]
+            recent = read_recent(key, stored, cohort.recent.shape[1])
+            cohort.activities[rows], cohort.recent[rows] = read_activities(key, stored, cohort.regression), recent

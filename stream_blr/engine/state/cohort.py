@@ -12,6 +12,7 @@ from stream_blr.engine.models import Regression
 from stream_blr.events.readings import Layout
 from stream_blr.events.rows import Mask, Objects
 from stream_blr.model.contract import ACTIVITY_WIDTH, Estimates, Floats, Integers
+from stream_blr.model.recent import RECENT_WIDTH, SAMPLES
 
 # What is kept for the metrics, and never stored: each sensor's last prediction, and its last that met a reference.
 LATEST_COLUMNS = ("time", "mean", "lower", "upper", "epistemic_variance", "aleatoric_variance")
@@ -24,13 +25,15 @@ def latest_columns(time: Floats, estimates: Estimates) -> Floats:
 
 
 class Cohort:
-    def __init__(self, layout: Layout, regression: Regression) -> None:
+    def __init__(self, layout: Layout, regression: Regression, keeps_samples: bool = False) -> None:
         self.layout, self.regression, self.model = layout, regression, regression.model
+        self.keeps_samples = keeps_samples  # whether `recent` has room for them
         self.size = 0  # The rows from here on have never been used.
         self.population = 0  # how many rows belong to sensors
-        # These two are stored as they are, so they have the byte order of the stored format.
+        # These three are stored as they are, so they have the byte order of the stored format.
         self.states: Floats = np.zeros((0, self.model.width), "<f8")
         self.activities: Floats = np.zeros((0, ACTIVITY_WIDTH), "<f8")
+        self.recent: Floats = np.zeros((0, RECENT_WIDTH + keeps_samples * SAMPLES * len(regression.terms)), "<f8")
         self.latest: Floats = np.zeros((0, len(LATEST_COLUMNS)))
         self.scored: Floats = np.zeros((0, len(SCORED_COLUMNS)))
         self.learned_until: Floats = np.zeros(0)  # An imported calibration already holds the pairs up to here.
@@ -82,7 +85,7 @@ class Cohort:
 
     def _fill(self, rows: int | Integers, states: Floats) -> None:
         self.states[rows] = states
-        self.activities[rows] = 0.0
+        self.activities[rows] = self.recent[rows] = 0.0
         self.learned_until[rows] = -math.inf
         self.latest[rows] = self.scored[rows] = math.nan
 
@@ -90,7 +93,7 @@ class Cohort:
         """Make room for more rows. The arrays grow before `size` does, as the metrics thread takes no lock."""
         if (wanted := self.size + more) <= len(self.states):
             return
-        for name in ("latest", "scored", "learned_until", "owners", "is_owned", "activities", "states"):
+        for name in ("latest", "scored", "learned_until", "owners", "is_owned", "recent", "activities", "states"):
             old = getattr(self, name)[: self.size]
             new = np.zeros((2 * wanted, *old.shape[1:]), old.dtype)  # Pages cost memory only once they are used.
             new[: self.size] = old

@@ -38,6 +38,7 @@ class ActivityRecord(Struct, array_like=True, gc=False):
     """`watch:NAME`: the few numbers that every reading changes, kept apart from the state so that they cost little."""
 
     numbers: bytes
+    recent: bytes = b""  # as `model/recent.py` lays it out; empty in an import
 
 
 class HistoryRecord(Struct, array_like=True, gc=False):

@@ -11,6 +11,7 @@ from stream_blr.engine.models import Regression
 from stream_blr.engine.state.record_types import ActivityRecord
 from stream_blr.migrations import migrate_activity, migrate_row
 from stream_blr.model.contract import Floats
+from stream_blr.model.recent import JUDGED_READINGS, RECENT_FIELDS, RECENT_WIDTH
 from stream_blr.records import DamagedRecord
 
 
@@ -38,6 +39,22 @@ def read_activities(key: bytes, activities: list[ActivityRecord], regression: Re
         if regression.model.is_valid_activity(numbers):
             return numbers
     raise DamagedRecord(key, "its numbers are not an activity of this model")
+
+
+def read_recent(key: bytes, activities: list[ActivityRecord], width: int) -> Floats:
+    """Return a row of this width for each record of recent readings. One that is missing is blank.
+
+    Samples are kept only with a tolerance, which may have come or gone since. Then the row starts without any.
+    """
+    stored = [activity.recent for activity in activities]
+    fits = np.array([len(each) == 8 * width for each in stored])
+    fitted = [each if len(each) == 8 * width else each[: 8 * RECENT_WIDTH].ljust(8 * width, b"\0") for each in stored]
+    numbers = _as_matrix(fitted).copy()
+    numbers[~fits, RECENT_FIELDS.index("samples")] = 0.0
+    off_bits = numbers[:, RECENT_FIELDS.index("off_bits")]
+    if not (np.isfinite(numbers).all() and ((off_bits >= 0) & (off_bits < 2**JUDGED_READINGS)).all()):
+        raise DamagedRecord(key, "its numbers are not those of recent readings")
+    return numbers
 
 
 def _as_matrix(rows: list[bytes]) -> Floats:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from stream_blr.engine.state.record_types import ClockRecord, FleetTimeRecord, as_bytes
 from stream_blr.engine.state.table import Loaded, RecordKind, Table
 from stream_blr.model.contract import Floats, Integers
-from stream_blr.model.timing.fleet_time import FLEET_TIME_WIDTH, fleet_time_at
+from stream_blr.model.timing.fleet_time import FLEET_TIME_WIDTH, FleetTime, fleet_time_at
 from stream_blr.model.timing.stamps import CLOCK_WIDTH, READINGS_JUDGED, RECENT_READINGS, RecentPrints
 from stream_blr.records import DamagedRecord
 
@@ -81,6 +81,9 @@ class FleetTimes(Table[Floats]):
     @property
     def seconds(self) -> float:
         return float(fleet_time_at(self._numbers, 0).seconds)
+
+    def copy(self) -> FleetTime:
+        return fleet_time_at(self._numbers.copy(), 0)
 
     def for_changing(self) -> Floats:
         """Return the fleet's time, to be changed in place."""

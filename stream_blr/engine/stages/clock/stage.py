@@ -44,8 +44,8 @@ def lateness_seconds(settings: Settings) -> float:
 
 class Timekeeping(Stage):
     def __init__(self, settings: Settings, calibrations: Calibrations, histories: Histories) -> None:
-        self._clocks, self._fleet_times = Clocks(), FleetTimes()
-        self.tables = [self._clocks, self._fleet_times]
+        self.clocks, self.fleet_times = Clocks(), FleetTimes()
+        self.tables = [self.clocks, self.fleet_times]
         self._calibrations, self._histories = calibrations, histories
         self._lateness, self._beat_seconds = lateness_seconds(settings), beat_seconds(settings.period_lengths)
         self._budget = settings.checkpoint.max_state_bytes
@@ -53,7 +53,7 @@ class Timekeeping(Stage):
 
     def fleet_seconds(self) -> float:
         """Say how much time has passed for most of the partition's sensors."""
-        return self._fleet_times.seconds
+        return self.fleet_times.seconds
 
     def process(self, batch: Batch) -> Iterator[Batch]:
         if not len(batch.readings):
@@ -86,12 +86,12 @@ class Timekeeping(Stage):
 
     def _timing(self, readings: Readings) -> dict[str, Any]:
         """Judge these readings, and return the columns that say what was found."""
-        clocks, (sensors, places) = self._clocks, readings.sensors
+        clocks, (sensors, places) = self.clocks, readings.sensors
         sensor_rows = self._rows_of_sensors(readings)
         rows = np.where(readings.flagged(UNPLACED), NO_CLOCK, sensor_rows[places])
         # The highest 32 bits, made odd so that none is taken for NO_PRINT.
         prints = np.where(readings.is_stamped, (fingerprints(readings) >> np.uint64(32)).astype(np.int64) | 1, NO_PRINT)
-        state = clocks.numbers[: clocks.size], clocks.recent_prints[: clocks.size], self._fleet_times.for_changing()
+        state = clocks.numbers[: clocks.size], clocks.recent_prints[: clocks.size], self.fleet_times.for_changing()
         timing = judge_stamps(
             *state, rows, readings.time, prints, ~np.isnan(readings.y), self._lateness, self._beat_seconds
         )
@@ -105,7 +105,7 @@ class Timekeeping(Stage):
 
     def _rows_of_sensors(self, readings: Readings) -> Integers:
         """Return the row of each distinct sensor's clock, which is made if there is none."""
-        clocks, (sensors, places) = self._clocks, readings.sensors
+        clocks, (sensors, places) = self.clocks, readings.sensors
         rows = np.fromiter(map(clocks.entries.get, sensors, repeat(NO_CLOCK)), np.int64, len(sensors))
         if (is_new := rows == NO_CLOCK).any():
             teaches = np.bincount(places, readings.teaches) > 0

@@ -1,0 +1,133 @@
+"""Decides which sensors need a visit, why, and in which order. `status`, /worst and the metrics all ask here.
+
+Everything goes by event time. *Now* is the time that the fleet has reached, which a few wrong clocks cannot move, and
+which a few silent sensors cannot hold back.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_blr.engine.snapshot import SENSOR_COLUMNS, Snapshot
+from stream_blr.events.rows import Mask
+from stream_blr.model.contract import Floats, Integers
+from stream_blr.model.timing.limits import DAY
+
+# The gravest first: estimates that are likely wrong, then none at all, a wrong raw value, and a lack of references.
+REASONS = ("stuck", "disputed", "silent", "out_of_tolerance", "overdue", "unverified")
+
+# A sensor is silent after so many of its usual pauses, which lets it miss a reading.
+_SILENT_PAUSES = 2.5
+# One that uploads now and then has so many times its usual delay.
+_SILENT_DELAYS = 1.5
+# No shorter silence counts. Partitions are stored at different moments, and nobody is sent out for a few minutes.
+_LEAST_SILENCE_SECONDS = 15 * 60.0
+
+# A sensor is out of tolerance once so many of its latest readings are.
+_OFF_READINGS = 3
+
+# A time counts as reached once this share of the sensors have reached it, and at least two.
+_WITNESS_SHARE = 0.1
+
+# The `SENSOR_COLUMNS` by name, each with a value for every sensor.
+Numbers = Mapping[str, Floats]
+
+
+class Visits(NamedTuple):
+    """The verdict on one channel's sensors. Times are in seconds, and NaN where not known."""
+
+    now: float
+    reasons: dict[str, Mask]  # in the order of `REASONS`
+    gravity: Integers  # 0 for a healthy sensor, and larger for graver reasons
+    due: Floats  # infinite if it is beyond the forecast's horizon
+    last_reading: Floats
+    last_reference: Floats
+    sort_keys: Floats  # a row for each, as `np.lexsort` takes them
+    order: Integers  # the sensors' places, worst first
+
+
+def gather_numbers(partitions: Iterable[Snapshot]) -> tuple[list[str], dict[str, Floats]]:
+    """Return the names and the numbers of one channel's sensors, from every partition."""
+    names: list[str] = []
+    tables = [np.zeros((0, len(SENSOR_COLUMNS)))]
+    for snapshot in partitions:
+        own_names, table = snapshot.sensor_numbers()
+        names += own_names
+        tables.append(table)
+    return names, dict(zip(SENSOR_COLUMNS, np.concatenate(tables).T, strict=True))
+
+
+def plan_visits(names: list[str], numbers: Numbers, at: float | None = None) -> Visits:
+    """Judge every sensor as of the fleet's time, or as it would be `at` another if no more events came.
+
+    Graver reasons come first. Among equals it is the earliest due, the longest without a reference, and the name.
+    """
+    last_reading, last_reference = last_readings(numbers), numbers["last_reference_time"]
+    now = fleet_now(numbers) if at is None else at
+    is_unheard = np.isnan(last_reading)
+    # The flag is as of the sensor's last reading. Where there is none to go by, the time decides.
+    has_outrun_checks = now - last_reference > last_reference - numbers["first_pair_time"]
+    is_unverified = (numbers["unverified"] == 1) | np.isnan(last_reference)
+    is_unverified |= has_outrun_checks & (is_unheard | (at is not None))
+    found = {
+        "stuck": numbers["stuck"] == 1,
+        "silent": _silence(numbers, last_reading, now, at) > _patience(numbers),
+        "disputed": numbers["disputed"] == 1,
+        "out_of_tolerance": numbers["off_readings"] >= _OFF_READINGS,
+        "overdue": numbers["due"] <= np.fmax(now, last_reference),
+        "unverified": is_unverified,
+    }
+    reasons = {reason: found[reason] for reason in REASONS}
+    gravity = np.zeros(len(names), np.int64)
+    for holds in reasons.values():
+        gravity = 2 * gravity + holds
+    by_name = np.array(sorted(range(len(names)), key=names.__getitem__), np.int64)
+    keys = np.array([np.nan_to_num(last_reference, nan=-math.inf), numbers["due"], -gravity])
+    order = by_name[np.lexsort(keys[:, by_name])]
+    return Visits(now, reasons, gravity, numbers["due"], last_reading, last_reference, keys, order)
+
+
+def last_readings(numbers: Numbers) -> Floats:
+    """Return the time of each sensor's last reading. Its clock knows best, but is dropped after a long silence."""
+    remembered = np.where(np.isnan(numbers["last_reading"]), numbers["time"], numbers["last_reading"])
+    return np.where(np.isnan(numbers["clock_reading"]), remembered, numbers["clock_reading"])
+
+
+def fleet_now(numbers: Numbers) -> float:
+    """Return the time that the fleet has reached, or NaN if it is empty. It is the later of two cautious answers.
+
+    One is the latest time that enough sensors have reached. The other is the time that the partitions have counted,
+    which is coarser, but goes on when nearly all sensors have left.
+    """
+    last_reading = last_readings(numbers)
+    times = np.where(np.isnan(last_reading), numbers["last_pair_time"], last_reading)
+    times, counted = (np.sort(each[~np.isnan(each)]) for each in (times, numbers["partition_time"]))
+    if not len(times):
+        return math.nan
+    witnesses = min(max(2, math.ceil(_WITNESS_SHARE * len(times))), len(times))
+    median_counted = counted[(len(counted) - 1) // 2] if len(counted) else -math.inf
+    return float(max(times[-witnesses], min(median_counted, times[-1])))
+
+
+def _silence(numbers: Numbers, last_reading: Floats, now: float, at: float | None) -> Floats:
+    """Return for how long each sensor has surely sent nothing.
+
+    Imports and earlier formats do not hold the last reading. Such a sensor has been silent for as long as the others
+    have been heard, or at most since its last pair.
+    """
+    asked_ahead = 0.0 if at is None else at - fleet_now(numbers)
+    unheard = np.fmin(numbers["partition_seconds"] + asked_ahead, now - numbers["last_pair_time"])
+    return np.where(np.isnan(last_reading), unheard, now - last_reading)
+
+
+def _patience(numbers: Numbers) -> Floats:
+    """Return for how long each sensor may send nothing before it is silent."""
+    # A gap that has come only once may be an outage. But up to a day it may as well be the first night.
+    pause = np.maximum(numbers["usual_pause"], np.minimum(numbers["longest_gap"], DAY))
+    unknown_pace = np.fmax(numbers["pair_gap"], DAY)
+    for stand_in in (np.fmax(numbers["clock_gap"], numbers["longest_gap"]), unknown_pace):
+        pause = np.where(np.isnan(pause), stand_in, pause)
+    patience: Floats = np.fmax(_SILENT_PAUSES * pause, _SILENT_DELAYS * numbers["upload_delay"])
+    return patience.clip(min=_LEAST_SILENCE_SECONDS)

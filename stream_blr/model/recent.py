@@ -1,0 +1,103 @@
+"""Keeps a few numbers on a sensor's recent readings, by which stored state can tell whether it needs a visit.
+
+No estimate depends on them. A sensor's row is `Recent`, and with a tolerance also its *samples*: the model's terms at
+a few readings from about the last day. They say under which conditions the sensor works, for a forecast.
+
+The *usual pause* is the longest gap between readings that has come twice lately. So it covers bursts, nights and
+weekends, and one outage does not lengthen it.
+"""
+
+from stream_blr.model.contract import Floats, Integers
+from stream_blr.model.jit import entry_point, helper, struct_view
+from stream_blr.model.timing.limits import DAY, LATENESS_SECONDS
+
+# What the kernel is told of a reading, as bits.
+IS_OFF, IS_SPIKE, PUTS_CLOCK_RIGHT = 1, 2, 4
+
+# So many readings are remembered as within the tolerance or not.
+JUDGED_READINGS = 12
+
+# So many samples are kept, this far apart. Together they span the hours of a day.
+SAMPLES, SAMPLE_SECONDS = 5, DAY / 5
+
+# Two gaps are alike if the longer is less than this many times the shorter.
+_ALIKE = 1.5
+
+# A gap is remembered for so many times its length, and at least for long enough to see the next weekend.
+_REMEMBERED_GAPS, _REMEMBERED_SECONDS = 10.0, 8 * DAY
+
+
+class Recent:
+    """The fields are stored in this order, and all are 0 before the first reading."""
+
+    readings: float
+    last_reading: float
+    longest_gap: float
+    longest_gap_at: float
+    usual_pause: float
+    usual_pause_at: float
+    off_bits: float  # bit n is set if the nth latest reading was out of tolerance
+    samples: float  # how many have been taken
+    sampled_at: float
+
+
+RECENT_WIDTH, recent_at = struct_view(Recent)
+RECENT_FIELDS = tuple(Recent.__annotations__)
+
+
+@helper
+def _is_forgotten(gap: float, seen_at: float, time: float) -> bool:
+    return time - seen_at > max(_REMEMBERED_GAPS * gap, _REMEMBERED_SECONDS)
+
+
+@helper
+def _note_gap(recent: Recent, gap: float, time: float) -> None:
+    repeated = min(gap, recent.longest_gap)
+    if repeated > recent.usual_pause or _is_forgotten(recent.usual_pause, recent.usual_pause_at, time - gap):
+        recent.usual_pause = repeated
+    if _ALIKE * repeated > recent.usual_pause:
+        recent.usual_pause_at = time
+    if _ALIKE * gap > recent.longest_gap or _is_forgotten(recent.longest_gap, recent.longest_gap_at, time):
+        recent.longest_gap, recent.longest_gap_at = gap, time
+
+
+@helper
+def _note_time(recent: Recent, time: float, is_put_right: bool) -> None:
+    """Note a stamp that is believed. A late upload says nothing of the gaps."""
+    if recent.readings == 0 or is_put_right or time < recent.last_reading - LATENESS_SECONDS:
+        # The longest gap may have been the leap of the wrong clock.
+        recent.longest_gap = recent.usual_pause
+        recent.last_reading = recent.longest_gap_at = recent.usual_pause_at = recent.sampled_at = time
+    elif time > recent.last_reading:
+        _note_gap(recent, time - recent.last_reading, time)
+        recent.last_reading = time
+    recent.readings += 1
+
+
+@helper
+def _sample(row: Floats, terms: Floats, time: float) -> None:
+    """Let a reading take the place of the oldest sample, if it is time. The first fills every place."""
+    recent = recent_at(row, 0)
+    # A young sensor is sampled whenever its readings have grown by a fifth, so that its first minutes do not last.
+    is_young = 1.2**recent.samples <= recent.readings
+    if not (is_young or time - recent.sampled_at >= SAMPLE_SECONDS):
+        return
+    for place in range(SAMPLES):
+        if recent.samples == 0 or place == recent.samples % SAMPLES:
+            for term in range(len(terms)):
+                row[RECENT_WIDTH + place * len(terms) + term] = terms[term]
+    recent.samples, recent.sampled_at = recent.samples + 1, time
+
+
+@entry_point
+def note_readings(table: Floats, rows: Integers, times: Floats, marks: Integers, design: Floats) -> None:
+    """Note reading i in table[rows[i]]. `design` has no columns if the rows have no room for samples."""
+    for i in range(len(rows)):
+        row = table[rows[i]]
+        recent = recent_at(row, 0)
+        _note_time(recent, times[i], marks[i] & PUTS_CLOCK_RIGHT != 0)
+        if marks[i] & IS_SPIKE:
+            continue
+        recent.off_bits = (2 * int(recent.off_bits) + (marks[i] & IS_OFF)) & (2**JUDGED_READINGS - 1)
+        if design.shape[1]:
+            _sample(row, design[i], times[i])
