@@ -56,6 +56,7 @@ bench: .venv-bench/.ready
 	.venv-bench/bin/python -m tests.benchmarks.model_speed
 	.venv-bench/bin/python -m tests.benchmarks.pipeline_speed
 	.venv-bench/bin/python -m tests.benchmarks.shapes
+	.venv-bench/bin/python -m tests.benchmarks.status
 
 image-test: .venv/.dev
 	$(BIN)/pytest -v -s tests/deploy/image_checks.py

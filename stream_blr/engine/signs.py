@@ -22,7 +22,8 @@ from stream_blr.model.contract import Floats, Integers
 from stream_blr.model.due import due_times
 from stream_blr.model.recent import JUDGED_READINGS, RECENT_FIELDS, RECENT_WIDTH, SAMPLES
 from stream_blr.model.timing.fleet_time import FleetTime
-from stream_blr.model.timing.stamps import CLOCK_WIDTH, Clock
+from stream_blr.model.timing.limits import DAY
+from stream_blr.model.timing.stamps import CLOCK_WIDTH, READINGS_JUDGED, Clock
 
 CALIBRATION_SIGNS = (
     "last_reading",
@@ -52,9 +53,9 @@ def calibration_signs(cohort: Cohort, rows: Integers, forecast: Forecast | None)
     """Return the `CALIBRATION_SIGNS` of some rows of a cohort."""
     recent = dict(zip(RECENT_FIELDS, cohort.recent[rows, :RECENT_WIDTH].T, strict=True))
     due = np.full(len(rows), math.nan)
-    for start in range(0, len(rows), _FORECAST_AT_ONCE) if forecast else ():
-        assert forecast
-        due[start : start + _FORECAST_AT_ONCE] = forecast(cohort, rows[start : start + _FORECAST_AT_ONCE])
+    if forecast:
+        for start in range(0, len(rows), _FORECAST_AT_ONCE):
+            due[start : start + _FORECAST_AT_ONCE] = forecast(cohort, rows[start : start + _FORECAST_AT_ONCE])
     columns = [
         np.where(recent["readings"] > 0, recent["last_reading"], math.nan),
         _if_positive(recent["longest_gap"]),
@@ -72,15 +73,17 @@ def clock_signs(sensors: list[str], clocks: Clocks, fleet: FleetTime) -> Floats:
     rows = np.fromiter(map(clocks.entries.get, sensors, repeat(-1)), np.int64, len(sensors))
     numbers = np.full((len(rows), CLOCK_WIDTH), math.nan)
     numbers[rows >= 0] = clocks.numbers[rows[rows >= 0]]
-    numbers[numbers[:, 0] == 0] = math.nan
+    numbers[numbers[:, READINGS_JUDGED] == 0] = math.nan
     clock = dict(zip(Clock.__annotations__, numbers.T, strict=True))
-    # A sensor whose stamps are wrong just now is not silent. It was heard at the others' time.
-    last_heard = np.where(clock["rival_support"] > 0, fleet.time - (fleet.seconds - clock["heard"]), math.nan)
+    # A sensor whose stamps are wrong just now is not silent. It was heard at the others' time, which is counted
+    # in beats of some hours, so it is also given the patience of one that uploads daily.
+    is_wrong = clock["rival_support"] > 0
+    last_heard = np.where(is_wrong, fleet.time - (fleet.seconds - clock["heard"]), math.nan)
     longest_gap = np.fmax(clock["longest_gap"], clock["landing"] - clock["left"])
     columns = [
         np.fmax(clock["latest"], last_heard),
         _if_positive(longest_gap),
-        clock["absence"],
+        np.maximum(clock["absence"], is_wrong * DAY),
         np.full(len(rows), fleet.time if fleet.seconds else math.nan),
         np.full(len(rows), fleet.seconds),
     ]

@@ -66,11 +66,10 @@ def plan_visits(names: list[str], numbers: Numbers, at: float | None = None) -> 
     """
     last_reading, last_reference = last_readings(numbers), numbers["last_reference_time"]
     now = fleet_now(numbers) if at is None else at
-    is_unheard = np.isnan(last_reading)
-    # The flag is as of the sensor's last reading. Where there is none to go by, the time decides.
-    has_outrun_checks = now - last_reference > last_reference - numbers["first_pair_time"]
-    is_unverified = (numbers["unverified"] == 1) | np.isnan(last_reference)
-    is_unverified |= has_outrun_checks & (is_unheard | (at is not None))
+    # Like the flag, this is as of the sensor's last reading. Unlike it, it also holds while there is no estimate.
+    judged_at = np.where(np.isnan(last_reading) | (at is not None), now, last_reading)
+    has_outrun_checks = judged_at - last_reference > last_reference - numbers["first_pair_time"]
+    is_unverified = (numbers["unverified"] == 1) | np.isnan(last_reference) | has_outrun_checks
     found = {
         "stuck": numbers["stuck"] == 1,
         "silent": _silence(numbers, last_reading, now, at) > _patience(numbers),

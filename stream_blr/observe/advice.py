@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from stream_blr.engine.results import Results
-from stream_blr.events.readings import References
+from stream_blr.events.readings import Readings, References
 from stream_blr.events.rejections import Rejection, brief
 from stream_blr.observe.input_warnings import ReferenceSpacing, warn_of_encoded_names
 from stream_blr.settings.schema import Settings
@@ -99,6 +99,11 @@ class _FirstReadings:
         # A separate reference may take days to come, and the fleet prior needs none.
         self._can_estimate = settings.reference is not None or self._uses_fleet_prior
         self._has_warned_of_encoded_name = False
+        self._unchecked_raws = {
+            channel: own.input.raw
+            for channel, own in settings.by_channel().items()
+            if own.output.tolerance and own.input.raw
+        }
 
     def note(self, results: Results) -> None:
         if self._count >= _EXAMINED_READINGS:
@@ -108,6 +113,7 @@ class _FirstReadings:
         self._count += len(examined)
         if not self._has_warned_of_encoded_name:
             self._has_warned_of_encoded_name = warn_of_encoded_names(sensors)
+        self._check_raws(examined.steps)
         self._sensors_without_pairs.update(sensors[examined.estimates.pairs == 0])
         self._sensors_without_y.update(sensors[lacks_y])
         # An estimate without any y comes from stored state or a warm start.
@@ -115,6 +121,14 @@ class _FirstReadings:
             self._can_estimate = True
         if self._count >= _EXAMINED_READINGS:
             self._advise()
+
+    def _check_raws(self, readings: Readings) -> None:
+        """Warn, once for each channel, of readings that lack the feature which a tolerance applies to."""
+        for channel, raw in list(self._unchecked_raws.items()):
+            own = readings[readings.channel == channel] if channel else readings
+            if lacking := next((layout.names for layout, _ in own.by_layout() if raw not in layout.names), None):
+                del self._unchecked_raws[channel]
+                log.warning("input.raw names %r, so readings with %s are never out_of_tolerance", raw, brief(lacking))
 
     def _advise(self) -> None:
         if self._sites and not self._uses_fleet_prior:

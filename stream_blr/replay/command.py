@@ -30,6 +30,16 @@ from stream_blr.transport.local.writing import write_whole
 _UNFINISHED = "stopped before the end of the input"
 
 
+def _unused_tolerances(settings: Settings) -> list[str]:
+    """Warn of each tolerance that can do nothing in a run that keeps no state."""
+    return [
+        f"warning: output.tolerance does nothing{f' in the channel {name}' if name else ''}: "
+        "the flag out_of_tolerance needs input.raw, and due dates need --state and `stream-blr status`"
+        for name, own in settings.by_channel().items()
+        if own.output.tolerance and not own.input.raw
+    ]
+
+
 class Replay:
     """The caller runs `job` in the loop, and then calls `finish`, both before `resources` closes."""
 
@@ -94,6 +104,9 @@ class Replay:
         counts = list(describe_counts(self.job))
         scores = [line for backtest in self._backtests for line in describe_scores(backtest)]
         say("\n".join(counts + scores))
+        if not self._request.state:
+            for line in _unused_tolerances(self._settings):
+                say(line)
         if self._request.state and not self.job.resumes:
             say(f"{self._request.state} held no state, so every sensor started from nothing")
 

@@ -30,6 +30,8 @@ def settings(draw):
     sections["input"] |= draw.choice([{}, {}, {"hold": "90s"}, {"stamp": "end"}])
     sections["history"] = {"pairs": draw.choice([0, 0, 5, 200])}
     sections["output"] = draw.choice([{}, {"periods": ["1m", "10m"], "bounds": [0, None]}])
+    if "ranges" in sections["input"]:
+        sections["output"] |= {"tolerance": 3}
     sections["model"] = model | {"fleet_prior": draw.random() < 0.3}
     if draw.random() < 0.2:
         sections["checkpoint"] = {"max_state_bytes": draw.choice([3000, 9000])}

@@ -1,0 +1,100 @@
+import csv
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from tests.engine.test_visits import readings
+from tests.faults.staging import PATIENT
+from tests.support.product import stream_blr, write_config, write_events
+from tests.support.visits import HOUR, SETTINGS, START
+
+HOSTILE = "=1+1 [bold]\x1b[2J"
+DRIFTING = SETTINGS | {"model": {"drift": {"every": "1d", "offset": 0.1}}}
+EXPECTED = [(HOSTILE, ["silent"]), ("off", ["out_of_tolerance"]), ("never", ["unverified"]), ("007", [])]
+
+
+def fleet():
+    events = readings("007", range(90)) + readings("007", range(90, 100), with_y=False) + readings(HOSTILE, range(60))
+    events += readings("off", range(100), offset=9) + readings("never", range(100), with_y=False)
+    return sorted(events, key=lambda event: event["time"])
+
+
+def replayed(folder, settings):
+    options = "--state", folder / "state.db", "--config", write_config(folder / "settings.yaml", settings)
+    stream_blr("replay", write_events(folder / "events.jsonl", fleet()), *options)
+    return options
+
+
+def test_a_state_file_as_json_csv_and_a_table(tmp_path):
+    options = replayed(tmp_path, DRIFTING)
+    rows = json.loads(stream_blr("status", "--json", *options).stdout)
+    assert [(row["sensor"], row["reasons"]) for row in rows] == EXPECTED
+    assert datetime.fromisoformat(rows[3]["as_of"]).timestamp() == START + 99 * HOUR
+    assert rows[2]["due"] is None and rows[3]["due"] > rows[3]["as_of"]
+
+    cells = list(csv.DictReader(stream_blr("status", "--format", "csv", *options).stdout.splitlines()))
+    assert [each["sensor"] for each in cells] == [f"'{HOSTILE}", "off", "never", "007"]
+    assert [each["due"] for each in cells] == [row["due"] or "" for row in rows]
+
+    table = stream_blr("status", *options).stdout
+    assert "3 of 4 sensor(s) need a visit" in table and "\x1b" not in table and "=1+1 [bold]" in table
+    assert table.splitlines()[-1].startswith("007 ") and "10 h ago" in table.splitlines()[-1]
+
+    later = json.loads(stream_blr("status", "--json", "--at", "now", *options).stdout)
+    assert {row["sensor"]: row["reasons"] for row in later}["007"] == ["silent", "overdue", "unverified"]
+    (shown,) = json.loads(stream_blr("inspect", HOSTILE, "--json", *options).stdout)
+    assert shown["reference_age_seconds"] == rows[0]["reference_age_seconds"] == 40 * HOUR
+
+
+def test_channels_share_one_list_which_needs_no_settings_and_outlives_damage(tmp_path):
+    channels = {"loose": {"x": "x", "y": "y", "tolerance": 20}, "strict": {"x": "x", "y": "y"}}
+    options = replayed(tmp_path, SETTINGS | {"channels": channels, "model": {"kind": "exact"}})
+    rows = json.loads(stream_blr("status", "--json", *options).stdout)
+    assert [(row["sensor"], row["channel"]) for row in rows[:3]] == [
+        (HOSTILE, "loose"),
+        (HOSTILE, "strict"),
+        ("off", "strict"),
+    ]
+    assert "no channel" in stream_blr("status", "--channel", "lose", *options, status=2).stderr
+
+    with closing(sqlite3.connect(options[1])) as file, file:
+        file.execute("UPDATE records SET value = x'00' WHERE key = ?", [b"channel:strict:watch:007"])
+    done = stream_blr("status", "--json", "--channel", "strict", *options[:2], status=1, cwd=tmp_path)
+    assert [(row["sensor"], row["reasons"]) for row in json.loads(done.stdout)] == EXPECTED
+    assert "watch:007" in done.stderr and "--config" in done.stderr
+
+
+@pytest.mark.parametrize("sample", ["format-1/adaptive", "format-2/combined"])
+def test_state_of_earlier_formats_is_listed_and_none_of_it_is_silent(tmp_path, sample):
+    shutil.copytree(Path(__file__).parents[1] / "compatibility" / sample, tmp_path, dirs_exist_ok=True)
+    options = {"cwd": tmp_path, "env": {"STREAM_BLR_OUTPUT__TOLERANCE": "0.001"}}
+    rows = json.loads(stream_blr("status", "--json", "--state", "state.db", **options).stdout)
+    assert "overdue" in rows[0]["reasons"] and not any("silent" in row["reasons"] for row in rows)
+
+
+def test_a_tolerance_that_can_do_nothing_is_pointed_out(tmp_path):
+    events = write_events(tmp_path / "events.jsonl", fleet())
+    done = stream_blr("replay", events, env={"STREAM_BLR_OUTPUT__TOLERANCE": "5"})
+    assert "output.tolerance does nothing" in done.stderr and "out_of_tolerance" not in done.stdout
+
+
+def test_on_kafka_the_command_agrees_with_worst_and_the_metrics(deploy):
+    deployment = deploy(partitions=3, kafka=PATIENT, **DRIFTING)
+    deployment.produce(events := fleet())
+    daemon = deployment.start()
+    deployment.wait_for_predictions(len(events))
+    rows = json.loads(deployment.command("status", "--json").stdout)
+    assert [(row["sensor"], row["reasons"]) for row in rows] == EXPECTED
+    worst = json.loads(daemon.get("/worst")[1])
+    assert list(worst["visits"].items()) == [
+        (row["sensor"], {"reasons": row["reasons"], "due": row["due"]}) for row in rows[:3]
+    ]
+    assert list(worst["silent"]) == [HOSTILE] and daemon.metric("flagged_sensors", flag="silent") == 1
+    assert daemon.metric("needs_visit", sensor="off", reason="out_of_tolerance") == 1
+    due = datetime.fromisoformat(rows[3]["due"]).timestamp()
+    assert daemon.metric("reference_due_timestamp_seconds", sensor="007") == due
