@@ -1,6 +1,7 @@
 """`replay`: its arguments, and the wiring of its parts. `replay/command.py` does the work."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from enum import StrEnum
@@ -94,6 +95,7 @@ def replay(
         scores=scores,
         raw=raw or (),
         targets=targets or (),
+        is_at_terminal=sys.stderr.isatty(),
     )
     with ExitStack() as resources:
         inputs = open_inputs(request, settings, files_behind(settings, config), resources)

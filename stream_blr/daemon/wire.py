@@ -16,13 +16,11 @@ from stream_blr.errors import UsageError
 from stream_blr.events.ambiguities.ambiguity import Report
 from stream_blr.events.ambiguities.finder import AmbiguityFinder
 from stream_blr.formats.framing import frame
-from stream_blr.outputs.table import Output, enabled_outputs
+from stream_blr.outputs.table import Output, as_json_lines, enabled_outputs
 from stream_blr.settings.schema import Settings
 
 if TYPE_CHECKING:
     from stream_blr.formats.avro_writer import AvroWriter
-
-_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Wire:
@@ -58,4 +56,4 @@ class Wire:
         """Return the value of a message for each row. Call `register` first."""
         if output.name in self._avro_writers:
             return self._avro_writers[output.name].encode(rows)
-        return _encode_lines(rows).splitlines()
+        return as_json_lines(rows).splitlines()

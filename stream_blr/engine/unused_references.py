@@ -12,24 +12,19 @@ from stream_blr.events.readings import Pairs, Source
 from stream_blr.events.rejections import Rejection
 from stream_blr.formats.times import to_iso
 
-_EXPLANATIONS = {
-    "expired_reference": "no readings came for that time. Check reference.sites and both time zones, "
-    "or raise reference.wait if readings come that late",
-    "expired_period": "it came more than reference.wait after its readings. Raise that setting if references come "
-    "this late",
-    "incomplete": "the readings cover too little of that time. Lower reference.min_share to accept fewer, "
-    "or set input.hold if the sensor reports only changes",
-    "revised": "another value came first, and stands. Let history.pairs reach back to it for the last one to stand, "
-    "or set reference.where if the two are different quantities",
-    "retracted": "the references of that time have been retracted. Nothing needs to be done",
-    "unusable": "the sensor's calibration cannot take its pair. Check that the readings have the features that it was "
-    "learned on, that the values are of the usual size, and that checkpoint.max_state_bytes leaves room",
+_CAUSES = {
+    "expired_reference": "no readings came for that time within reference.wait",
+    "expired_period": "it came more than reference.wait after its readings",
+    "incomplete": "the readings cover too little of that time",
+    "revised": "another value came first, and stands",
+    "retracted": "the references of that time have been retracted",
+    "unusable": "the sensor's calibration cannot take its pair",
 }
 
 
 def rejection_of_reference(reason: str, sensor: str, time: float, y: float, source: Source) -> Rejection:
     when, y = to_iso(time), float(y)
-    problem = Unusable(reason, f"the reference {y!r} for the time around {when} is not used: {_EXPLANATIONS[reason]}")
+    problem = Unusable(reason, f"the reference {y!r} for the time around {when} is not used: {_CAUSES[reason]}")
     return Rejection.of(problem, source, sensor, msgspec.json.encode({"sensor": sensor, "time": when, "y": y}))
 
 

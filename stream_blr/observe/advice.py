@@ -5,6 +5,7 @@ information and not as a warning. Advice never changes what is done with an even
 """
 
 import logging
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
@@ -13,6 +14,7 @@ from stream_blr.engine.results import Results
 from stream_blr.events.readings import Readings, References
 from stream_blr.events.rejections import Rejection, brief
 from stream_blr.observe.input_warnings import ReferenceSpacing, warn_of_encoded_names
+from stream_blr.observe.rejection_text import payload_of
 from stream_blr.settings.schema import Settings
 
 log = logging.getLogger(__name__)
@@ -20,6 +22,7 @@ log = logging.getLogger(__name__)
 _EXAMINED_READINGS = 1000  # Only the first are examined, so that a long run pays nothing for it.
 _MANY_REVISIONS = 50
 _NAMED_SPLIT_SENSORS = 10
+_LOGGED_COUNTS = frozenset(10**power for power in range(1, 13))
 
 
 class Advice:
@@ -33,7 +36,7 @@ class Advice:
         }
         self._revisions = 0
         self._has_told_of_late_reference = False
-        self._rejection_reasons: set[str] = set()
+        self._rejections = Counter[str]()
         self._split_sensors: set[str] = set()
 
     def note_references(self, references: References) -> None:
@@ -47,13 +50,17 @@ class Advice:
         self._first_readings.note(results.without_only_predicted())
 
     def note_rejections(self, rejections: list[Rejection]) -> None:
-        """Log the first rejection for each reason, and where its message is."""
+        """Log the first rejection for each reason in full, and from then on only its count, at each power of ten."""
         for rejection in rejections:
-            if rejection.reason not in self._rejection_reasons:
-                self._rejection_reasons.add(rejection.reason)
+            reason = rejection.reason
+            self._rejections[reason] += 1
+            if self._rejections[reason] == 1:
                 source = rejection.source
                 where = f"{source.topic}[{source.partition}] offset {source.offset}"
-                log.warning("first rejection for %s, at %s: %s", rejection.reason, where, rejection.message)
+                details = rejection.message, rejection.advice, payload_of(rejection)
+                log.warning("first rejection for %s, at %s: %s. %s Sent: %s", reason, where, *details)
+            elif self._rejections[reason] in _LOGGED_COUNTS:
+                log.info("%d rejections for %s since the start", self._rejections[reason], reason)
 
     def note_split(self, sensors: Iterable[str], first: int, second: int) -> None:
         """Warn of the first few sensors whose events arrive on two partitions, `first` and `second`."""

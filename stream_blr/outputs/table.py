@@ -11,18 +11,23 @@ Users' programs rely on the names and the order of the fields, so those never ch
 """
 
 from base64 import b64encode
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 from typing import Annotated, Any
 
-from msgspec import UNSET, Struct
+from msgspec import UNSET, Struct, json
 
 from stream_blr.errors import Unusable
 from stream_blr.outputs import fields
 from stream_blr.outputs.fields import Field, NotInFrames
+from stream_blr.outputs.payloads import as_text, with_controls_escaped
+from stream_blr.outputs.reasons import WHAT_TO_DO
 
 KEPT_BYTES = 2**16  # of a rejected event
+_PAYLOAD_BYTES = 88_500  # for its base64 and its text together, since topics are sized for rejections of 90 kB
+_ENCODER = json.Encoder()
 
 
 class Prediction(Struct, gc=False):
@@ -57,13 +62,18 @@ class Rejection(Struct, gc=False):
     value_base64: Annotated[fields.Text, NotInFrames()]
     truncated: Annotated[fields.Truth, NotInFrames()]
     channel: fields.Channel = UNSET  # None where the fault is not one channel's
+    value: Annotated[fields.TextOrNone, NotInFrames()] = None  # None unless the bytes are text
+    advice: fields.Text = ""
 
     @classmethod
     def of(cls, problem: Unusable, source: Any, sensor: str | None, original: bytes | None) -> "Rejection":
         """Reject an event, keeping the start of the bytes that it was sent as."""
         original = original or b""
-        kept = b64encode(original[:KEPT_BYTES]).decode()
-        return cls(source, sensor, problem.reason, str(problem), kept, len(original) > KEPT_BYTES)
+        kept, is_cut = original[:KEPT_BYTES], len(original) > KEPT_BYTES
+        encoded = b64encode(kept).decode()
+        text = as_text(kept, is_cut, room=_PAYLOAD_BYTES - len(encoded))
+        advice = WHAT_TO_DO.get(problem.reason, "")
+        return cls(source, sensor, problem.reason, str(problem), encoded, is_cut, value=text, advice=advice)
 
 
 class PeriodMean(Struct, gc=False):
@@ -131,9 +141,17 @@ class Output:
         return fields.avro_schema(self.row_type.__name__, self.schema_fields(settings))
 
 
-# `replay` writes the predictions to standard output and the rejections to standard error, so they have no flags.
+# `replay` writes the predictions to standard output, so they have no flag.
 PREDICTIONS = Output("predictions", "predictions", Prediction, topic_setting="kafka.output_topic")
-REJECTIONS = Output("rejections", "rejections", Rejection, topic_suffix="rejected", partitions=1, is_always_json=True)
+REJECTIONS = Output(
+    "rejections",
+    "rejections",
+    Rejection,
+    topic_suffix="rejected",
+    partitions=1,
+    is_always_json=True,
+    file_help="Write every rejection here, as JSON Lines, and show only a few.",
+)
 PERIOD_MEANS = Output(
     "periods",
     "period means",
@@ -150,6 +168,12 @@ OUTPUTS = (PREDICTIONS, REJECTIONS, PERIOD_MEANS)
 def enabled_outputs(settings: Any) -> list[Output]:
     """Return the outputs that these settings ask for."""
     return [output for output in OUTPUTS if output.is_on(settings)]
+
+
+def as_json_lines(rows: Sequence[Any]) -> bytes:
+    """Encode rows of one output. Rejections quote whatever was sent, so their control characters are all escaped."""
+    lines = _ENCODER.encode_lines(rows)
+    return with_controls_escaped(lines) if rows and isinstance(rows[0], Rejection) else lines
 
 
 def _is_set(settings: Any, path: str) -> bool:

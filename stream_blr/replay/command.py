@@ -1,7 +1,8 @@
 """One call of `replay`: it connects the job to the outputs and the scores, and sums up when the job is over.
 
-Predictions go to standard output, rejections to standard error, and any other output to the file that its flag names.
-A run that fails, or that finds nothing new, leaves the files of an earlier run as they are.
+Predictions go to standard output, and any other output to the file that its flag names. For rejections, see
+`rejected.py`. A run that fails, or that finds nothing new, leaves the files of an earlier run as they are.
+Only the rejections are written even then, since they say why it failed.
 """
 
 import sys
@@ -13,11 +14,12 @@ import msgspec
 
 from stream_blr.engine.results import Results
 from stream_blr.errors import Failure
-from stream_blr.events.rejections import Rejection
+from stream_blr.observe.rejection_text import advice_lines
 from stream_blr.outputs.fields import Field
-from stream_blr.outputs.table import PREDICTIONS, Output
+from stream_blr.outputs.table import PREDICTIONS, REJECTIONS, Output
 from stream_blr.replay.job import ReplayJob
 from stream_blr.replay.output_files import InInputOrder, Write, open_output_file, row_writer
+from stream_blr.replay.rejected import RejectionReport
 from stream_blr.replay.request import Inputs, Request
 from stream_blr.replay.run import Listeners
 from stream_blr.replay.summary import describe_counts, describe_scores
@@ -53,7 +55,7 @@ class Replay:
     ) -> None:
         self._request, self._settings, self._rows = request, settings, inputs.rows
         self._show_progress = show_progress
-        listeners = Listeners(self._take_results, _print_rejections, self._write_what_is_held)
+        listeners = Listeners(self._take_results, lambda found: self._rejections.add(found), self._write_what_is_held)
         self.job = ReplayJob(
             settings, inputs.rows, listeners, inputs.store, inputs.windows, inputs.references, request.hindsight
         )
@@ -71,11 +73,14 @@ class Replay:
         is_live = bool(request.state) or inputs.rows.is_pipe
         self._files: dict[Output, Write] = {}
         for output, path in request.output_files.items():
-            file = open_output_file(path, output, self._csv_fields(output), is_live, self.job.resumes)
+            file = open_output_file(
+                path, output, self._csv_fields(output), is_live or output is REJECTIONS, self.job.resumes
+            )
             self._files[output] = resources.enter_context(file)
+        self._rejections = RejectionReport(self._files.pop(REJECTIONS, None), request.is_at_terminal)
 
     def _csv_fields(self, output: Output) -> list[Field] | None:
-        return output.published_fields(self._settings) if self._request.as_csv else None
+        return output.published_fields(self._settings) if self._request.as_csv and not output.is_always_json else None
 
     def _take_results(self, results: Results) -> None:
         """Write out one batch's results, and score them."""
@@ -96,6 +101,7 @@ class Replay:
     def _write_what_is_held(self) -> None:
         self._predictions.release()
         if self.job.run.reading_usage.used:
+            self._rejections.add([])
             for output, write in self._files.items():
                 write(self.job.engine.unfinished_rows(output))
 
@@ -103,7 +109,9 @@ class Replay:
         """Tell the user how the run went, and write the report and the scores. Raise Failure if it has failed."""
         counts = list(describe_counts(self.job))
         scores = [line for backtest in self._backtests for line in describe_scores(backtest)]
-        say("\n".join(counts + scores))
+        tally = self.job.run.tally
+        advice = advice_lines([*tally.rejections, *+tally.periods])
+        say("\n".join(counts + self._rejections.closing_lines() + advice + scores))
         if not self._request.state:
             for line in _unused_tolerances(self._settings):
                 say(line)
@@ -143,7 +151,3 @@ class Replay:
         if was_stopped:
             facts.append(_UNFINISHED)
         return render(f"Backtest of {self._rows.name}", facts, self._recorders, self._request.hindsight)
-
-
-def _print_rejections(rejections: list[Rejection]) -> None:
-    sys.stderr.write(msgspec.json.Encoder().encode_lines(rejections).decode())

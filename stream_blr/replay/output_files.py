@@ -17,7 +17,7 @@ import msgspec
 from stream_blr.errors import UsageError
 from stream_blr.files.csv_writer import CsvWriter
 from stream_blr.outputs.fields import Field
-from stream_blr.outputs.table import Output, Prediction
+from stream_blr.outputs.table import Output, Prediction, as_json_lines
 from stream_blr.transport.local.disk_sort import DiskSort
 from stream_blr.transport.local.row_file import RUN_ROWS
 from stream_blr.transport.local.writing import append_lines, is_device, replacing, write_whole
@@ -29,14 +29,13 @@ _LONGEST_FIRST_LINE = 2**16
 
 def row_writer(stream: BinaryIO, csv_fields: Sequence[Field] | None) -> Write:
     """Return a function that writes rows and flushes them. Without `csv_fields`, it writes JSON Lines."""
-    encoder = msgspec.json.Encoder()
     table = CsvWriter(stream, csv_fields) if csv_fields else None
 
     def write(rows: Sequence[Any]) -> None:
         if table:
             table.write(msgspec.to_builtins(rows))
         else:
-            stream.write(encoder.encode_lines(rows))
+            stream.write(as_json_lines(rows))
         stream.flush()
 
     return write

@@ -34,6 +34,7 @@ class Request:
     scores: Path | None
     raw: Sequence[str]
     targets: Sequence[str]
+    is_at_terminal: bool = False  # whether standard error is one
 
 
 class Inputs(NamedTuple):

@@ -51,9 +51,10 @@ def through_replay(folder, settings, calls):
             arguments += "--reference", write_events(folder / f"references-{number}.jsonl", references)
         if "output" in settings:
             arguments += "--periods", periods
-        done = stream_blr("replay", *arguments, *common)
+        rejected = folder / f"rejected-{number}.jsonl"
+        done = stream_blr("replay", *arguments, "--rejections", rejected, *common)
         predictions += json_lines(done.stdout)
-        rejections += json_lines(done.stderr)
+        rejections += json_lines(rejected.read_text()) if rejected.exists() else []
         means += json_lines(periods.read_text()) if "output" in settings else []
     return Outcome("replay", predictions, means, rejections, _exported(settings, *common))
 

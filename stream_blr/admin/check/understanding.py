@@ -4,7 +4,7 @@ For each channel it gives the counts, the first few events, the range of each va
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from stream_blr.events.rejections import Rejection
 from stream_blr.events.tags import EndOfInput
 from stream_blr.formats.times import to_iso
 from stream_blr.observe.input_warnings import warn_of_encoded_names
+from stream_blr.observe.rejection_text import advice_lines, example_lines
 from stream_blr.settings.schema import Settings
 
 _MOST_EXAMPLES = 5
@@ -143,7 +144,17 @@ def _modes(rows: Received, field: str) -> str:
 
 
 def _examples(rejections: list[Rejection]) -> list[str]:
-    """Describe the earliest rejection with each of a few different messages."""
-    earliest_by_message = {rejection.message: rejection for rejection in reversed(rejections)}
+    """Describe the earliest rejection with each of a few different messages, and then count and advise by reason."""
+    earliest_by_message: dict[str, Rejection] = {}
+    earliest_by_reason: dict[str, Rejection] = {}
+    for rejection in rejections:
+        earliest_by_message.setdefault(rejection.message, rejection)
+        earliest_by_reason.setdefault(rejection.reason, rejection)
+    # Every reason gets an example, however many different messages another has.
     examples = list(earliest_by_message.values())[:_MOST_EXAMPLES]
-    return [f"offset {each.source.offset} is rejected ({each.reason}): {each.message}" for each in examples]
+    examples += [each for each in earliest_by_reason.values() if each not in examples]
+    lines = [line for each in examples for line in example_lines(each, f"offset {each.source.offset}")]
+    counts = Counter(rejection.reason for rejection in rejections)
+    if len(examples) < len(rejections):
+        lines.append("rejected in all: " + ", ".join(f"{count:,} {reason}" for reason, count in counts.most_common()))
+    return lines + advice_lines(counts)
