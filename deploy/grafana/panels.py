@@ -9,8 +9,9 @@ from grafana_foundation_sdk.models.dashboard import DataTransformerConfig, Dynam
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 SOURCE = look.DataSourceRef(type_val="prometheus", uid="${datasource}")
+DATE = "time:YYYY-MM-DD"  # a unit, for milliseconds since 1970
 _FLAG = {
-    "mappings": [{"type": "value", "options": {"0": {"text": "no"}, "1": {"text": "yes", "color": "orange"}}}],
+    "mappings": [{"type": "value", "options": {"0": {"text": "·"}, "1": {"text": "yes", "color": "orange"}}}],
     "color": {"mode": "fixed", "fixedColor": "text"},
     "custom_cellOptions": {"type": "color-text"},
 }
@@ -50,14 +51,32 @@ def _described(panel: Any, title: str, description: str, unit: str, width: int, 
 
 
 def figure(
-    title: str, description: str, query: str, unit: str = "short", warn_above: float | None = None
+    title: str, description: str, query: str, unit: str = "short", warn_above: float | None = None, empty: str = "none"
 ) -> stat.Panel:
+    """One number as it is now. `empty` stands in its place while there is none."""
     steps = [Threshold(color="text"), *([] if warn_above is None else [Threshold(value=warn_above, color="orange")])]
     return (
-        _described(stat.Panel(), title, description, unit, 4, 4)
+        _described(stat.Panel(), title, description, unit, 4, 3)
         .with_target(_query(0, query).instant())
         .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
         .thresholds(dashboard.ThresholdsConfig().steps(steps))
+        .no_value(empty)
+    )
+
+
+def figures(title: str, description: str, queries: dict[str, str], unit: str = "none") -> stat.Panel:
+    """Several numbers side by side, each under its name."""
+    return (
+        _described(stat.Panel(), title, description, unit, 12, 3)
+        .targets([_query(place, queries[name]).legend_format(name).instant() for place, name in enumerate(queries)])
+        .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
+        .thresholds(dashboard.ThresholdsConfig().steps([Threshold(color="text")]))
+        .text_mode(look.BigValueTextMode.VALUE_AND_NAME)
+        .orientation(look.VizOrientation.VERTICAL)
+        .wide_layout(False)
+        .justify_mode(look.BigValueJustifyMode.CENTER)
+        .text(common.VizTextDisplayOptions().title_size(12).value_size(30))
+        .no_value("none")
     )
 
 
@@ -76,20 +95,22 @@ def graph(
 
 
 def ranking(title: str, description: str, columns: list[Column], link: str) -> table.Panel:
-    """A row for each sensor, in falling order of the first column."""
+    """A row for each sensor, in falling order of the first column, which is not shown."""
     queries = [_query(at, column.query).instant().format(PromQueryFormat.TABLE) for at, column in enumerate(columns)]
     titles = {f"Value #{letter}": column.title for letter, column in zip(ascii_uppercase, columns, strict=False)}
-    tidying = {"excludeByName": {"Time": True}, "renameByName": titles}
+    order = {"sort": [{"field": "Value #A", "desc": True}]}
+    tidying = {"excludeByName": {"Time": True, "Value #A": True}, "renameByName": titles}
     panel = (
         _described(table.Panel(), title, description, "none", 24, 10)
         .targets(queries)
         .with_transformation(DataTransformerConfig(id_val="merge", options={}))
+        .with_transformation(DataTransformerConfig(id_val="sortBy", options=order))
         .with_transformation(DataTransformerConfig(id_val="organize", options=tidying))
-        .sort_by([common.TableSortByFieldState().display_name(columns[0].title).desc(True)])
         .min_width(90)
         .override_by_name("sensor", properties(links=[{"title": "Show this sensor", "url": link}]))
     )
-    for column in columns:
-        own = {"unit": column.unit, "custom_minWidth": 9 * len(column.title) + 20} | (_FLAG if column.is_flag else {})
-        panel.override_by_name(column.title, properties(**own))
+    for column in columns[1:]:
+        own = _FLAG if column.is_flag else {"unit": column.unit}
+        width = max(7 * len(column.title) + 22, 100 if column.unit in ("s", DATE) else 0)
+        panel.override_by_name(column.title, properties(**own, custom_width=width))
     return panel

@@ -40,17 +40,44 @@ groups:
           runbook: docs/runbook.md#streamblrreferencestale
 
       - alert: StreamBlrSensorSilent
-        # Readings are not stored, so after a start or a restore each sensor gets the same time to report again.
+        # A sensor is silent after 2 hours by the clock, which also holds when the whole fleet stops, or sooner if the
+        # daemon finds it so by its own pace. Readings are not stored, so after a start or a restore each sensor gets
+        # the 2 hours to report again.
         expr: |
-          time() - (stream_blr_last_reading_timestamp_seconds or stream_blr_unlisted_last_reading_timestamp_seconds) > 7200
-          unless on (job, instance)
-          (changes(stream_blr_restores_total[2h]) > 0 or time() - stream_blr_process_start_time_seconds < 7200)
+          (
+            time() - (stream_blr_last_reading_timestamp_seconds or stream_blr_unlisted_last_reading_timestamp_seconds) > 7200
+            unless on (job, instance)
+            (changes(stream_blr_restores_total[2h]) > 0 or time() - stream_blr_process_start_time_seconds < 7200)
+          )
+          or time() - stream_blr_last_reading_timestamp_seconds
+          and ignoring (reason) stream_blr_needs_visit{reason="silent"} == 1
+          or time() - stream_blr_unlisted_last_reading_timestamp_seconds
+          and ignoring (flag) stream_blr_flagged_sensors{flag="silent"} > 0
+          unless ignoring (flag, reason) (
+            stream_blr_flagged_sensors{flag="silent"}
+            <= ignoring (flag, reason) sum without (sensor) (stream_blr_needs_visit{reason="silent"})
+          )
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: '{{ or $labels.sensor "An unlisted sensor" }}{{ with $labels.channel }} ({{ . }}){{ end }} is silent'
           description: Its last known reading was {{ $value | humanizeDuration }} ago.
           runbook: docs/runbook.md#streamblrsensorsilent
+
+      - alert: StreamBlrSensorOverdue
+        expr: |
+          stream_blr_needs_visit{reason="overdue"} == 1
+          or stream_blr_flagged_sensors{flag="overdue"} > 0
+          unless ignoring (flag, reason) (
+            stream_blr_flagged_sensors{flag="overdue"}
+            <= ignoring (flag, reason) sum without (sensor) (stream_blr_needs_visit{reason="overdue"})
+          )
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ or $labels.sensor "An unlisted sensor" }}{{ with $labels.channel }} ({{ . }}){{ end }} is overdue for a check'
+          description: The half-width of its interval has passed output.tolerance.
+          runbook: docs/runbook.md#streamblrsensoroverdue
 
       - alert: StreamBlrSensorStuck
         expr: |

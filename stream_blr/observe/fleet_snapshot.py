@@ -97,6 +97,7 @@ def _by_metric(numbers: dict[str, Floats], visits: Visits) -> dict[str, Floats]:
         "scored_lower": numbers["scored_lower"],
         "scored_upper": numbers["scored_upper"],
         "scored_reference": numbers["scored_reference"],
+        "scored_timestamp_seconds": numbers["scored_time"],
         "recent_coverage_ratio": numbers["recent_coverage"],
         "recent_rmse": numbers["recent_rmse"],
         # Imports and earlier formats do not hold the last reading, so there the last pair is the last one known.

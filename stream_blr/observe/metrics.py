@@ -25,7 +25,7 @@ from stream_blr.events.rejections import REASONS
 from stream_blr.observe.network_metrics import NetworkCollector
 from stream_blr.observe.prior_metrics import PriorCollector
 from stream_blr.observe.sensor_metrics import SensorCollector
-from stream_blr.observe.status import UNPLACED_BY_FLAG, Distribution, Status
+from stream_blr.observe.status import BIT_BY_FLAG, UNPLACED_BY_FLAG, Distribution, Status
 from stream_blr.settings.schema import Settings
 
 _EVENT_OUTCOMES = ("learned", "predicted", "rejected", "filtered", "routed", "reference", "service")
@@ -71,6 +71,7 @@ class DaemonCollector(Collector):
         yield _labelled_counter(
             "reference_periods", "What became of periods and references.", "outcome", PERIOD_OUTCOMES, tally.periods
         )
+        yield _labelled_counter("flagged_predictions", "Predictions with each flag.", "flag", BIT_BY_FLAG, tally.flags)
         flags = tuple(UNPLACED_BY_FLAG)
         yield _labelled_counter(
             "unplaced_readings", "Repeats, and readings with a wrong clock.", "flag", flags, tally.unplaced

@@ -44,6 +44,7 @@ _PER_SENSOR = {
     "scored_lower": "The lower bound of the interval that was predicted for the latest reference.",
     "scored_upper": "The upper bound of the interval that was predicted for the latest reference.",
     "scored_reference": "The latest reference that had a prediction, held back or not.",
+    "scored_timestamp_seconds": "The event time of the latest reference that had a prediction.",
     "recent_coverage_ratio": "The share of recent references inside their interval.",
     "recent_rmse": "The root mean squared error against recent references.",
     "last_reading_timestamp_seconds": "The event time of the last reading.",

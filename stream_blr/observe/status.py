@@ -14,10 +14,12 @@ import numpy as np
 from stream_blr.engine.engine import Engine
 from stream_blr.engine.priors import Board
 from stream_blr.engine.results import IN_NO_MEAN, SERVICE, Results
-from stream_blr.events.flags import EngineFlag, Mark
+from stream_blr.events.flags import EngineFlag, Mark, flag_names
 from stream_blr.events.rejections import Rejection
+from stream_blr.model.contract import Flag
 
 UNPLACED_BY_FLAG = {"duplicate": EngineFlag.DUPLICATE, "suspect_time": Mark.WRONG_CLOCK}
+BIT_BY_FLAG = {name: int(flag) for flag in (*Flag, *EngineFlag) for name in flag_names(flag)}
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Tally:
     periods: Counter[str] = field(default_factory=Counter)
     means: Counter[str] = field(default_factory=Counter)
     unplaced: Counter[str] = field(default_factory=Counter)  # readings that belong to no period, by their flag
+    flags: Counter[str] = field(default_factory=Counter)  # predictions, by each flag that they have
     ambiguities: Counter[str] = field(default_factory=Counter)  # by kind
 
     def add_results(self, results: Results) -> None:
@@ -41,6 +44,11 @@ class Tally:
         self.means.update(published=len(results.period_means), straggler=results.outcomes[IN_NO_MEAN])
         for name, flag in UNPLACED_BY_FLAG.items():
             self.unplaced[name] += int(np.count_nonzero(results.predictions.flagged(flag)))
+        bits = results.predictions.estimates.flags
+        present = int(np.bitwise_or.reduce(bits))
+        for name, bit in BIT_BY_FLAG.items():
+            if present & bit:
+                self.flags[name] += int(np.count_nonzero(bits & bit))
 
     def add_unused(self, rejections: list[Rejection], filtered: int) -> None:
         self.events.update(rejected=len(rejections), filtered=filtered)
@@ -52,6 +60,7 @@ class Tally:
         self.periods.update(other.periods)
         self.means.update(other.means)
         self.unplaced.update(other.unplaced)
+        self.flags.update(other.flags)
         self.ambiguities.update(other.ambiguities)
 
 

@@ -24,6 +24,11 @@ def flagged(flag, listed, in_all):
     return {f'{flag} sensor="a"': steady(listed), f'flagged_sensors flag="{flag}"': steady(in_all)}
 
 
+def to_visit(reason, listed, in_all):
+    own = {f'needs_visit sensor="a" reason="{reason}"': None if listed is None else steady(listed)}
+    return own | {f'flagged_sensors flag="{reason}"': steady(in_all)}
+
+
 HEALTHY = {
     "up": steady(1),
     "ready": steady(1),
@@ -31,6 +36,8 @@ HEALTHY = {
     'reference_periods_total outcome="learned"': steady(0),
     **{f'{flag} sensor="a"': steady(0) for flag in ("stuck", "disputed", "unverified")},
     **{f'flagged_sensors flag="{flag}"': steady(0) for flag in ("stuck", "disputed", "unverified")},
+    **to_visit("silent", 0, 0),
+    **to_visit("overdue", 0, 0),
     "process_start_time_seconds": steady(-DAY),
     "restores_total": steady(4),
     "checkpoint_failures_total": steady(9),
@@ -54,6 +61,10 @@ HEALTHY = {
 }
 LAG, COMMITTING = 'consumer_lag_records partition="0"', {"last_checkpoint_timestamp_seconds": NOW}
 SILENT = {'last_reading_timestamp_seconds sensor="a"': steady(0)}
+QUIET = {
+    'last_reading_timestamp_seconds sensor="a"': f"-1800+60x{MINUTES}",
+    "unlisted_last_reading_timestamp_seconds": f"-1800+60x{MINUTES}",
+}
 MISSING = {'recent_coverage_ratio sensor="a"': steady(0.8)}
 BUSY = {'events_total outcome="learned"': rising(100)}
 SENSOR_TROUBLES = {
@@ -82,6 +93,17 @@ CASES = {
         [("ReferencesStopped", 'group="g"')],
     ),
     "one session of checks": ({'events_total outcome="learned"': f"0+0x55 1+1x9 10+0x{MINUTES - 65}"}, []),
+    "quiet for half an hour, as usual": (QUIET, []),
+    "silent by its own pace": (QUIET | to_visit("silent", 1, 1), [("SensorSilent", 'sensor="a"')]),
+    "silent by both rules": (SILENT | to_visit("silent", 1, 1), [("SensorSilent", 'sensor="a"')]),
+    "silent by its pace beyond the cap": (QUIET | to_visit("silent", 0, 1), [("SensorSilent", 'sensor=""')]),
+    "overdue": (to_visit("overdue", 1, 1), [("SensorOverdue", 'sensor="a"')]),
+    "overdue on both sides of the cap": (
+        to_visit("overdue", 1, 3),
+        [("SensorOverdue", 'sensor="a"'), ("SensorOverdue", 'sensor=""')],
+    ),
+    "overdue with no sensor listed": (to_visit("overdue", None, 1), [("SensorOverdue", 'sensor=""')]),
+    "overdue for a moment": ({'needs_visit sensor="a" reason="overdue"': f"0+0x{MINUTES - 30} 1+0x30"}, []),
     "stuck": (flagged("stuck", 1, 1), [("SensorStuck", 'sensor="a"')]),
     "stuck beyond the cap": (flagged("stuck", 0, 1), [("SensorStuck", 'sensor=""')]),
     "disputed": (

@@ -11,7 +11,7 @@ import yaml
 
 from deploy.grafana.dashboard import JSON_FILE, generate
 from stream_blr.demo.simulation import SENSORS
-from tests.deploy.programs import ALERTS, ALERTS_FILE, DEPLOY, ROOT, RULES, program
+from tests.deploy.programs import ALERTS, ALERTS_FILE, DEPLOY, ROOT, RULES, program, run
 from tests.support import late
 from tests.support.broker import free_port
 from tests.support.manual import table_keys
@@ -25,6 +25,7 @@ VARIABLES = {
     "$instance": ".+",
     "${sensor:raw}": SENSORS[0],
     "$__rate_interval": "30s",
+    "$__range": "30s",
     "$__interval": "1s",
     "$namespace": "",
     "$channel": "pm25",
@@ -42,7 +43,44 @@ def test_panels_follow_grafanas_conventions():
         assert panel["datasource"]["uid"] == "${datasource}" and panel["gridPos"]["x"] + panel["gridPos"]["w"] <= 24
     for query in QUERIES:
         assert not re.search(r'stream_blr_\w+\b(?!\{job=~"\$job", instance=~"\$instance")', query)
-        assert set(re.findall(r"\[(.*?)\]", query)) <= {"$__rate_interval"}
+        assert set(re.findall(r"\[(.*?)\]", query)) <= {"$__rate_interval", "$__range", "1d"}
+
+
+def confirm_drawn(folder, title, inputs, expected):
+    """Have promtool confirm what each of a panel's queries gives at some minutes. None is no value."""
+    targets = next(each for each in PANELS if each["title"].startswith(title))["targets"]
+    queries = {each["legendFormat"]: filled(each["expr"].replace("$__interval", "1m")) for each in targets}
+    checks = [
+        {"expr": queries[name], "eval_time": f"{minute}m", "exp_samples": [{"labels": "{}", "value": value}]}
+        if value is not None
+        else {"expr": queries[name], "eval_time": f"{minute}m", "exp_samples": []}
+        for name, values in expected.items()
+        for minute, value in values.items()
+    ]
+    case = {"tests": [{"interval": "1m", "input_series": inputs, "promql_expr_test": checks}]}
+    (folder / "case.yaml").write_text(yaml.safe_dump(case))
+    run("promtool", "test", "rules", folder / "case.yaml")
+
+
+def test_checks_against_one_standard_are_each_drawn_once_across_a_restart(tmp_path):
+    # The first replica sees checks at minutes 0 and 2. Another takes over at minute 20, and sees one at 22.
+    values = {
+        "timestamp_seconds": (0, 120, 1320),
+        "reference": (50, 50, 50),
+        "prediction": (50, 49, 45),
+        "lower": (48, 47, 42),
+        "upper": (52, 51, 48),
+    }
+    inputs = []
+    for name, (first, second, third) in values.items():
+        courses = {"old": f"{first} {first} {second} {second} stale", "new": f"_x20 {second} {second} {third} {third}"}
+        for instance, course in courses.items():
+            labels = f'job="stream-blr", instance="{instance}", channel="pm25", sensor="{SENSORS[0]}"'
+            inputs.append({"series": f"stream_blr_scored_{name}{{{labels}}}", "values": course})
+    nothing = dict.fromkeys([1, 2, 3, 20, 21, 22, 23])
+    expected = {"inside": nothing | {2: 1}, "outside": nothing | {22: 5}, "interval": nothing | {2: 2, 22: 3}}
+    confirm_drawn(tmp_path, "Each check", inputs, expected)
+    confirm_drawn(tmp_path, "The last check", inputs, {"reference": {21: 50}, "predicted": {21: 49}})
 
 
 @contextmanager

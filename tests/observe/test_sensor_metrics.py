@@ -174,3 +174,30 @@ def test_sensors_that_need_a_visit_are_listed_counted_and_named():
     counts = {"unverified": 1, "disputed": 1, "stuck": 1, "silent": 2, "overdue": 0, "out_of_tolerance": 0}
     assert found["flagged_sensors"] == worst["flagged_sensors"] == counts
     assert [list(worst[flag]) for flag in ("unverified", "disputed", "stuck")] == [["alone"], ["doubted"], ["frozen"]]
+
+
+@pytest.mark.parametrize("model", [TEXTBOOK, {}], ids=["exact", "adaptive"])
+def test_the_last_check_still_shows_after_a_restart(model):
+    replica = Replica(model)
+    predictions = replica.process([*fleet_events(200, sensors=1), {"sensor": "new", "x": 1, "y": 1}])
+    check = [each for each in predictions[:-1] if not np.isnan(each.y)][-1]
+    stored = {key: value for key, value in replica.status.engines[0].take_changes().items() if value}
+    replica.status.engines = {0: Engine(replica.settings, stored)}
+    found = replica.scrape()
+    names = "prediction", "lower", "upper", "reference", "timestamp_seconds"
+    expected = check.mean, check.lower, check.upper, check.y, check.time.timestamp()
+    assert tuple(found[f"scored_{name}"][check.sensor] for name in names) == expected
+    # Only the textbook's prior gives an estimate for a first reference.
+    assert ("new" in found["scored_reference"]) == (model is TEXTBOOK)
+
+
+def test_predictions_are_counted_by_flag():
+    settings, status = Settings(input={"mode": {"field": "state", "query": ["ask"], "maintenance": ["off"]}}), Status()
+    states = ["ask", "on", "off", "ask", "on"]
+    events = [{"sensor": "a", "time": 60 * n, "x": n, "state": state} for n, state in enumerate(states)]
+    readings = decode_all(ReadingDecoder(settings), events + events[-1:] * 3).rows
+    status.committed.add_results(Engine(settings).process(Events.of_readings(readings)))
+    registry = build_registry(status, settings)
+    expected = {"query": 2, "maintenance": 1, "duplicate": 3, "implausible": 0, "network": 0, "out_of_tolerance": 0}
+    for flag, count in expected.items():
+        assert registry.get_sample_value("stream_blr_flagged_predictions_total", {"flag": flag}) == count

@@ -188,9 +188,8 @@ def _keep_for_metrics(cohort: Cohort, work: _Work, found: Estimates) -> None:
     is_current = ~(work.is_pair | work.is_duplicate) & (found.flags & int(Flag.SUSPECT_TIME | Flag.REFUSED) == 0)
     cohort.latest[work.state_row[is_current]] = latest_columns(work.time, found)[is_current]
     is_scored = ~np.isnan(work.y + found.mean)
-    cohort.scored[work.state_row[is_scored]] = np.column_stack([found.mean, found.lower, found.upper, work.y])[
-        is_scored
-    ]
+    scored = np.column_stack([found.mean, found.lower, found.upper, work.y, work.time])
+    cohort.scored[work.state_row[is_scored]] = scored[is_scored]
 
 
 def _report(pairs: Predictions[Pairs], notes: Notes) -> None:

@@ -19,7 +19,7 @@ from stream_blr.engine.state.cohort import Cohort
 from stream_blr.engine.state.history import bytes_of_a_full_history, history_length
 from stream_blr.engine.state.keys import key_for
 from stream_blr.engine.state.record_types import ActivityRecord, Imported, SensorRecord, as_bytes
-from stream_blr.engine.state.stored_numbers import read_activities, read_recent, read_state, read_states
+from stream_blr.engine.state.stored_numbers import read_activities, read_last_checks, read_recent, read_state, read_states
 from stream_blr.engine.state.table import Loaded, RecordKind, Table
 from stream_blr.errors import Unusable
 from stream_blr.events.flags import ONLY_PREDICTED
@@ -31,7 +31,7 @@ from stream_blr.records import DamagedRecord
 from stream_blr.settings.schema import Settings
 
 _OVERHEAD_BYTES = 400  # of a calibration, beside its numbers
-_ACTIVITY_BYTES = 220
+_ACTIVITY_BYTES = 262
 _MOST_EMPTY_COHORTS = 16
 
 
@@ -234,7 +234,9 @@ class Calibrations(Table[Calibration]):
     def to_record(self, entry: Calibration, kind: str, number: int | None) -> Struct:
         cohort, row = entry.cohort, entry.row
         if kind == "watch":
-            return ActivityRecord(cohort.activities[row].tobytes(), cohort.recent[row].tobytes())
+            has_check = not math.isnan(cohort.scored.item(row, 0))
+            last_check = as_bytes(cohort.scored[row]) if has_check else b""
+            return ActivityRecord(cohort.activities[row].tobytes(), cohort.recent[row].tobytes(), last_check)
         learned_until, earlier = cohort.learned_until.item(row), entry.state_before_period
         return SensorRecord(
             cohort.layout,
@@ -285,5 +287,7 @@ class Calibrations(Table[Calibration]):
         for cohort, group in by_cohort.items():
             rows = [self[record.sensor].row for record in group]
             key, stored = group[0].key, [record.content for record in group]
+            activities = read_activities(key, stored, cohort.regression)
             recent = read_recent(key, stored, cohort.recent.shape[1])
-            cohort.activities[rows], cohort.recent[rows] = read_activities(key, stored, cohort.regression), recent
+            last_checks = read_last_checks(key, stored)
+            cohort.activities[rows], cohort.recent[rows], cohort.scored[rows] = activities, recent, last_checks

@@ -14,9 +14,10 @@ from stream_blr.events.rows import Mask, Objects
 from stream_blr.model.contract import ACTIVITY_WIDTH, Estimates, Floats, Integers
 from stream_blr.model.recent import RECENT_WIDTH, SAMPLES
 
-# What is kept for the metrics, and never stored: each sensor's last prediction, and its last that met a reference.
+# What is kept for the metrics: each sensor's last prediction, and its last that met a reference. Only the second is
+# stored, since the next reference may be a month away.
 LATEST_COLUMNS = ("time", "mean", "lower", "upper", "epistemic_variance", "aleatoric_variance")
-SCORED_COLUMNS = ("scored_prediction", "scored_lower", "scored_upper", "scored_reference")
+SCORED_COLUMNS = ("scored_prediction", "scored_lower", "scored_upper", "scored_reference", "scored_time")
 
 
 def latest_columns(time: Floats, estimates: Estimates) -> Floats:

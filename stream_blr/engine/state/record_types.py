@@ -39,6 +39,7 @@ class ActivityRecord(Struct, array_like=True, gc=False):
 
     numbers: bytes
     recent: bytes = b""  # as `model/recent.py` lays it out; empty in an import
+    last_check: bytes = b""  # the `SCORED_COLUMNS` of its latest reference that had a prediction, if it has had one
 
 
 class HistoryRecord(Struct, array_like=True, gc=False):

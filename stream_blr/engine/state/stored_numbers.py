@@ -8,6 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from stream_blr.engine.models import Regression
+from stream_blr.engine.state.cohort import SCORED_COLUMNS
 from stream_blr.engine.state.record_types import ActivityRecord
 from stream_blr.migrations import migrate_activity, migrate_row
 from stream_blr.model.contract import Floats
@@ -55,6 +56,15 @@ def read_recent(key: bytes, activities: list[ActivityRecord], width: int) -> Flo
     if not (np.isfinite(numbers).all() and ((off_bits >= 0) & (off_bits < 2**JUDGED_READINGS)).all()):
         raise DamagedRecord(key, "its numbers are not those of recent readings")
     return numbers
+
+
+def read_last_checks(key: bytes, activities: list[ActivityRecord]) -> Floats:
+    """Return a row of `SCORED_COLUMNS` for each record, which is NaN if no reference has met a prediction yet."""
+    blank = np.full(len(SCORED_COLUMNS), np.nan, "<f8").tobytes()
+    stored = [activity.last_check or blank for activity in activities]
+    if any(len(each) != len(blank) for each in stored):
+        raise DamagedRecord(key, "its last check has the wrong length")
+    return _as_matrix(stored)
 
 
 def _as_matrix(rows: list[bytes]) -> Floats:
