@@ -51,7 +51,8 @@ def _show_summary(console: Console, calibration: Calibration) -> None:
     console.print(printable(f"{calibration.sensor}{serial}{channel}"), style="bold")
     console.print(f"  {calibration.model['kind']} model, {calibration.n:,} pairs learned")
     console.print(f"  last reference {last_learned}, age {spell_age(calibration.reference_age_seconds)}")
-    console.print(f"  noise std {noise}, recent coverage {coverage}, recent RMSE {rmse}")
+    console.print(f"  recent RMSE {rmse} (the error at recent references), recent coverage {coverage}")
+    console.print(f"  noise std {noise} (short-term scatter only, not the field error)")
     if calibration.services:
         console.print(f"  last service {calibration.services[-1]:{_TIME_FORMAT}} UTC")
     elif calibration.first_reading:
@@ -76,7 +77,9 @@ def show_priors(priors: list[FamilyPrior], settings: Settings) -> None:
         console.print(f"  {len(prior.left_out):,} left out{left_out}")
         if prior.raw:
             console.print(printable(f"  uses {prior.raw} as it stands, which beats a fit to the other sites"))
-        console.print(f"  noise std {_number(prior.noise_std, '.4g', unit)}")
+        console.print(
+            f"  noise std {_number(prior.noise_std, '.4g', unit)} (scatter about a unit's own fit, not the field error)"
+        )
         table = _coefficient_table("value", "spread between units")
         for term, coefficient in prior.coefficients.items():
             table.add_row(printable(term), _number(coefficient.value, ".7g"), _number(coefficient.spread, ".3g"))

@@ -77,6 +77,7 @@ class Calibrator:
         check_model_settings(self._settings)
         self._engine = Engine(self._settings)
         self._results: list[Results] = []  # of the last call
+        self._had_hindsight = False
         self._records: dict[bytes, bytes] = {}  # what `save` writes, once the engine's changes are added
         self._bookmark = Bookmark({}, "")
         self._seen = SeenReadings()
@@ -145,6 +146,7 @@ class Calibrator:
         self._update(self._bookmark.count(len(frame)))
 
         # An empty batch stands in for none, so that the result still has its columns.
+        self._had_hindsight = hindsight
         self._results = results or [self._engine.process(Events.of_readings(Readings.of(0)))]
         self._keep_other_outputs(rejections, {"frame": frame, "reference": reference})
         return predictions_frame([each.predictions for each in self._results], frame.index, call, settings)
@@ -160,12 +162,15 @@ class Calibrator:
 
     def scores(self, raw: str | list[str] | None = None, targets: str | list[str] | None = None) -> dict[str, Any]:
         """Return, for the last call, what `replay --scores` writes with `--raw` and `--targets`."""
-        backtests = gather(self._settings, self._engine, False, as_list(raw or []), as_list(targets or []), True)
+        backtests = gather(
+            self._settings, self._engine, False, as_list(raw or []), as_list(targets or []), True, self._had_hindsight
+        )
         with ExitStack() as stack:
             for each in backtests:
                 stack.callback(each.close)
                 for results in self._results:
                     each.add(results.of_channel(each.channel))
+                each.finish()
             return as_scores(backtests)
 
     def calibrations(self) -> list[dict[str, Any]]:

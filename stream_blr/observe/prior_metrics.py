@@ -16,7 +16,7 @@ _MOST_PRIORS = 64  # for each channel
 _DESCRIPTIONS = {
     "coefficient": "A coefficient of the family's prior, in raw units.",
     "spread": "The standard deviation of a coefficient between the family's units.",
-    "noise_std": "The standard deviation of y about a unit's own static fit.",
+    "noise_std": "The standard deviation of y about a unit's own static fit. It is not the field error.",
     "sites": "Sites behind the prior.",
     "units": "Units behind the prior.",
     "left_out_units": "Units that are left out of the prior as broken.",

@@ -62,8 +62,10 @@ class Replay:
         resources.callback(self.job.close)
 
         only_hidden = inputs.windows is not None
-        in_detail = bool(request.report or request.scores or request.targets)
-        self._backtests = gather(settings, self.job.engine, only_hidden, request.raw, request.targets, in_detail)
+        in_detail = bool(request.report or request.scores or request.targets or request.windows)
+        self._backtests = gather(
+            settings, self.job.engine, only_hidden, request.raw, request.targets, in_detail, request.hindsight
+        )
         for backtest in self._backtests:
             resources.callback(backtest.close)
         self._recorders = [Recorder(backtest) for backtest in self._backtests] if request.report else []
@@ -107,6 +109,8 @@ class Replay:
 
     def finish(self, was_stopped: bool, say: Callable[[str], None]) -> None:
         """Tell the user how the run went, and write the report and the scores. Raise Failure if it has failed."""
+        for each in self._recorders or self._backtests:
+            each.finish()
         counts = list(describe_counts(self.job))
         scores = [line for backtest in self._backtests for line in describe_scores(backtest)]
         tally = self.job.run.tally

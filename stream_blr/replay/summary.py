@@ -7,8 +7,8 @@ from stream_blr.events.rejections import brief
 from stream_blr.replay.job import ReplayJob
 from stream_blr.scoring.backtest import Backtest
 from stream_blr.scoring.judging import Judgement
-from stream_blr.scoring.scores import SCORED_AFTER_PAIRS
 from stream_blr.scoring.targets import DISCLAIMER
+from stream_blr.scoring.verdict_words import NO_VERDICT, in_words
 
 
 def describe_counts(job: ReplayJob) -> Iterator[str]:
@@ -53,7 +53,7 @@ def _describe_unmet_references(job: ReplayJob) -> Iterator[str]:
 
 
 def describe_scores(backtest: Backtest) -> Iterator[str]:
-    """Give one channel's warnings, how it compares with the targets, and its scores over all sensors."""
+    """Give one channel's warnings, how it compares with the targets, its scores over all sensors, and its verdict."""
     scorer, score = backtest.scorer, backtest.scorer.total
     label = f"{backtest.channel}: " if backtest.channel else ""
     kind = "hidden references" if scorer.only_hidden else "references"
@@ -61,9 +61,11 @@ def describe_scores(backtest: Backtest) -> Iterator[str]:
     if targets := backtest.targets:
         yield f"{label}targets of the {targets.title}, on {targets.period} means in {targets.unit}"
         yield from (f"  {line}" for line in _describe_judgement(backtest.judgement))
+    for reason, sensors in scorer.unscored().items():
+        yield f"{label}not scored: {brief(tuple(sensors))}: {reason}"
     if not score.size:
         hint = "; without a time column, --windows counts each row as a second" if scorer.only_hidden else ""
-        yield f"{label}nothing to score: this run had no {kind} after a sensor's first {SCORED_AFTER_PAIRS} pairs{hint}"
+        yield f"{label}nothing to score: this run had no {kind} with an estimate after a sensor's warm-up{hint}"
         return
     unit = f" {backtest.unit}" if backtest.unit else ""
     yield (
@@ -71,6 +73,12 @@ def describe_scores(backtest: Backtest) -> Iterator[str]:
         f"coverage {score.coverage:.1%} (stated {100 * scorer.stated_coverage:g}%), "
         f"interval score {score.interval_score:.4g}"
     )
+    if backtest.verdict:
+        words = in_words(backtest.verdict, backtest.unit)
+        yield f"{label}verdict: {words.headline}"
+        yield from (f"  {line}" for line in words.findings + words.notes)
+    elif backtest.trial:
+        yield f"{label}{NO_VERDICT}"
 
 
 def _describe_judgement(judgement: Judgement) -> Iterator[str]:

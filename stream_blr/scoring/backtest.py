@@ -1,7 +1,7 @@
 """A backtest: all that is measured of one channel while a run's predictions are compared with its references.
 
-`gather` sets up one for each channel. Give it every batch of results with `add`, then read its scores, agreement,
-judgement and warnings, and close it. The last three are worked out once, so read them only after the last batch.
+`gather` sets up one for each channel. Give it every batch of results with `add`, and call `finish`. Then read its
+scores, verdict, agreement, judgement and warnings, and close it.
 """
 
 import json
@@ -22,6 +22,8 @@ from stream_blr.scoring.period_means import Agreement, PeriodMeanTable
 from stream_blr.scoring.scores import Scored, Scorer
 from stream_blr.scoring.shifts import CLEARLY_BETTER, Shift, ShiftSearch
 from stream_blr.scoring.targets import TARGETS
+from stream_blr.scoring.trial import Trial
+from stream_blr.scoring.verdict import Verdict, reach_verdict
 from stream_blr.settings.fields import spell_duration
 from stream_blr.settings.schema import Settings
 
@@ -37,6 +39,7 @@ class Backtest:
         scorer: Scorer,
         targets: str | None,
         in_detail: bool,
+        is_hindsight: bool,
     ) -> None:
         settings = snapshot.settings
         self.snapshot = snapshot
@@ -46,12 +49,16 @@ class Backtest:
         period = self.targets.period if self.targets else "1h"
         self.period_means = PeriodMeanTable(period, settings, by_site=True) if in_detail else None
         self._in_detail = in_detail
+        self.trial = Trial(settings, scorer, is_hindsight) if in_detail else None
         self._judge = Judge(self.targets, settings, scorer) if self.targets else None
         self._shifts = ShiftSearch(settings.reference.period_seconds) if settings.reference else None
         self._delays = DelaySearch(settings)
 
     def close(self) -> None:
         """Delete the temporary files."""
+        self.scorer.close()
+        if self.trial:
+            self.trial.close()
         if self.period_means:
             self.period_means.close()
         if self._judge:
@@ -68,10 +75,22 @@ class Backtest:
             self.period_means.add(settled.steps, settled.estimates.mean, self.scorer.raw_values(settled.steps))
         if self._judge:
             self._judge.add(results)
+        if self.trial:
+            self.trial.add(results)
         if self._shifts:
             self._shifts.add(results.pair_predictions)
         self._delays.add(results)
         return scored
+
+    def finish(self, take: Callable[[Scored], None] = lambda scored: None) -> None:
+        """Score the predictions that had to wait for the end of the run, and hand them to `take`."""
+        for scored in self.scorer.finish(by_sensor=self._in_detail):
+            take(scored)
+
+    @cached_property
+    def verdict(self) -> Verdict | None:
+        """Return the comparison with the raw value and a static fit, or None if there is none."""
+        return reach_verdict(self.trial, self.scorer) if self.trial else None
 
     @cached_property
     def agreement(self) -> list[Agreement]:
@@ -135,12 +154,13 @@ def gather(
     raw: Iterable[str],
     targets: Iterable[str],
     in_detail: bool,
+    is_hindsight: bool = False,
 ) -> list[Backtest]:
     """Set up a backtest for each of the engine's channels.
 
     `raw` and `targets` are the values of `--raw` and `--targets`, and each may be written CHANNEL=VALUE. With
     `only_hidden`, only references that were hidden from the model are scored. `in_detail` adds each sensor's own
-    score and the agreement between units, which take time and space.
+    score, the verdict and the agreement between units, which take time and space.
     """
     raw_names = _by_channel(raw, settings, _channels_with_feature)
     target_names = _by_channel(targets, settings, _channels_for_targets)
@@ -152,7 +172,7 @@ def gather(
     for channel, snapshot in engine.snapshots.items():
         scorer = Scorer(snapshot.settings, only_hidden, raw_names.get(channel))
         unit = settings.unit(channel)
-        backtests.append(Backtest(snapshot, channel, unit, scorer, target_names.get(channel), in_detail))
+        backtests.append(Backtest(snapshot, channel, unit, scorer, target_names.get(channel), in_detail, is_hindsight))
     return backtests
 
 

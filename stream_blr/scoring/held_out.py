@@ -13,11 +13,18 @@ from stream_blr.engine.models import Regression, regressions_under
 from stream_blr.events.predictions import Predictions
 from stream_blr.events.readings import Layout, Received, Steps
 from stream_blr.model.contract import ACTIVITY_WIDTH
-from stream_blr.scoring.scores import SCORED_AFTER_PAIRS
+from stream_blr.scoring.scores import warm_up
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.local.batch_file import BatchFile
 
 _Unit = tuple[str, str | None]  # a sensor and its serial number
+
+SECONDS_FROM_A_REFERENCE = 86400  # An estimate that is closer to a learned reference may do well by following it.
+
+
+def first_half(pairs: int) -> int:
+    """Return how many of a unit's pairs are learned when the rest are held out."""
+    return max(warm_up(pairs), pairs // 2)
 
 
 def _units(pairs: Steps) -> list[_Unit]:
@@ -33,8 +40,7 @@ class _Calibrations:
         self._rows = {unit: row for row, unit in enumerate(pair_counts)}
         self._states = np.array([regression.initial_state(sensor) for sensor, _ in pair_counts])
         self._activities = np.zeros((len(pair_counts), ACTIVITY_WIDTH))
-        # A unit with few pairs learns more than half, since no calibration is scored any earlier.
-        self._left_to_learn = [max(SCORED_AFTER_PAIRS, count // 2) for count in pair_counts.values()]
+        self._left_to_learn = [first_half(count) for count in pair_counts.values()]
 
     def step(self, pairs: Steps) -> Predictions[Steps]:
         """Learn the pairs of the first half, and return the estimates for the others."""

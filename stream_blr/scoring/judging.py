@@ -16,13 +16,11 @@ from stream_blr.events.predictions import Predictions
 from stream_blr.events.readings import Steps
 from stream_blr.formats.times import to_iso
 from stream_blr.model.contract import Floats
-from stream_blr.scoring.held_out import HeldOut
+from stream_blr.scoring.held_out import SECONDS_FROM_A_REFERENCE, HeldOut
 from stream_blr.scoring.period_means import PeriodMeanTable
 from stream_blr.scoring.scores import Score, Scorer, regression_terms
 from stream_blr.scoring.targets import Comparison, JudgedPeriods, Targets, compare_sensor, compare_site
 from stream_blr.settings.schema import Settings
-
-_SECONDS_FROM_A_REFERENCE = 86400
 
 
 class Unjudged(NamedTuple):
@@ -69,7 +67,7 @@ class Judge:
     def _add_to_means(self, predictions: Predictions[Steps]) -> None:
         """Add to the period means those estimates that are far enough from a learned reference."""
         # The age is NaN if no reference was ever learned, which is not too close.
-        is_too_close = predictions.estimates.reference_age < _SECONDS_FROM_A_REFERENCE
+        is_too_close = predictions.estimates.reference_age < SECONDS_FROM_A_REFERENCE
         fair = predictions[~is_too_close & ~np.isnan(predictions.estimates.mean)]
         raw = self._scorer.raw_values(fair.steps)
         self._by_sensor.add(fair.steps, fair.estimates.mean, raw, fair.steps.y)

@@ -1,15 +1,16 @@
 """Scores predictions against their references: RMSE, bias, R², slope, coverage and the interval score.
 
 1. An error, and so the bias, is always the prediction minus the reference.
-2. A sensor is scored only once it has learned `SCORED_AFTER_PAIRS` pairs, and never against a retracted reference.
-   A repeated reading is not scored again.
+2. A sensor is scored after its warm-up: its first `SCORED_AFTER_PAIRS` pairs, or the first half of its pairs if that
+   is fewer. Which it is shows only at the end, so early predictions wait in a temporary file until `finish`.
+   Nothing is scored against a retracted reference, and a repeated reading is not scored again.
 3. If `--windows` hides references from the model, only those are scored. An estimate from the fleet prior then counts
    from the sensor's first reading.
 4. A score is a set of sums, so it takes the same memory however long the run is.
 """
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -18,15 +19,21 @@ from stream_blr.engine.results import Results
 from stream_blr.errors import UsageError
 from stream_blr.events.flags import UNSCORED, EngineFlag
 from stream_blr.events.predictions import Predictions
-from stream_blr.events.readings import Steps
+from stream_blr.events.readings import Layout, Received, Steps
 from stream_blr.events.rejections import brief
 from stream_blr.events.rows import Mask, distinct
-from stream_blr.model.contract import Flag, Floats
+from stream_blr.model.contract import Flag, Floats, Integers
 from stream_blr.settings.schema import Settings
+from stream_blr.transport.local.batch_file import BatchFile
 
 SCORED_AFTER_PAIRS = 24
 
 Key = TypeVar("Key", bound=Hashable)
+
+
+def warm_up(pairs: int) -> int:
+    """Return how many of a sensor's pairs come before its first score, if it learns so many in all."""
+    return min(SCORED_AFTER_PAIRS, (pairs + 1) // 2)
 
 
 class Fit(NamedTuple):
@@ -167,6 +174,31 @@ class Scorer:
         self._raw_option = "--raw" if raw else "input.raw"
         self._has_intercept = settings.model.intercept
         self._origin = math.nan  # the first y that is scored
+        self._most_features = 0
+        self._early = BatchFile[Predictions[Steps]]("scoring")
+        self._pairs: dict[str, int] = {}  # how many each sensor has learned, as far as its warm-up depends on it
+        self._seen: set[str] = set()
+        self._with_reference: set[str] = set()
+        self._with_held_out: set[str] = set()
+        self._with_score: set[str] = set()
+
+    def close(self) -> None:
+        self._early.close()
+
+    @property
+    def knows_raw(self) -> bool:
+        """Whether `raw_name` is more than a guess: the user gave it, it says so itself, or there is no other."""
+        return self._user_named_raw or "raw" in (self.raw_name or "").lower() or self._most_features == 1
+
+    def raw_column(self, layout: Layout) -> int:
+        """Return the place of the uncalibrated value among these features, or 0 if they lack it."""
+        if self._user_named_raw and self.raw_name not in layout.names:
+            raise UsageError(f"{self._raw_option} names {self.raw_name!r}, and the features are {brief(layout.names)}")
+        if not self.raw_name:
+            # The features of a JSON object have no order, so a telling name goes before the first.
+            self.raw_name = "raw" if "raw" in layout.names else layout.names[0]
+        self._most_features = max(self._most_features, len(layout.names))
+        return layout.names.index(self.raw_name) if self.raw_name in layout.names else 0
 
     def raw_values(self, steps: Steps) -> Floats:
         """Return each row's uncalibrated value. A row without that feature gives its first one."""
@@ -174,32 +206,81 @@ class Scorer:
         # The x of a period's mean holds the model's terms, which begin with the intercept.
         first_feature = 1 if steps.is_mean and self._has_intercept else 0
         for layout, rows in steps.by_layout():
-            if self._user_named_raw and self.raw_name not in layout.names:
-                features = brief(layout.names)
-                raise UsageError(f"{self._raw_option} names {self.raw_name!r}, and the features are {features}")
-            if not self.raw_name:
-                # The features of a JSON object have no order, so a telling name goes before the first.
-                self.raw_name = "raw" if "raw" in layout.names else layout.names[0]
-            column = layout.names.index(self.raw_name) if self.raw_name in layout.names else 0
-            raw[rows] = steps.x[rows, first_feature + column]
+            raw[rows] = steps.x[rows, first_feature + self.raw_column(layout)]
         return raw
 
+    def _is_held_out(self, predictions: Predictions[Steps]) -> Mask:
+        """Say which predictions have a reference that they may be scored against."""
+        has_reference = ~np.isnan(predictions.steps.y) & ~predictions.flagged(UNSCORED)
+        return has_reference & predictions.flagged(EngineFlag.HIDDEN) if self.only_hidden else has_reference
+
     def is_scored(self, predictions: Predictions[Steps]) -> Mask:
-        """Say for each prediction whether it counts, by the rules at the top of this module."""
-        has_reference_and_interval = ~np.isnan(predictions.steps.y + predictions.estimates.std)
-        is_comparable = has_reference_and_interval & ~predictions.flagged(UNSCORED)
-        has_enough_pairs = predictions.estimates.pairs >= SCORED_AFTER_PAIRS
-        if not self.only_hidden:
-            return is_comparable & has_enough_pairs
-        is_ready = has_enough_pairs | predictions.flagged(Flag.FLEET_PRIOR)
-        return is_comparable & is_ready & predictions.flagged(EngineFlag.HIDDEN)
+        """Say which predictions count however many pairs are still to come, by the rules at the top of this module."""
+        is_ready = predictions.estimates.pairs >= SCORED_AFTER_PAIRS
+        if self.only_hidden:
+            is_ready |= predictions.flagged(Flag.FLEET_PRIOR)
+        return is_ready & self._is_held_out(predictions) & ~np.isnan(predictions.estimates.std)
+
+    def warm_ups(self, sensors: Sequence[str]) -> Integers:
+        """Return the pairs in each sensor's warm-up. Call it after the last batch."""
+        return np.array([warm_up(self._pairs.get(sensor, 0)) for sensor in sensors], np.int64)
 
     def add(self, results: Results, by_sensor: bool = False) -> list[Scored]:
-        """Score the readings and the pairs of one batch, and return what counted of each."""
-        return [
-            self._add(predictions[self.is_scored(predictions)], by_sensor)
-            for predictions in (results.predictions, results.pair_predictions)
-        ]
+        """Score the readings and the pairs of one batch, and return what has counted of each so far."""
+        scored = []
+        for predictions in (results.predictions, results.pair_predictions):
+            if by_sensor:  # Otherwise only sensors with a reference are noted, since a pipe may bring names for ever.
+                self._seen.update(predictions.steps.sensor.tolist())
+            is_scored = self.is_scored(predictions)
+            has_reference = ~np.isnan(predictions.steps.y) & ~predictions.flagged(UNSCORED)
+            self._note_unscored(predictions, has_reference & ~is_scored)
+            self._count_pairs(predictions, has_reference)
+            scored.append(self._add(predictions[is_scored], by_sensor))
+        return scored
+
+    def _count_pairs(self, predictions: Predictions[Steps], has_reference: Mask) -> None:
+        rows = has_reference & (predictions.estimates.pairs < 2 * SCORED_AFTER_PAIRS)
+        if not rows.any():
+            return
+        sensors, places = distinct(predictions.steps.sensor[rows].tolist())
+        most = np.zeros(len(sensors), np.int64)
+        np.maximum.at(most, places, (predictions.estimates.pairs + predictions.is_learned)[rows])
+        for sensor, pairs in zip(sensors, most.tolist(), strict=True):
+            self._pairs[sensor] = max(pairs, self._pairs.get(sensor, 0))
+
+    def _note_unscored(self, predictions: Predictions[Steps], rows: Mask) -> None:
+        """Keep those of these rows that may yet count, and what is needed to say why a sensor has no score."""
+        if not rows.any():
+            return
+        is_held_out = rows & self._is_held_out(predictions)
+        self._with_reference.update(predictions.steps.sensor[rows].tolist())
+        self._with_held_out.update(predictions.steps.sensor[is_held_out].tolist())
+        early = predictions[is_held_out & ~np.isnan(predictions.estimates.std)]
+        if len(early):
+            steps = early.steps.without_originals() if isinstance(early.steps, Received) else early.steps
+            self._early.add(Predictions(steps, early.estimates))
+
+    def finish(self, by_sensor: bool = False) -> Iterator[Scored]:
+        """Score what came after a short warm-up. Call it once, after the last batch."""
+        for early in self._early:
+            sensors, places = early.steps.sensors
+            yield self._add(early[early.estimates.pairs >= self.warm_ups(sensors)[places]], by_sensor)
+
+    def unscored(self) -> dict[str, list[str]]:
+        """Return the sensors that have no score, under each reason."""
+        by_reason: dict[str, list[str]] = {}
+        for sensor in sorted((self._seen | self._with_reference) - self._with_score):
+            by_reason.setdefault(self._why_unscored(sensor), []).append(sensor)
+        return by_reason
+
+    def _why_unscored(self, sensor: str) -> str:
+        if sensor not in self._with_reference:
+            return "no reference to compare with"
+        if sensor not in self._with_held_out:
+            return "--windows hid none of the references; choose other windows, or leave the option out"
+        if self.only_hidden:
+            return "too few references were shown before the hidden ones; show more, or leave --windows out"
+        return "too few references, or too alike, to give an estimate before the last one"
 
     def _add(self, scored: Predictions[Steps], by_sensor: bool) -> Scored:
         y, lower, upper = scored.steps.y, scored.estimates.lower, scored.estimates.upper
@@ -213,6 +294,7 @@ class Scorer:
         terms = np.column_stack([*interval_terms, *regression_terms(y, scored.estimates.mean, raw, self._origin)])
 
         self.total = self.total.plus(terms.sum(axis=0))
+        self._with_score.update(scored.steps.sensor.tolist())
         if by_sensor:
             add_by_key(self.by_sensor, scored.steps.sensor.tolist(), terms)
         return Scored(scored, raw, terms)

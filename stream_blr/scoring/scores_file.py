@@ -4,6 +4,7 @@ Users' programs read these names, so they do not change. The result holds only w
 exist is None. With channels, each row says which channel and unit it is of.
 """
 
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -12,9 +13,11 @@ from stream_blr.scoring.backtest import Backtest
 from stream_blr.scoring.period_means import Agreement
 from stream_blr.scoring.scores import Score
 from stream_blr.scoring.targets import DISCLAIMER, Comparison
+from stream_blr.scoring.verdict import Verdict
+from stream_blr.scoring.verdict_words import in_words
 
 _Row = dict[str, Any]
-_LISTS = ("sensors", "pooled", "agreement", "targets", "unjudged", "warnings")
+_LISTS = ("sensors", "pooled", "agreement", "targets", "unjudged", "warnings", "verdict", "unscored")
 
 
 def as_scores(backtests: list[Backtest]) -> dict[str, Any]:
@@ -37,6 +40,10 @@ def _add_channel(scores: dict[str, Any], backtest: Backtest) -> None:
         scores["sensors"].append({"sensor": sensor, **labels, **_figures(score)})
     if scorer.total.size:
         scores["pooled"].append({**labels, "raw": scorer.raw_name, **_figures(scorer.total)})
+    if backtest.verdict:
+        scores["verdict"].append(labels | _verdict_row(backtest.verdict, backtest.unit))
+    for reason, sensors in scorer.unscored().items():
+        scores["unscored"] += [{"sensor": sensor, **labels, "reason": reason} for sensor in sensors]
 
     # The remaining figures are of period means.
     if backtest.period_means:
@@ -54,6 +61,22 @@ def _figures(score: Score) -> _Row:
         "coverage": score.coverage,
         "interval_score": score.interval_score,
         **{f"raw_{name}": value for name, value in score.raw._asdict().items()},
+    }
+
+
+def _verdict_row(verdict: Verdict, unit: str | None) -> _Row:
+    sensors = [
+        {"sensor": sensor, "count": count} | {f"{name}_rmse": each[place] for name, each in verdict.sensor_rmse.items()}
+        for place, (sensor, count) in enumerate(zip(verdict.sensors, verdict.sensor_references, strict=True))
+    ]
+    return {
+        **in_words(verdict, unit)._asdict(),
+        "method": verdict.method,
+        "count": verdict.references,
+        "scores": {name: fit._asdict() for name, fit in verdict.fits.items()},
+        "against": {name: contest._asdict() for name, contest in verdict.against.items()},
+        "sensors": sorted(sensors, key=itemgetter("sensor")),
+        "left_out": verdict.left_out,
     }
 
 

@@ -75,6 +75,7 @@ def record(events, pinned=(), batch=500):
     for at in range(0, len(events), batch):
         results = engine.process(Events.of_readings(decode_all(decoder, events[at : at + batch], at).rows))
         recorder.add(results, recorder.backtest.add(results))
+    recorder.finish()
     return recorder, Page(render("title", [], [recorder]))
 
 

@@ -18,6 +18,8 @@ from stream_blr.scoring.report.sensor_section import SensorSection, sensor_secti
 from stream_blr.scoring.report.trace import CHARTED_COEFFICIENTS
 from stream_blr.scoring.scores import SCORED_AFTER_PAIRS, Score
 from stream_blr.scoring.targets import DISCLAIMER, Targets
+from stream_blr.scoring.verdict import Verdict
+from stream_blr.scoring.verdict_words import NO_VERDICT, Words, in_words
 
 _LISTED_SENSORS = 20  # in the table of the worst
 _CHARTED_SENSORS = 6  # besides the pinned ones
@@ -45,10 +47,15 @@ class ChannelSection(NamedTuple):
     name: str | None
     unit: str | None
     warnings: list[str]
+    verdict: Verdict | None
+    verdict_words: Words | None
+    unscored: dict[str, list[str]]  # by reason
+    field_errors: dict[str, float]  # each sensor's RMSE in the verdict
     total: Score
     only_hidden: bool
     stated_coverage: float
     raw_name: str | None
+    knows_raw: bool
     scatter: Scatter | None  # None if nothing was scored
     targets: Targets | None
     judgement: Judgement
@@ -73,6 +80,7 @@ def render(title: str, facts: list[str], recorders: list[Recorder], is_hindsight
         DISCLAIMER=DISCLAIMER,
         FEW_REFERENCES=_FEW_REFERENCES,
         MOST_ROWS=_MOST_ROWS,
+        NO_VERDICT=NO_VERDICT,
         SCORED_AFTER_PAIRS=SCORED_AFTER_PAIRS,
         TRACED_SENSORS=TRACED_SENSORS,
     )
@@ -80,7 +88,7 @@ def render(title: str, facts: list[str], recorders: list[Recorder], is_hindsight
 
 def _channel_section(recorder: Recorder) -> ChannelSection:
     backtest = recorder.backtest
-    scorer, snapshot = backtest.scorer, backtest.snapshot
+    scorer, snapshot, verdict = backtest.scorer, backtest.snapshot, backtest.verdict
     # Anchors are numbered, so that no sensor's name ends up in an id or a link.
     prefix = f"{backtest.channel}-" if backtest.channel else ""
     anchors = {name: f"{prefix}sensor-{number}" for number, name in enumerate(_sensors_to_chart(recorder), 1)}
@@ -88,10 +96,15 @@ def _channel_section(recorder: Recorder) -> ChannelSection:
         name=backtest.channel,
         unit=backtest.unit,
         warnings=backtest.warnings,
+        verdict=verdict,
+        verdict_words=in_words(verdict, backtest.unit) if verdict else None,
+        unscored=scorer.unscored(),
+        field_errors=dict(zip(verdict.sensors, verdict.sensor_rmse["calibrated"], strict=True)) if verdict else {},
         total=scorer.total,
         only_hidden=scorer.only_hidden,
         stated_coverage=scorer.stated_coverage,
         raw_name=scorer.raw_name,
+        knows_raw=scorer.knows_raw,
         scatter=scatter_charts(recorder.scatter) if scorer.total.size else None,
         targets=backtest.targets,
         judgement=backtest.judgement,

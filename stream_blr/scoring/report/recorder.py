@@ -48,6 +48,10 @@ class Recorder:
             self._add_scored(each)
         self._add_to_traces(results.without_only_predicted())
 
+    def finish(self) -> None:
+        """Finish the backtest, and take in what it scores at the end."""
+        self.backtest.finish(self._add_scored)
+
     def _add_scored(self, scored: Scored) -> None:
         steps, estimates = scored.predictions.steps, scored.predictions.estimates
         # An estimate from the fleet prior alone has an age of NaN, which sorts last.

@@ -1,0 +1,226 @@
+"""Sets the calibration beside its rivals, on the same held-out references. `verdict.py` draws the conclusion.
+
+Which references are held out, and which of our estimates stand for them, is the trial's `Method`:
+
+- "windows": those that `--windows` hid. The static fit gets every pair that was shown.
+- "checks": without `--windows`, the second half of each unit's pairs, and the static fit gets the first half. The
+  estimates are the run's own, each made before its reference was learned.
+- "halves": the same pairs, where most references follow another within a day, or the run has hindsight. Even a
+  sensor of pure noise would then win by following the reference. So a fresh calibration learns the first half alone.
+
+A unit is a sensor with one serial number and one set of features. Pairs wait in a temporary file, since only at the
+end is it known where a unit's first half ends. Memory grows with the units, and not with the pairs.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from stream_blr.engine.models import Regression, regressions_under
+from stream_blr.engine.results import Results
+from stream_blr.events.flags import UNSCORED, EngineFlag
+from stream_blr.events.predictions import Predictions
+from stream_blr.events.readings import Layout, Steps
+from stream_blr.events.rows import Mask, distinct, find_runs
+from stream_blr.model.contract import ACTIVITY_WIDTH, Flag, Floats, Integers
+from stream_blr.scoring.held_out import SECONDS_FROM_A_REFERENCE, first_half
+from stream_blr.scoring.scores import Scorer
+from stream_blr.scoring.static_fit import StaticFits
+from stream_blr.settings.schema import Settings
+from stream_blr.transport.local.batch_file import BatchFile
+
+Method = Literal["windows", "checks", "halves"]
+
+
+class _Pairs(NamedTuple):
+    """Pairs of one layout, with what the run made of them."""
+
+    units: Integers
+    design: Floats
+    y: Floats
+    y_variance: Floats
+    time: Floats
+    is_mean: Mask
+    raw: Floats
+    published: Floats  # the run's own estimate, or NaN if it had no interval
+    pairs_before: Integers
+    flags: Integers
+    is_learned: Mask
+
+    def flagged(self, flags: int) -> Mask:
+        is_flagged: Mask = self.flags & int(flags) != 0
+        return is_flagged
+
+    def only(self, rows: Mask) -> "_Pairs":
+        return _Pairs._make(column[rows] for column in self)
+
+
+class HeldOutRows(NamedTuple):
+    """Held-out references, with each method's value for them. A value is NaN where its method has none."""
+
+    sensors: Integers  # places in `Trial.sensors`
+    time: Floats
+    y: Floats
+    values: dict[str, Floats]
+
+
+class _Units:
+    """The units that share one layout."""
+
+    def __init__(self, regression: Regression) -> None:
+        self.regression = regression
+        self.places: dict[tuple[str, str | None], int] = {}
+        self.counts: list[int] = []  # of each unit's pairs
+
+
+class Trial:
+    """`add` every batch of a run. Then call `fit`, and go through `held_out`."""
+
+    def __init__(self, settings: Settings, scorer: Scorer, is_hindsight: bool) -> None:
+        self.is_hindsight = is_hindsight
+        self.sensors: dict[str, int] = {}  # those with any pair, each with its place
+        self.has_head_start = False  # whether some calibration had learned pairs before this run
+        self.span = math.inf, -math.inf  # of the held-out times that can be believed
+        self._settings, self._scorer = settings, scorer
+        self._regressions = regressions_under(settings)
+        self._file = BatchFile[tuple[Layout, _Pairs]]("the verdict")
+        self._units: dict[Layout, _Units] = {}
+        self._fits: dict[Layout, StaticFits] = {}
+        self._candidates = self._close_to_a_reference = 0
+
+    def close(self) -> None:
+        self._file.close()
+
+    @property
+    def follows_references(self) -> bool:
+        """Whether most of the run's own estimates were made within a day of a reference that was learned."""
+        return 2 * self._close_to_a_reference > self._candidates
+
+    @property
+    def method(self) -> Method:
+        if self._scorer.only_hidden:
+            return "windows"
+        return "halves" if self.follows_references or self.is_hindsight else "checks"
+
+    @property
+    def plain_lines(self) -> int:
+        """How many units had too few pairs for a static fit with all the terms."""
+        return sum(int(fits.is_only_a_line.sum()) for fits in self._fits.values())
+
+    def add(self, results: Results) -> None:
+        for predictions in (results.predictions, results.pair_predictions):
+            pairs = predictions[~np.isnan(predictions.steps.y) & ~predictions.flagged(UNSCORED | Flag.REFUSED.value)]
+            ages = pairs.estimates.reference_age
+            if self._scorer.only_hidden:
+                ages = ages[pairs.flagged(EngineFlag.HIDDEN)]
+            self._candidates += len(ages)
+            self._close_to_a_reference += int(np.count_nonzero(ages < SECONDS_FROM_A_REFERENCE))
+            for layout, rows in pairs.steps.by_layout():
+                self._keep(layout, pairs[rows])
+
+    def _keep(self, layout: Layout, pairs: Predictions[Steps]) -> None:
+        if layout not in self._units:
+            self._units[layout] = _Units(self._regressions(layout.names))
+        units, steps, estimates = self._units[layout], pairs.steps, pairs.estimates
+        names, places = distinct(list(zip(steps.sensor.tolist(), steps.serial.tolist(), strict=True)))
+        _, first_rows, counts = np.unique(places, return_index=True, return_counts=True)
+        for name, pairs_before, count in zip(names, estimates.pairs[first_rows].tolist(), counts.tolist(), strict=True):
+            if name not in units.places:
+                units.places[name] = len(units.counts)
+                units.counts.append(0)
+                self.sensors.setdefault(name[0], len(self.sensors))
+                self.has_head_start |= pairs_before > 0
+            units.counts[units.places[name]] += count
+        kept = _Pairs(
+            units=np.array([units.places[name] for name in names])[places],
+            design=units.regression.design(steps),
+            y=steps.y,
+            y_variance=steps.y_variance,
+            time=steps.time,
+            is_mean=np.full(len(steps), steps.is_mean),
+            raw=self._scorer.raw_values(steps),
+            published=np.where(np.isnan(estimates.std), np.nan, estimates.mean),
+            pairs_before=estimates.pairs,
+            flags=estimates.flags,
+            is_learned=pairs.is_learned,
+        )
+        self._file.add((layout, kept))
+
+    def _split(self) -> Iterator[tuple[Layout, _Pairs, Mask, Mask]]:
+        """Give the pairs back, and say which of them the static fit may see, and which are held out."""
+        if self._scorer.only_hidden:
+            warm_ups = {
+                layout: self._scorer.warm_ups([sensor for sensor, _ in units.places])
+                for layout, units in self._units.items()
+            }
+            for layout, pairs in self._file:
+                is_ready = (pairs.pairs_before >= warm_ups[layout][pairs.units]) | pairs.flagged(Flag.FLEET_PRIOR)
+                yield layout, pairs, pairs.is_learned, is_ready & pairs.flagged(EngineFlag.HIDDEN)
+            return
+        left = {layout: np.array(list(map(first_half, units.counts))) for layout, units in self._units.items()}
+        for layout, pairs in self._file:
+            is_first_half = _ranks(pairs.units) < left[layout][pairs.units]
+            np.subtract.at(left[layout], pairs.units, 1)
+            yield layout, pairs, is_first_half, ~is_first_half
+
+    def fit(self) -> None:
+        """Make the static fits, and find the span of what is held out."""
+        has_intercept = self._settings.model.intercept
+        for layout, units in self._units.items():
+            raw_term = has_intercept + self._scorer.raw_column(layout)
+            self._fits[layout] = StaticFits(len(units.counts), len(units.regression.terms), has_intercept, raw_term)
+        for layout, pairs, is_shown, is_held_out in self._split():
+            self._fits[layout].add(pairs.units[is_shown], pairs.design[is_shown], pairs.y[is_shown])
+            times = pairs.time[is_held_out & ~pairs.flagged(Flag.SUSPECT_TIME)]
+            self.span = float(times.min(initial=self.span[0])), float(times.max(initial=self.span[1]))
+        for fits in self._fits.values():
+            fits.solve()
+
+    def held_out(self) -> Iterator[HeldOutRows]:
+        """Give the held-out references for which we have an estimate."""
+        sensors = {
+            layout: np.array([self.sensors[sensor] for sensor, _ in units.places])
+            for layout, units in self._units.items()
+        }
+        fresh = {layout: _Fresh(units) for layout, units in self._units.items() if self.method == "halves"}
+        limits = self._settings.output.limits
+        for layout, pairs, is_shown, is_held_out in self._split():
+            ours = fresh[layout].step(pairs, is_shown).clip(*limits) if fresh else pairs.published
+            is_compared = is_held_out & ~np.isnan(ours + pairs.published)
+            compared, fits = pairs.only(is_compared), self._fits[layout]
+            values = {
+                "calibrated": ours[is_compared],
+                "static": fits.estimate(compared.units, compared.design).clip(*limits),
+                "raw": compared.raw,
+                "average": fits.mean_y(compared.units),
+                "published": compared.published,
+            }
+            yield HeldOutRows(sensors[layout][compared.units], compared.time, compared.y, values)
+
+
+class _Fresh:
+    """Calibrations that start from nothing, and touch none of the run's own."""
+
+    def __init__(self, units: _Units) -> None:
+        self._model = units.regression.model
+        self._states = np.array([units.regression.initial_state(sensor) for sensor, _ in units.places])
+        self._activities = np.zeros((len(units.places), ACTIVITY_WIDTH))
+
+    def step(self, pairs: _Pairs, is_shown: Mask) -> Floats:
+        """Estimate each pair, and learn those that are shown."""
+        y = np.where(is_shown, pairs.y, np.nan)
+        # Copies, since the kernels are compiled for arrays that are contiguous and can be written to.
+        design, variance, time = (np.array(each, order="C") for each in (pairs.design, pairs.y_variance, pairs.time))
+        return self._model.step(
+            self._states, self._activities, pairs.units, design, y, variance, time, pairs.is_mean
+        ).mean
+
+
+def _ranks(units: Integers) -> Integers:
+    """Say for each row how many earlier rows are of its unit."""
+    order, starts = find_runs(units)
+    ranks = np.empty(len(units), np.int64)
+    ranks[order] = np.arange(len(units)) - np.repeat(starts, np.diff(starts, append=len(units)))
+    return ranks

@@ -1,0 +1,132 @@
+"""A verdict in plain words. The report, the summary and the scores file all use these, and so tell one story."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from stream_blr.events.rejections import brief
+from stream_blr.scoring.verdict import Contest, Verdict
+
+NO_VERDICT = "There is no verdict: no held-out reference has an estimate to compare with."
+
+_RIVALS = {"raw": "the raw value", "static": "a static least-squares fit"}
+
+# By the outcome against the static fit: if the raw value is beaten, and if no raw value is known.
+_HEADLINES = {
+    "better": (
+        "Calibrating is worth it here: stream-blr beats both the raw value and a static fit.",
+        "stream-blr is worth it here: it beats a static fit.",
+    ),
+    "same": (
+        "Calibrating helps here, but stream-blr is no better than a static fit.",
+        "stream-blr is no better than a static fit here.",
+    ),
+    "unclear": (
+        "Calibrating helps here, but this run cannot tell stream-blr from a static fit.",
+        "This run cannot tell stream-blr from a static fit.",
+    ),
+    "worse": (
+        "Calibrating helps here, but stream-blr is worse than a static fit.",
+        "stream-blr is worse than a static fit here.",
+    ),
+    None: (
+        "Calibrating helps here: stream-blr beats the raw value.",
+        "This run has nothing to compare stream-blr with.",
+    ),
+}
+_RAW_IS_NOT_BEATEN = {
+    "same": "Calibrating with stream-blr is not worth it here: it is no better than the raw value.",
+    "unclear": "This run cannot tell stream-blr from the raw value.",
+    "worse": "Calibrating with stream-blr is not worth it here: it is worse than the raw value.",
+}
+_TELLS_NOTHING = "Calibrating is not worth it here: stream-blr is no better than guessing the reference's average."
+
+
+class Words(NamedTuple):
+    headline: str
+    findings: list[str]  # the figures behind it
+    notes: list[str]  # how they were measured, and what they do not show
+
+
+def in_words(verdict: Verdict, unit: str | None) -> Words:
+    return Words(_headline(verdict), list(_findings(verdict, f" {unit}" if unit else "")), list(_notes(verdict)))
+
+
+def _tells_nothing(verdict: Verdict) -> bool:
+    """Say whether the calibration does no more than remove an offset, which even a dead sensor allows."""
+    return "average" in verdict.against and verdict.against["average"].outcome in ("same", "worse")
+
+
+def _headline(verdict: Verdict) -> str:
+    raw, static = verdict.against.get("raw"), verdict.against.get("static")
+    if raw and raw.outcome in ("same", "worse"):
+        return _RAW_IS_NOT_BEATEN[raw.outcome]
+    if _tells_nothing(verdict):
+        return _TELLS_NOTHING
+    if raw and raw.outcome == "unclear":
+        return _RAW_IS_NOT_BEATEN[raw.outcome]
+    with_raw, without_raw = _HEADLINES[static.outcome if static else None]
+    return with_raw if raw else without_raw
+
+
+def _findings(verdict: Verdict, unit: str) -> Iterator[str]:
+    def error(method: str) -> str:
+        return f"{verdict.fits[method].rmse:.4g}{unit}"
+
+    yield (
+        f"The field error (RMSE) is {error('calibrated')}, "
+        f"on {verdict.references:,} held-out reference(s) of {len(verdict.sensors):,} sensor(s)."
+    )
+    for name, rival in _RIVALS.items():
+        if contest := verdict.against.get(name):
+            yield f"With {rival} it is {error(name)}: {_difference(contest)}."
+    if _tells_nothing(verdict):
+        yield f"Always guessing the reference's average gives {error('average')}. Check the sensor, and the clocks."
+    if "published" in verdict.fits:
+        yield (
+            f"While the reference kept coming, the run's own estimates erred by {error('published')} on them, "
+            "partly by following it."
+        )
+
+
+def _difference(contest: Contest) -> str:
+    if contest.outcome == "same":
+        return "about the same"
+    if contest.ratio >= 2:
+        size = f"stream-blr's is {contest.ratio:,.1f} times that"
+    else:
+        # An error that is left is never called 100% lower.
+        size = f"stream-blr's is {min(abs(contest.ratio - 1), 0.99):.0%} {'lower' if contest.ratio < 1 else 'higher'}"
+    return f"{size}, which chance could explain" if contest.outcome == "unclear" else size
+
+
+def _notes(verdict: Verdict) -> Iterator[str]:
+    yield from _method(verdict)
+    if verdict.has_head_start and verdict.method != "halves":
+        yield "stream-blr started from stored calibrations, whose pairs the static fit did not have."
+    if "static" not in verdict.against:
+        yield "No sensor has enough pairs for a static fit."
+    if verdict.plain_lines:
+        yield f"{verdict.plain_lines:,} static fit(s) use one feature alone, with too few pairs for more."
+    if verdict.left_out:
+        yield f"Too few pairs leave {brief(tuple(verdict.left_out))} out of this comparison."
+    if verdict.raw_name is None:
+        yield "No feature is known to be the raw value. To compare with one, name it in --raw or input.raw."
+
+
+def _method(verdict: Verdict) -> Iterator[str]:
+    match verdict.method:
+        case "windows":
+            yield "The held-out references are those that --windows hid. Each sensor's static fit has all that were shown."
+            if not verdict.is_hindsight:
+                yield "stream-blr had only the earlier ones; --hindsight gives it the later ones too."
+            if verdict.follows_references:
+                yield "Most were hidden for under a day, so even a poor sensor can do well. Hide them for longer."
+        case "checks":
+            yield "The second half of each sensor's references is held out, and its static fit has the first half."
+            yield "stream-blr estimated each one before learning it, so it had the earlier held-out ones too."
+        case "halves":
+            yield (
+                "The second half of each sensor's references is held out, as if the reference had been taken away. "
+                "The static fit and a fresh calibration both have the first half alone."
+            )
+            yield "To try your own schedule of references, use --windows."
