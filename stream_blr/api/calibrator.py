@@ -145,8 +145,8 @@ class Calibrator:
             list(run.take_readings(runs, keeps_state=True, annotate=annotate))
         self._update(self._bookmark.count(len(frame)))
 
-        # An empty batch stands in for none, so that the result still has its columns.
         self._had_hindsight = hindsight
+        # An empty batch stands in for none, so that the result still has its columns.
         self._results = results or [self._engine.process(Events.of_readings(Readings.of(0)))]
         self._keep_other_outputs(rejections, {"frame": frame, "reference": reference})
         return predictions_frame([each.predictions for each in self._results], frame.index, call, settings)

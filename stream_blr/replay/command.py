@@ -62,7 +62,7 @@ class Replay:
         resources.callback(self.job.close)
 
         only_hidden = inputs.windows is not None
-        in_detail = bool(request.report or request.scores or request.targets or request.windows)
+        in_detail = bool(request.report or request.scores or request.targets)
         self._backtests = gather(
             settings, self.job.engine, only_hidden, request.raw, request.targets, in_detail, request.hindsight
         )

@@ -79,6 +79,8 @@ def describe_scores(backtest: Backtest) -> Iterator[str]:
         yield from (f"  {line}" for line in words.findings + words.notes)
     elif backtest.trial:
         yield f"{label}{NO_VERDICT}"
+    else:
+        yield f"{label}for a verdict against the raw value and a static fit, add --report, --scores or --windows"
 
 
 def _describe_judgement(judgement: Judgement) -> Iterator[str]:

@@ -48,8 +48,8 @@ class Backtest:
         self.targets = TARGETS[targets] if targets else None
         period = self.targets.period if self.targets else "1h"
         self.period_means = PeriodMeanTable(period, settings, by_site=True) if in_detail else None
-        self._in_detail = in_detail
-        self.trial = Trial(settings, scorer, is_hindsight) if in_detail else None
+        self._by_sensor = in_detail or scorer.only_hidden
+        self.trial = Trial(settings, scorer, is_hindsight) if self._by_sensor else None
         self._judge = Judge(self.targets, settings, scorer) if self.targets else None
         self._shifts = ShiftSearch(settings.reference.period_seconds) if settings.reference else None
         self._delays = DelaySearch(settings)
@@ -67,7 +67,7 @@ class Backtest:
     def add(self, results: Results) -> list[Scored]:
         """Take in one batch of this channel's results, and return the predictions that were scored."""
         results = results.without_only_predicted()
-        scored = self.scorer.add(results, by_sensor=self._in_detail)
+        scored = self.scorer.add(results, self._by_sensor)
         if self.period_means and not self.period_means.is_off:
             # Agreement needs no reference, so every settled estimate counts.
             predictions = results.predictions
@@ -84,7 +84,7 @@ class Backtest:
 
     def finish(self, take: Callable[[Scored], None] = lambda scored: None) -> None:
         """Score the predictions that had to wait for the end of the run, and hand them to `take`."""
-        for scored in self.scorer.finish(by_sensor=self._in_detail):
+        for scored in self.scorer.finish(self._by_sensor):
             take(scored)
 
     @cached_property
@@ -160,7 +160,8 @@ def gather(
 
     `raw` and `targets` are the values of `--raw` and `--targets`, and each may be written CHANNEL=VALUE. With
     `only_hidden`, only references that were hidden from the model are scored. `in_detail` adds each sensor's own
-    score, the verdict and the agreement between units, which take time and space.
+    score, the verdict and the agreement between units, which take time and space. `only_hidden` adds
+    the first two as well.
     """
     raw_names = _by_channel(raw, settings, _channels_with_feature)
     target_names = _by_channel(targets, settings, _channels_for_targets)

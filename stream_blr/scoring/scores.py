@@ -280,7 +280,10 @@ class Scorer:
             return "--windows hid none of the references; choose other windows, or leave the option out"
         if self.only_hidden:
             return "too few references were shown before the hidden ones; show more, or leave --windows out"
-        return "too few references, or too alike, to give an estimate before the last one"
+        return (
+            "no reference has come since the first estimate, which takes up to 4 more pairs than there are features; "
+            "wait for the next, or start from model.warm_start"
+        )
 
     def _add(self, scored: Predictions[Steps], by_sensor: bool) -> Scored:
         y, lower, upper = scored.steps.y, scored.estimates.lower, scored.estimates.upper

@@ -73,7 +73,9 @@ def _verdict_row(verdict: Verdict, unit: str | None) -> _Row:
         **in_words(verdict, unit)._asdict(),
         "method": verdict.method,
         "count": verdict.references,
-        "scores": {name: fit._asdict() for name, fit in verdict.fits.items()},
+        "scores": {
+            name: fit._asdict() | {"median_rmse": verdict.median_rmse(name)} for name, fit in verdict.fits.items()
+        },
         "against": {name: contest._asdict() for name, contest in verdict.against.items()},
         "sensors": sorted(sensors, key=itemgetter("sensor")),
         "left_out": verdict.left_out,

@@ -8,6 +8,8 @@ Which references are held out, and which of our estimates stand for them, is the
 - "halves": the same pairs, where most references follow another within a day, or the run has hindsight. Even a
   sensor of pure noise would then win by following the reference. So a fresh calibration learns the first half alone.
 
+If our first estimate comes after the first half, that half lasts until then, so the static fit has as much to go on.
+
 A unit is a sensor with one serial number and one set of features. Pairs wait in a temporary file, since only at the
 end is it known where a unit's first half ends. Memory grows with the units, and not with the pairs.
 """
@@ -73,6 +75,13 @@ class _Units:
         self.regression = regression
         self.places: dict[tuple[str, str | None], int] = {}
         self.counts: list[int] = []  # of each unit's pairs
+        self.first_estimates: dict[int, int] = {}  # how many pairs came before a unit's first estimate
+
+    def first_halves(self) -> Integers:
+        """Return how many of each unit's pairs come before those that are held out, without `--windows`."""
+        return np.array(
+            [max(first_half(count), self.first_estimates.get(unit, count)) for unit, count in enumerate(self.counts)]
+        )
 
 
 class Trial:
@@ -82,6 +91,7 @@ class Trial:
         self.is_hindsight = is_hindsight
         self.sensors: dict[str, int] = {}  # those with any pair, each with its place
         self.has_head_start = False  # whether some calibration had learned pairs before this run
+        self.with_plain_line: set[int] = set()  # the compared sensors with too few pairs to fit all the terms
         self.span = math.inf, -math.inf  # of the held-out times that can be believed
         self._settings, self._scorer = settings, scorer
         self._regressions = regressions_under(settings)
@@ -104,11 +114,6 @@ class Trial:
             return "windows"
         return "halves" if self.follows_references or self.is_hindsight else "checks"
 
-    @property
-    def plain_lines(self) -> int:
-        """How many units had too few pairs for a static fit with all the terms."""
-        return sum(int(fits.is_only_a_line.sum()) for fits in self._fits.values())
-
     def add(self, results: Results) -> None:
         for predictions in (results.predictions, results.pair_predictions):
             pairs = predictions[~np.isnan(predictions.steps.y) & ~predictions.flagged(UNSCORED | Flag.REFUSED.value)]
@@ -126,13 +131,20 @@ class Trial:
         units, steps, estimates = self._units[layout], pairs.steps, pairs.estimates
         names, places = distinct(list(zip(steps.sensor.tolist(), steps.serial.tolist(), strict=True)))
         _, first_rows, counts = np.unique(places, return_index=True, return_counts=True)
-        for name, pairs_before, count in zip(names, estimates.pairs[first_rows].tolist(), counts.tolist(), strict=True):
+        has_estimate = ~np.isnan(estimates.std)
+        first_estimates = np.full(len(names), len(places))
+        np.minimum.at(first_estimates, places[has_estimate], _ranks(places)[has_estimate])
+        columns = estimates.pairs[first_rows].tolist(), counts.tolist(), first_estimates.tolist()
+        for name, pairs_before, count, first_estimate in zip(names, *columns, strict=True):
             if name not in units.places:
                 units.places[name] = len(units.counts)
                 units.counts.append(0)
                 self.sensors.setdefault(name[0], len(self.sensors))
                 self.has_head_start |= pairs_before > 0
-            units.counts[units.places[name]] += count
+            unit = units.places[name]
+            if first_estimate < count:
+                units.first_estimates.setdefault(unit, units.counts[unit] + first_estimate)
+            units.counts[unit] += count
         kept = _Pairs(
             units=np.array([units.places[name] for name in names])[places],
             design=units.regression.design(steps),
@@ -141,7 +153,7 @@ class Trial:
             time=steps.time,
             is_mean=np.full(len(steps), steps.is_mean),
             raw=self._scorer.raw_values(steps),
-            published=np.where(np.isnan(estimates.std), np.nan, estimates.mean),
+            published=np.where(has_estimate, estimates.mean, np.nan),
             pairs_before=estimates.pairs,
             flags=estimates.flags,
             is_learned=pairs.is_learned,
@@ -159,7 +171,7 @@ class Trial:
                 is_ready = (pairs.pairs_before >= warm_ups[layout][pairs.units]) | pairs.flagged(Flag.FLEET_PRIOR)
                 yield layout, pairs, pairs.is_learned, is_ready & pairs.flagged(EngineFlag.HIDDEN)
             return
-        left = {layout: np.array(list(map(first_half, units.counts))) for layout, units in self._units.items()}
+        left = {layout: units.first_halves() for layout, units in self._units.items()}
         for layout, pairs in self._file:
             is_first_half = _ranks(pairs.units) < left[layout][pairs.units]
             np.subtract.at(left[layout], pairs.units, 1)
@@ -185,6 +197,7 @@ class Trial:
             for layout, units in self._units.items()
         }
         fresh = {layout: _Fresh(units) for layout, units in self._units.items() if self.method == "halves"}
+        is_only_a_line = {layout: fits.is_only_a_line for layout, fits in self._fits.items()}
         limits = self._settings.output.limits
         for layout, pairs, is_shown, is_held_out in self._split():
             ours = fresh[layout].step(pairs, is_shown).clip(*limits) if fresh else pairs.published
@@ -197,6 +210,9 @@ class Trial:
                 "average": fits.mean_y(compared.units),
                 "published": compared.published,
             }
+            self.with_plain_line.update(
+                sensors[layout][compared.units[is_only_a_line[layout][compared.units]]].tolist()
+            )
             yield HeldOutRows(sensors[layout][compared.units], compared.time, compared.y, values)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_blr.model.contract import Floats
-from stream_blr.scoring.chance import Groups, Outcome, outcome
+from stream_blr.scoring.chance import SMALLEST_DIFFERENCE, Groups, Outcome, outcome
 from stream_blr.scoring.scores import Fit, Score, Scorer, regression_terms
 from stream_blr.scoring.trial import HeldOutRows, Method, Trial
 
@@ -25,7 +25,7 @@ class Contest(NamedTuple):
 
     outcome: Outcome
     ratio: float  # our RMSE over the rival's
-    sensors_ahead: int  # how many sensors have the lower RMSE with us
+    sensors_ahead: int  # how many sensors have an RMSE that is lower with us, by enough to matter
 
 
 class Verdict(NamedTuple):
@@ -42,7 +42,11 @@ class Verdict(NamedTuple):
     is_hindsight: bool
     follows_references: bool
     has_head_start: bool
-    plain_lines: int
+    plain_lines: int  # how many sensors' static fits have one feature alone
+
+    def median_rmse(self, method: str) -> float:
+        """Return the median of the sensors' RMSE, which a few faulty ones do not move."""
+        return float(np.median(self.sensor_rmse[method]))
 
 
 class _Tally:
@@ -86,13 +90,15 @@ class _Tally:
         # Sensors whose first reference is the very same stand at one site, whether or not the settings say so.
         _, sites = np.unique(self._first_references[is_compared], axis=0, return_inverse=True)
         ours, rivals = _squares(sensors, "calibrated"), _squares(sensors, rival)
+        ours_by_site, rivals_by_site = (np.bincount(sites.ravel(), each).astype(float) for each in (ours, rivals))
         groupings = [
             Groups(_squares(stretches, "calibrated"), _squares(stretches, rival), are_in_time_order=True),
-            Groups(np.bincount(sites.ravel(), ours), np.bincount(sites.ravel(), rivals), are_in_time_order=False),
+            Groups(ours_by_site, rivals_by_site, are_in_time_order=False),
         ]
         with np.errstate(all="ignore"):
             ratio = math.sqrt(ours.sum() / rivals.sum())
-            return Contest(outcome(ratio, groupings), ratio, int(np.count_nonzero(ours < rivals)))
+            is_ahead = np.sqrt(ours / rivals) <= 1 - SMALLEST_DIFFERENCE
+            return Contest(outcome(ratio, groupings), ratio, int(np.count_nonzero(is_ahead)))
 
 
 def _squares(table: Floats, method: str) -> Floats:
@@ -138,5 +144,5 @@ def reach_verdict(trial: Trial, scorer: Scorer) -> Verdict | None:
         is_hindsight=trial.is_hindsight,
         follows_references=trial.follows_references,
         has_head_start=trial.has_head_start,
-        plain_lines=trial.plain_lines,
+        plain_lines=len(trial.with_plain_line),
     )

@@ -8,6 +8,7 @@ from stream_blr.scoring.verdict import Contest, Verdict
 
 NO_VERDICT = "There is no verdict: no held-out reference has an estimate to compare with."
 
+_DOMINATED = 2  # An RMSE of so many times the median sensor's is mostly that of a few sensors.
 _RIVALS = {"raw": "the raw value", "static": "a static least-squares fit"}
 
 # By the outcome against the static fit: if the raw value is beaten, and if no raw value is known.
@@ -38,6 +39,7 @@ _RAW_IS_NOT_BEATEN = {
     "unclear": "This run cannot tell stream-blr from the raw value.",
     "worse": "Calibrating with stream-blr is not worth it here: it is worse than the raw value.",
 }
+_HELPS_MOST = "Calibrating helps most sensors here, but a few have errors so large that they undo the gain."
 _TELLS_NOTHING = "Calibrating is not worth it here: stream-blr is no better than guessing the reference's average."
 
 
@@ -51,13 +53,24 @@ def in_words(verdict: Verdict, unit: str | None) -> Words:
     return Words(_headline(verdict), list(_findings(verdict, f" {unit}" if unit else "")), list(_notes(verdict)))
 
 
+def counted(count: int, thing: str) -> str:
+    return f"1 {thing}" if count == 1 else f"{count:,} {thing}s"
+
+
 def _tells_nothing(verdict: Verdict) -> bool:
     """Say whether the calibration does no more than remove an offset, which even a dead sensor allows."""
-    return "average" in verdict.against and verdict.against["average"].outcome in ("same", "worse")
+    average = verdict.against.get("average")
+    return bool(average and average.outcome in ("same", "worse") and 2 * average.sensors_ahead <= len(verdict.sensors))
+
+
+def _is_dominated(verdict: Verdict) -> bool:
+    return verdict.fits["calibrated"].rmse > _DOMINATED * verdict.median_rmse("calibrated") > 0
 
 
 def _headline(verdict: Verdict) -> str:
     raw, static = verdict.against.get("raw"), verdict.against.get("static")
+    if raw and raw.outcome != "better" and _is_dominated(verdict) and 2 * raw.sensors_ahead > len(verdict.sensors):
+        return _HELPS_MOST
     if raw and raw.outcome in ("same", "worse"):
         return _RAW_IS_NOT_BEATEN[raw.outcome]
     if _tells_nothing(verdict):
@@ -74,17 +87,23 @@ def _findings(verdict: Verdict, unit: str) -> Iterator[str]:
 
     yield (
         f"The field error (RMSE) is {error('calibrated')}, "
-        f"on {verdict.references:,} held-out reference(s) of {len(verdict.sensors):,} sensor(s)."
+        f"on {counted(verdict.references, 'held-out reference')} of {counted(len(verdict.sensors), 'sensor')}."
     )
     for name, rival in _RIVALS.items():
         if contest := verdict.against.get(name):
             yield f"With {rival} it is {error(name)}: {_difference(contest)}."
+    if _is_dominated(verdict):
+        _, worst = max(zip(verdict.sensor_rmse["calibrated"], verdict.sensors, strict=True))
+        yield (
+            f"A few sensors dominate these figures, most of all {brief((worst,))}: the median sensor's field error is "
+            f"{verdict.median_rmse('calibrated'):.4g}{unit}. Look for faulty readings, which input.ranges keeps out."
+        )
     if _tells_nothing(verdict):
         yield f"Always guessing the reference's average gives {error('average')}. Check the sensor, and the clocks."
     if "published" in verdict.fits:
         yield (
-            f"While the reference kept coming, the run's own estimates erred by {error('published')} on them, "
-            "partly by following it."
+            f"While the reference kept coming, the run's own error on them was {error('published')}, "
+            "but that comes partly from following the reference."
         )
 
 
@@ -96,7 +115,7 @@ def _difference(contest: Contest) -> str:
     else:
         # An error that is left is never called 100% lower.
         size = f"stream-blr's is {min(abs(contest.ratio - 1), 0.99):.0%} {'lower' if contest.ratio < 1 else 'higher'}"
-    return f"{size}, which chance could explain" if contest.outcome == "unclear" else size
+    return f"{size}, but not steadily enough to rule out chance" if contest.outcome == "unclear" else size
 
 
 def _notes(verdict: Verdict) -> Iterator[str]:
@@ -106,7 +125,7 @@ def _notes(verdict: Verdict) -> Iterator[str]:
     if "static" not in verdict.against:
         yield "No sensor has enough pairs for a static fit."
     if verdict.plain_lines:
-        yield f"{verdict.plain_lines:,} static fit(s) use one feature alone, with too few pairs for more."
+        yield f"For {counted(verdict.plain_lines, 'sensor')} the static fit has one feature alone, for lack of pairs."
     if verdict.left_out:
         yield f"Too few pairs leave {brief(tuple(verdict.left_out))} out of this comparison."
     if verdict.raw_name is None:
@@ -116,13 +135,13 @@ def _notes(verdict: Verdict) -> Iterator[str]:
 def _method(verdict: Verdict) -> Iterator[str]:
     match verdict.method:
         case "windows":
-            yield "The held-out references are those that --windows hid. Each sensor's static fit has all that were shown."
+            yield "The references that --windows hid are held out. Each sensor's static fit has all that were shown."
             if not verdict.is_hindsight:
                 yield "stream-blr had only the earlier ones; --hindsight gives it the later ones too."
             if verdict.follows_references:
                 yield "Most were hidden for under a day, so even a poor sensor can do well. Hide them for longer."
         case "checks":
-            yield "The second half of each sensor's references is held out, and its static fit has the first half."
+            yield "Each sensor's later references are held out, half of them at most. Its static fit has all before."
             yield "stream-blr estimated each one before learning it, so it had the earlier held-out ones too."
         case "halves":
             yield (

@@ -95,7 +95,7 @@ def test_a_late_reference_is_compared_on_period_means():
     readings = pd.concat([hours.assign(time=hours["time"] + 1800 * half, raw=hours["raw"] + half) for half in (0, 1)])
     settings = RAW | {"reference": {"stamp": "start", "site": "sensor"}}
     verdict = verdict_of(readings.drop(columns="y").sort_values("time"), settings, reference=hours)
-    means = hours.assign(raw=hours["raw"] + 0.5)[: 2 * verdict["count"] + 1][:199]
+    means = hours.assign(raw=hours["raw"] + 0.5)[:-1]  # No later reading ends the last hour.
     assert verdict["count"] == 100
     assert verdict["scores"]["static"]["rmse"] == pytest.approx(
         least_squares_rmse(means, means.index < 99, means.index >= 99)
@@ -150,21 +150,39 @@ def test_copies_of_one_sensor_are_no_more_evidence_than_it_is():
     assert outcomes(verdict_of(copies))[1] == "unclear"
 
 
-@pytest.mark.parametrize("features", [["raw"], ["raw", "rh"]])
-@pytest.mark.parametrize("checks", [5, 8, 12])
-def test_monthly_checks_are_scored(checks, features):
-    frame, calibrator = fleet(8, checks, MONTH), Calibrator({"input": {"x": features}})
-    found, half = calibrator.process(frame), (checks + 1) // 2
-    scores, is_late = calibrator.scores(), frame["time"] >= START + half * MONTH
-    is_scored = is_late & found["mean"].notna()
+FACTORY = {"warm_start": {"coefficients": {"raw": {"value": 0.6, "std": 0.1}}, "noise_std": 1}}
+
+
+@pytest.mark.parametrize(
+    ("checks", "features", "model", "shown", "fitted"),
+    [
+        (6, ["raw"], {}, 5, ["raw"]),
+        (8, ["raw", "rh"], {}, 6, ["raw", "rh"]),
+        (12, ["raw"], {}, 6, ["raw"]),
+        (5, ["raw", "rh"], FACTORY, 3, ["raw"]),
+    ],
+)
+def test_monthly_checks_are_scored(checks, features, model, shown, fitted):
+    frame, calibrator = fleet(8, checks, MONTH), Calibrator({"input": {"x": features}, "model": model})
+    found = calibrator.process(frame)
+    scores, is_scored = calibrator.scores(), frame["time"] >= START + shown * MONTH
     assert len(scores["sensors"]) == 8 and scores["unscored"] == []
     (verdict,), (pooled,) = scores["verdict"], scores["pooled"]
     assert verdict["count"] == pooled["count"] == is_scored.sum()
     assert pooled["rmse"] == pytest.approx(rmse((found["mean"] - frame["y"])[is_scored]))
     assert verdict["scores"]["calibrated"]["rmse"] == pytest.approx(pooled["rmse"])
-    fitted = features if half >= len(features) + 3 else ["raw"]
-    assert verdict["scores"]["static"]["rmse"] == pytest.approx(least_squares_rmse(frame, ~is_late, is_scored, fitted))
+    assert verdict["scores"]["static"]["rmse"] == pytest.approx(
+        least_squares_rmse(frame, ~is_scored, is_scored, fitted)
+    )
     assert outcomes(verdict)[0] == "better"
+
+
+def test_a_sensor_that_dominates_the_error_is_named():
+    frame = fleet(5, 100)
+    frame.loc[frame.index[-3], "y"] = 3000
+    assert "most of all 's2'" in " ".join(verdict_of(frame)["findings"])
+    assert "helps most sensors" in verdict_of(frame)["headline"]
+    assert "dominate" not in " ".join(verdict_of(fleet(5, 100))["findings"])
 
 
 def test_a_feature_is_not_taken_for_the_raw_value_on_a_guess():
@@ -206,4 +224,4 @@ def test_with_windows_the_report_the_summary_and_the_scores_tell_one_story(tmp_p
 
 def test_a_sensor_with_one_check_is_named_and_there_is_no_verdict():
     scores = scores_of(fleet(1, 1))
-    assert scores["verdict"] == [] and "too few references" in scores["unscored"][0]["reason"]
+    assert scores["verdict"] == [] and "first estimate" in scores["unscored"][0]["reason"]

@@ -11,6 +11,7 @@ A name that a template uses but is not given is an error, not an empty string.
 import math
 
 from stream_blr.observe.logs import printable
+from stream_blr.scoring.verdict_words import counted
 
 
 def fill_template(name: str, **values: object) -> str:
@@ -27,7 +28,7 @@ def fill_template(name: str, **values: object) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(formatted=format, figure=_figure, in_unit=_in_unit)
+    environment.filters.update(formatted=format, figure=_figure, in_unit=_in_unit, counted=counted)
     return environment.get_template(name).render(values)
 
 

@@ -17,6 +17,7 @@ from stream_blr.scoring.report.trace import Thinned
 _SIZE = (510, 400)
 # The raw values count as being in other units if they would widen the range this many times.
 _MOST_WIDENING = 4
+_FEW_POINTS = 200  # So few are drawn large.
 
 
 class Scatter(NamedTuple):
@@ -37,7 +38,7 @@ def scatter_charts(points: Thinned[ScatterPoint]) -> Scatter:
 
     def draw(values: Floats, y_range: Range) -> Chart:
         chart = Chart(x_range, y_range, *_SIZE, is_over_time=False)
-        chart.add_dots(y, values, "inside faint")
+        chart.add_dots(y, values, "inside faint" if len(y) > _FEW_POINTS else "inside large")
         chart.add_diagonal()
         return chart
 

@@ -16,6 +16,7 @@ from stream_blr.scoring.report.chart import Chart
 from stream_blr.scoring.report.trace import Point, Trace
 
 _WIDE, _NARROW = (1040, 250), (510, 160)
+_FEW_REFERENCES = 50  # So few are drawn large.
 
 
 class TimeChart(NamedTuple):
@@ -108,8 +109,9 @@ def _time_chart(points: list[Point], as_errors: bool = False) -> TimeChart:
     for start, end in _hidden_stretches(points):
         chart.add_shade(start, end)
     chart.add_estimate(time, mean, lower, upper)
-    chart.add_dots(time[is_inside], y[is_inside], "inside")
-    chart.add_dots(time[is_outside], y[is_outside], "outside")
+    size = " large" if np.count_nonzero(is_inside | is_outside) <= _FEW_REFERENCES else ""
+    chart.add_dots(time[is_inside], y[is_inside], f"inside{size}")
+    chart.add_dots(time[is_outside], y[is_outside], f"outside{size}")
     return TimeChart(chart, time_span(extent(time)))
 
 
