@@ -52,6 +52,8 @@ def _column(parts: Sequence[Predictions[Readings]], field: Field, settings: Sett
         return np.fromiter(map(flag_names, values.tolist()), object)
     if field.name == "carried":  # Rows share their dicts, and the caller may change one.
         return np.fromiter(map(copy, values), object, len(values))
+    if field.name == "exceedance":  # A list that is missing is None, as in the period means.
+        return np.where(pd.isna(values), np.array(None), values)
     if field.kind is TIME:
         return pd.DatetimeIndex(to_microseconds(values).view("datetime64[us]"), tz="UTC").array
     return values

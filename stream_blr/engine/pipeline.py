@@ -20,6 +20,7 @@ from stream_blr.engine.stages.assembly.stage import Assembly
 from stream_blr.engine.stages.clipping import Clipping
 from stream_blr.engine.stages.clock.stage import Timekeeping, lateness_seconds
 from stream_blr.engine.stages.delay.stage import Delaying
+from stream_blr.engine.stages.exceedance import Exceedance
 from stream_blr.engine.stages.fleet_prior import FleetPriorLooks
 from stream_blr.engine.stages.history import Recording, Revising
 from stream_blr.engine.stages.imports import ImportPreviews, Imports
@@ -105,6 +106,7 @@ class Pipeline:
         # These see only predictions. With hindsight they wait until the end of the run, and get better ones.
         publishing: list[Stage | None] = [
             *(PeriodMeans(period, settings) for period in settings.output.periods),
+            Exceedance(settings.output) if settings.output.thresholds else None,
             Clipping(*settings.output.limits) if settings.output.bounds else None,
             Tolerance(settings) if settings.output.tolerance and settings.input.raw else None,
         ]

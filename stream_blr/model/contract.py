@@ -59,6 +59,7 @@ class Estimates(NamedTuple):
     fading_seconds: Floats  # its time constant
     noise_seconds: Floats  # the time for which the noise is one and the same
     correction: Floats  # the part of the mean that the latest pairs add to the lasting calibration, and that fades
+    tail_weight: Floats  # 1/ν of the Student-t that the interval is cut from, and so 0 for a normal
 
 
 def blank_estimates(steps: int) -> Estimates:
@@ -106,6 +107,10 @@ class Model(Protocol):
     @property
     def width(self) -> int:
         """The length of a state row."""
+
+    @property
+    def coverage(self) -> float:
+        """The share of references that an interval is to hold."""
 
     def initial_state(self, warm_start: Coefficients | None = None) -> Floats:
         """Return the row of a sensor that has learned nothing, apart from the warm start if one is given."""

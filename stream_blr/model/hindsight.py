@@ -8,6 +8,7 @@ import numpy as np
 
 from stream_blr.model.activity import FIRST_SEEN, MOVES
 from stream_blr.model.contract import ACTIVITY_WIDTH, Bools, Estimates, Flag, Floats, Integers, Model
+from stream_blr.model.tails import half_widths
 
 # The second run takes so many steps at a time. Without blocks, its temporaries would be as long as the whole input.
 BLOCK_STEPS = 1 << 16
@@ -53,7 +54,7 @@ def hindsight(
         given = design[steps], y[steps], y_variance[steps], -time[steps], is_mean[steps] | is_aside[steps]
         backward = model.step(states, activities, rows[steps], *given)
         forward = Estimates._make(column[steps] for column in live)
-        for column, values in zip(live, _combine(forward, backward), strict=True):
+        for column, values in zip(live, _combine(forward, backward, model.coverage), strict=True):
             column[steps] = values
 
 
@@ -64,12 +65,12 @@ def _backwards(time: Floats, is_mean: Bools, period_seconds: float) -> Integers:
     return np.argsort(time - is_mean * (period_seconds * (0.5 + 1e-6)), kind="stable")[::-1]
 
 
-def _combine(forward: Estimates, backward: Estimates) -> Estimates:
+def _combine(forward: Estimates, backward: Estimates, coverage: float) -> Estimates:
     """Return the blend where both sides have an estimate, and otherwise that of the side which has one."""
     has_forward = ~np.isnan(forward.mean)
     has_backward = ~np.isnan(backward.mean + backward.reference_age) & (forward.flags & Flag.REFUSED == 0)
     with np.errstate(all="ignore"):
-        both = _blend(forward, backward)
+        both = _blend(forward, backward, coverage)
     one = [np.where(has_backward, *pair) for pair in zip(backward, forward, strict=True)]
     found = Estimates._make(np.where(has_forward & has_backward, *pair) for pair in zip(both, one, strict=True))
     # A side that does not count has every bit set, so that the other side decides.
@@ -83,7 +84,7 @@ def _combine(forward: Estimates, backward: Estimates) -> Estimates:
     )
 
 
-def _blend(forward: Estimates, backward: Estimates) -> Estimates:
+def _blend(forward: Estimates, backward: Estimates, coverage: float) -> Estimates:
     """Return the two sides' estimates, each weighted by the inverse of the variance that it does not share."""
     shared = SHARED_DISTURBANCE * np.minimum(forward.fading_variance, backward.fading_variance)
     # Both sides doubt a spike for the same reason, so a second opinion makes it no more certain.
@@ -104,9 +105,9 @@ def _blend(forward: Estimates, backward: Estimates) -> Estimates:
     mean, epistemic = mixed(forward.mean, backward.mean), shared + weight * after
     aleatoric = mixed(forward.aleatoric_variance, backward.aleatoric_variance)
     std = np.sqrt(epistemic + aleatoric)
-    widths = [(side.upper - side.mean) / side.std for side in (forward, backward)]
+    tail_weight = mixed(forward.tail_weight, backward.tail_weight)
     fading_shares = [np.nan_to_num(side.fading_variance / side.epistemic_variance) for side in (forward, backward)]
-    reach = std * mixed(*widths)
+    reach = std * half_widths(coverage, tail_weight)
     return forward._replace(
         mean=mean,
         epistemic_variance=epistemic,
@@ -117,4 +118,5 @@ def _blend(forward: Estimates, backward: Estimates) -> Estimates:
         fading_variance=epistemic * mixed(*fading_shares),
         fading_seconds=mixed(forward.fading_seconds, backward.fading_seconds),
         noise_seconds=mixed(forward.noise_seconds, backward.noise_seconds),
+        tail_weight=tail_weight,
     )

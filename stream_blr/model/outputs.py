@@ -1,6 +1,6 @@
 """How a kernel writes its estimates: a row of numbers for each float field of `Estimates`, and two rows of counts.
 
-The arrays start uninitialised, so a kernel must write the estimate, the persistence and the context of every step.
+The arrays start uninitialised, so a kernel must write each step's estimate, tails, persistence and context.
 """
 
 import math
@@ -12,7 +12,7 @@ from stream_blr.model.contract import Estimates, Floats, Integers
 from stream_blr.model.jit import helper, inlined
 
 MEAN, EPISTEMIC, ALEATORIC, STD, LOWER, UPPER, AGE = range(7)
-FADING, FADING_SECONDS, NOISE_SECONDS, CORRECTION, _NUMBERS = range(7, 12)
+FADING, FADING_SECONDS, NOISE_SECONDS, CORRECTION, TAIL_WEIGHT, _NUMBERS = range(7, 13)
 PAIRS, FLAGS = range(2)
 
 
@@ -38,6 +38,12 @@ def write_estimate(numbers: Floats, step: int, mean: float, epistemic: float, al
 
 
 @inlined
+def write_tails(numbers: Floats, step: int, degrees: float) -> None:
+    """Write the tails of the Student-t that a step's interval is cut from."""
+    numbers[TAIL_WEIGHT, step] = 1 / degrees
+
+
+@inlined
 def write_persistence(
     numbers: Floats, step: int, correction: float, fading: float, fading_seconds: float, noise_seconds: float
 ) -> None:
@@ -60,5 +66,6 @@ def write_context(numbers: Floats, counts: Integers, step: int, row: Floats, age
 def write_refusal(numbers: Floats, counts: Integers, step: int, row: Floats, age: float) -> None:
     """Write all the outputs of a step that would have overflowed: no estimate, and the flag REFUSED."""
     write_estimate(numbers, step, math.nan, math.nan, math.nan, math.nan)
+    write_tails(numbers, step, math.inf)
     write_persistence(numbers, step, 0.0, 0.0, 0.0, 0.0)
     write_context(numbers, counts, step, row, age, flag.REFUSED)

@@ -14,7 +14,7 @@ import numpy as np
 from stream_blr.model.adaptive.members import OFFSET_SHARE
 from stream_blr.model.contract import Estimates, Floats
 from stream_blr.model.factors import OVERFLOW
-from stream_blr.model.quantiles import normal_half_width
+from stream_blr.model.tails import HEAVIEST, half_widths
 from stream_blr.model.timing import period_rows, weights
 
 
@@ -27,7 +27,7 @@ class Values(NamedTuple):
     fading_seconds: Floats  # τ
     noise: Floats  # σ²
     shared_noise: Floats  # σ² times the seconds for which it is the same
-    width: Floats  # half of the interval, in standard deviations
+    tail_weight: Floats  # 1/ν
     unsettled_seconds: Floats  # how far back the readings lie whose errors this one shares
 
 
@@ -57,14 +57,17 @@ def values_of(estimates: Estimates, period_seconds: float) -> Floats:
             fading_seconds=estimates.fading_seconds,
             noise=estimates.aleatoric_variance,
             shared_noise=np.minimum(estimates.aleatoric_variance * estimates.noise_seconds, OVERFLOW),
-            width=(estimates.upper - estimates.mean) / estimates.std,
+            tail_weight=estimates.tail_weight,
             unsettled_seconds=unsettled,
         )
     return np.column_stack(values)
 
 
-def summarise(summaries: Floats, period_seconds: Floats, coverage: float) -> PeriodMeans:
-    """Return each period's mean and its interval, from the summaries that `weights.weigh` writes."""
+def summarise(summaries: Floats, period_seconds: Floats, coverage: float) -> tuple[PeriodMeans, Floats]:
+    """Return each period's mean and its interval, from the summaries that `weights.weigh` writes.
+
+    Also return two rows of tail weights, which `tails.probability_above` takes.
+    """
     completeness, longest_gap = summaries[:, weights.COMPLETENESS], summaries[:, weights.LONGEST_GAP]
     mean_rows = summaries[:, weights.COVERAGE_WIDTH :]
     of = Values._make(mean_rows[:, period_rows.VALUES :].T)
@@ -85,18 +88,27 @@ def summarise(summaries: Floats, period_seconds: Floats, coverage: float) -> Per
         unseen = mean_rows[:, period_rows.SCATTER] * (missed / count + 2 * stretch**2 / (1 - stretch))
         epistemic = calibration + np.minimum(np.nan_to_num(unseen), OVERFLOW)
 
-        # A mean's tails lie between those of its readings and a normal's, so it takes the wider of the two.
+        # Readings that share one error pass their tails on to the mean. Over n independent blocks the tails may be as
+        # light as 1/n of that, so each quantile is the wider of the two.
+        heavy = of.tail_weight.clip(0.0, HEAVIEST)
+        tail_weights = np.array([heavy, heavy * np.fmin(_block_share(of, count, seen_seconds), 1.0)])
         mean, std = np.where(is_covered, of.estimate, np.nan), np.sqrt(epistemic + aleatoric)
-        reach = std * np.maximum(of.width, normal_half_width(coverage))
+        reach = std * half_widths(coverage, tail_weights).max(axis=0)
     readings = mean_rows[:, period_rows.READINGS]
-    return PeriodMeans(mean, epistemic, aleatoric, std, mean - reach, mean + reach, readings, completeness)
+    found = PeriodMeans(mean, epistemic, aleatoric, std, mean - reach, mean + reach, readings, completeness)
+    return found, tail_weights
+
+
+def _block_share(of: Values, count: Floats, seen_seconds: Floats) -> Floats:
+    """Return the share of a period that one block takes up. References cut it into blocks with independent errors."""
+    block_seconds = np.minimum(2 * of.unsettled_seconds, seen_seconds)  # A reading lies half a block into its own.
+    share: Floats = np.maximum(block_seconds / seen_seconds, 1 / count)
+    return share
 
 
 def _calibration_variance(of: Values, count: Floats, seen_seconds: Floats) -> Floats:
     """Return the variance of the mean of the calibration's errors."""
-    # References cut the period into blocks whose errors are independent. A reading lies half a block into its own.
-    block_seconds = np.minimum(2 * of.unsettled_seconds, seen_seconds)
-    lasting_share = np.maximum(block_seconds / seen_seconds, 1 / count)
+    lasting_share = _block_share(of, count, seen_seconds)
     # Within a block, n readings whose neighbours have the correlation r = exp(−Δt/τ) have, over every two of them,
     # the mean correlation (1 + r)/(n·(1 − r)) − 2r·(1 − rⁿ)/(n·(1 − r))².
     n, decay = lasting_share * count, np.maximum(seen_seconds / count / of.fading_seconds, 1e-6)

@@ -39,8 +39,3 @@ def half_width(curve: Floats, degrees: float) -> float:
         total = total * position + coefficient
     # std = scale·√(ν/(ν − 2))
     return math.exp(total) * math.sqrt(1 - 2 / degrees)
-
-
-def normal_half_width(coverage: float) -> float:
-    """Return the half-width of a normal's central interval, in standard deviations."""
-    return half_width(quantile_curve(coverage), math.inf)

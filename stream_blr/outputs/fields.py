@@ -68,6 +68,8 @@ Carried = Annotated[
     Kind({"type": "map", "values": ["null", "string"]}, csv="json"),
     OnlyWith("input.carry"),
 ]
+# A probability for each threshold, or None without an estimate. It is one cell, since channels differ in thresholds.
+Exceedance = Annotated[list[float] | UnsetType | None, Kind(_DOUBLES, csv="json"), OnlyWith("output.thresholds")]
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,7 @@ class Prediction(Struct, gc=False):
     source: Annotated[fields.EventSource, NotInFrames()]
     channel: fields.Channel = UNSET
     carried: fields.Carried = UNSET
+    exceedance: fields.Exceedance = UNSET
 
 
 class Rejection(Struct, gc=False):
@@ -95,6 +96,7 @@ class PeriodMean(Struct, gc=False):
     flags: fields.Flags
     channel: fields.Channel = UNSET
     revision: fields.LaterCount = 0
+    exceedance: fields.Exceedance = UNSET
 
 
 @dataclass(frozen=True)

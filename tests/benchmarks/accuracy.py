@@ -9,7 +9,16 @@ import numpy as np
 from tests import public_data
 from tests.benchmarks import accuracy_scoring as scoring
 from tests.benchmarks import accuracy_series as data
-from tests.benchmarks import away, fast_pairs, fleets, looking_back, networks, period_coverage, rare_references
+from tests.benchmarks import (
+    away,
+    fast_pairs,
+    fleets,
+    looking_back,
+    networks,
+    period_coverage,
+    rare_references,
+    reliability,
+)
 from tests.benchmarks.accuracy_scoring import Predictor, Schedule, always, windows
 from tests.benchmarks.accuracy_series import Series
 
@@ -110,7 +119,7 @@ def main() -> None:
     print_table("Held out", held_out())
     print_table("Further sets", further_sets())
     print_table("Highest 5% of predictions", _both_ways("Peaks", data.main_series()), top=0.05)
-    for tables in (rare_references, away, fast_pairs, fleets, networks, looking_back, period_coverage):
+    for tables in (rare_references, away, fast_pairs, fleets, networks, looking_back, period_coverage, reliability):
         tables.print_public_data()
 
 

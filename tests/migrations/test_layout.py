@@ -105,4 +105,4 @@ def test_clocks_and_periods_are_as_format_3_stores_them():
     columns = "TIME END READINGS STAMPS SECONDS SQUARED_SECONDS PACE KIND SCATTER VALUES"
     assert [getattr(period_rows, name) for name in columns.split()] == list(range(10))
     values = " ".join(period_means.Values._fields)
-    assert values == "estimate lasting_std fading_std fading_seconds noise shared_noise width unsettled_seconds"
+    assert values == "estimate lasting_std fading_std fading_seconds noise shared_noise tail_weight unsettled_seconds"

@@ -29,7 +29,7 @@ def settings(draw):
         sections["reference"] |= draw.choice([{}, {}, {"wait": "3m"}, {"stamp": "instant"}])
     sections["input"] |= draw.choice([{}, {}, {"hold": "90s"}, {"stamp": "end"}])
     sections["history"] = {"pairs": draw.choice([0, 0, 5, 200])}
-    sections["output"] = draw.choice([{}, {"periods": ["1m", "10m"], "bounds": [0, None]}])
+    sections["output"] = draw.choice([{}, {"periods": ["1m", "10m"], "bounds": [0, None], "thresholds": [5, 12]}])
     if "ranges" in sections["input"]:
         sections["output"] |= {"tolerance": 3}
     sections["model"] = model | {"fleet_prior": draw.random() < 0.3}

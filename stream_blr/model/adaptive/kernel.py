@@ -35,7 +35,7 @@ from stream_blr.model.fleet_prior.estimate import (
     write_fit_as_evidence,
 )
 from stream_blr.model.jit import entry_point, helper, inlined, part
-from stream_blr.model.outputs import FLAGS, write_context, write_estimate, write_persistence, write_refusal
+from stream_blr.model.outputs import FLAGS, write_context, write_estimate, write_persistence, write_refusal, write_tails
 from stream_blr.model.quantiles import half_width
 from stream_blr.model.rounding import steady_constants
 from stream_blr.model.spikes import screen_reading
@@ -188,6 +188,7 @@ def step_adaptive(
         reach = width * math.sqrt(epistemic + aleatoric)
         epistemic += departed
         write_estimate(numbers, step, mean, epistemic, aleatoric, width * math.sqrt(epistemic + aleatoric))
+        write_tails(numbers, step, degrees)
         write_persistence(numbers, step, correction, fading, fading_steps * row[CADENCE], row[CADENCE])
         if is_consulted(row, prior_rows[step]):
             evidence = _write_evidence(row, x, options, work, scratch)

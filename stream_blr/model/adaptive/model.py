@@ -37,7 +37,7 @@ class AdaptiveModel(CompiledModel):
         super().__init__(columns, intercept, at.row_width(columns), drift)
         bits = sum(1 << column for column in fixed_units if column < MARKED_COLUMNS)
         self._options = at.Options(self._intercept, bool(trust_reference), bits)
-        self._curve = quantile_curve(coverage)
+        self.coverage, self._curve = coverage, quantile_curve(coverage)
 
         # The least that each number may be, during warm-up and after it. A restore checks every row against them.
         self._least[at.fields_start(columns) :][: at.FIELDS - 2] = 0.0

@@ -23,7 +23,7 @@ from stream_blr.model.factors import (
 )
 from stream_blr.model.fleet_prior.estimate import blend_in_fleet_prior, is_consulted, write_fit_as_evidence
 from stream_blr.model.jit import entry_point, helper, inlined, part, struct_view
-from stream_blr.model.outputs import write_context, write_estimate, write_persistence, write_refusal
+from stream_blr.model.outputs import write_context, write_estimate, write_persistence, write_refusal, write_tails
 from stream_blr.model.quantiles import FEWEST_DEGREES, half_width
 from stream_blr.model.rounding import TAKES_WHOLE_PAIR, is_news, steady_constants
 from stream_blr.model.spikes import screen_reading
@@ -213,6 +213,7 @@ def step_exact(
             flags |= flag.OUTLIER
         reach = half_width(curve, degrees) * math.sqrt(epistemic + aleatoric)
         write_estimate(numbers, step, mean, epistemic, aleatoric, reach)
+        write_tails(numbers, step, degrees)
         write_persistence(numbers, step, 0.0, 0.0, 0.0, row[CADENCE] * _noise_pairs(fields))
         if is_consulted(row, prior_rows[step]):
             count = write_fit_as_evidence(weights, factors, own_noise, scratch) if row[header.PAIRS] > 0 else 0

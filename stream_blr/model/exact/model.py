@@ -34,7 +34,7 @@ class ExactModel(CompiledModel):
         if prior_variance is not None and noise_variance is None:
             raise ValueError("a number for prior_variance needs a number for noise_variance")
         self._prior_variance, self._forgetting = prior_variance, forgetting
-        self._noise_variance = noise_variance
+        self._noise_variance, self.coverage = noise_variance, coverage
         self._diagonal = np.array(diagonal_indices(columns))
         self._settings = (float(noise_variance or 0), float(forgetting), quantile_curve(coverage))
         # All fields but the last two are never negative, and nor is any variance.

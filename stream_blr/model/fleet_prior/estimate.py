@@ -24,6 +24,7 @@ from stream_blr.model.outputs import (
     NOISE_SECONDS,
     STD,
     write_estimate,
+    write_tails,
 )
 from stream_blr.model.quantiles import FEWEST_DEGREES, half_width
 
@@ -168,5 +169,6 @@ def blend_in_fleet_prior(
         numbers[FADING, step] *= own_part
         numbers[CORRECTION, step] *= 1 - say
     write_estimate(numbers, step, mean, epistemic, noise, width * math.sqrt(epistemic + noise))
+    write_tails(numbers, step, FEWEST_DEGREES + head.degrees)
     numbers[NOISE_SECONDS, step] = persistence
     return flag.FLEET_PRIOR

@@ -12,6 +12,7 @@ import numpy as np
 from stream_blr.engine.batch import Batch
 from stream_blr.engine.results import IN_NO_MEAN
 from stream_blr.engine.stages.clock.stage import lateness_seconds
+from stream_blr.engine.stages.exceedance import Thresholds
 from stream_blr.engine.stages.period_means.table import MeanTimelines
 from stream_blr.engine.state.record_types import Period
 from stream_blr.engine.timelines.stage import PeriodStage
@@ -50,9 +51,10 @@ class _Mean(NamedTuple):
 class PeriodMeans(PeriodStage):
     def __init__(self, period: str, settings: Settings) -> None:
         self._calendar, self._settings = Calendar(period, settings.output.timezone), settings
-        timelines = MeanTimelines(self._calendar, settings.input)
+        timelines = MeanTimelines(self._calendar, settings.input, settings.output.coverage)
         self._weighing = Weighing(timelines, settings.input, has_coverage=False)
         super().__init__(timelines, self._weighing, settings, lateness_seconds(settings), MOST_HELD_PERIODS)
+        self._thresholds = Thresholds(settings.output) if settings.output.thresholds else None
         # What the present batch has come to.
         self._means: list[_Mean] = []
         self._in_no_mean = 0
@@ -141,7 +143,7 @@ class PeriodMeans(PeriodStage):
         sensors, starts, ends, flags, revisions, summaries = zip(*self._means, strict=True)
         self._means = []
         start, end, output = np.array(starts), np.array(ends), self._settings.output
-        found = period_means.summarise(np.array(summaries), end - start, output.coverage)
+        found, tail_weights = period_means.summarise(np.array(summaries), end - start, output.coverage)
         clipped = {name: getattr(found, name).clip(*output.limits) for name in ("mean", "lower", "upper")}
         numbers = (column.tolist() for column in found._replace(readings=found.readings.astype(int), **clipped))
         fields = zip(to_datetimes(start), to_datetimes(end), *numbers, map(flag_names, flags), strict=True)
@@ -149,6 +151,10 @@ class PeriodMeans(PeriodStage):
         means = [PeriodMean(model, sensor, name, *values) for sensor, values in zip(sensors, fields, strict=True)]
         for mean, revision in zip(means, revisions, strict=True):
             mean.revision = revision
+        if self._thresholds:
+            lists = self._thresholds.exceedance(found.mean, found.std, *tail_weights)
+            for mean, exceedance in zip(means, lists, strict=True):
+                mean.exceedance = exceedance
         return means
 
 

@@ -14,6 +14,7 @@ from stream_blr.events.calendar import Calendar
 from stream_blr.events.periods import NUDGE, STAMP_LEADS, Span
 from stream_blr.model.contract import Floats
 from stream_blr.model.period_means import Values
+from stream_blr.model.tails import lightest_weight
 from stream_blr.model.timing import period_rows
 from stream_blr.model.timing.pace import new_context
 from stream_blr.records import DamagedRecord
@@ -39,10 +40,10 @@ class _MeanRecord(Struct, array_like=True):
 
 
 class MeanTimelines(Timelines):
-    def __init__(self, calendar: Calendar, source: InputSettings) -> None:
+    def __init__(self, calendar: Calendar, source: InputSettings, coverage: float) -> None:
         seconds = calendar.length
         super().__init__(seconds, f"means@{seconds}", f"mean-period@{seconds}", RecordKind("mean", _MeanRecord, size=0))
-        self._calendar, self._source = calendar, source
+        self._calendar, self._source, self._coverage = calendar, source, coverage
 
     def span(self, time: float) -> PeriodSpan:
         start, end = self._calendar.span(time)
@@ -90,7 +91,7 @@ class MeanTimelines(Timelines):
             fading_seconds=0 * count,
             noise=sums[_NOISE] / count,
             shared_noise=sums[_SHARED_NOISE] / count,
-            width=sums[_WIDTH] / count,
+            tail_weight=0 * count + lightest_weight(self._coverage, sums[_WIDTH] / count),
             unsettled_seconds=0 * count + self.length,
         )
         first, last = sums[[_FIRST_TIME, _LAST_TIME]] - NUDGE + STAMP_LEADS[self._source.stamp]
