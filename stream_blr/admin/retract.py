@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stream_blr.admin.deployment import Deployment
+from stream_blr.admin.options import time_option
 from stream_blr.admin.stores.store import StateStore
 from stream_blr.engine.commands import Retract
 from stream_blr.engine.engine import Engine
 from stream_blr.errors import Failure, UsageError
 from stream_blr.events.periods import Span
-from stream_blr.formats.times import TimeError, TimeParser, to_iso
-from stream_blr.settings.fields import InputSettings
+from stream_blr.formats.times import to_iso
 from stream_blr.settings.schema import Settings
 
 
@@ -46,8 +46,8 @@ class RetractPairs:
             raise UsageError("name either a SENSOR or a --site")
         if self.channel is not None and self.channel not in settings.channels:
             raise UsageError(f"the settings have no channel {self.channel!r}")
-        since = parse_time("--from", self.since, settings)
-        until = parse_time("--until", self.until, settings)
+        since = time_option("--from", self.since, settings)
+        until = time_option("--until", self.until, settings)
         if not since < until:
             raise UsageError("--from must be earlier than --until")
         return since, until
@@ -76,11 +76,3 @@ class RetractPairs:
                     yield Retract(channel, sensor, stay)
             elif self.sensor is not None and snapshot.knows(self.sensor):
                 yield Retract(channel, self.sensor, span)
-
-
-def parse_time(option: str, text: str, settings: Settings) -> float:
-    """Read an option's time. Only the input's time zone applies to it, and not the input's time format."""
-    try:
-        return TimeParser(InputSettings(timezone=settings.input.timezone), "input").parse(text)
-    except TimeError as error:
-        raise UsageError(f"{option} {error}") from None

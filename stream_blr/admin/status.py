@@ -15,7 +15,7 @@ from msgspec import UNSET, Struct
 
 from stream_blr.admin.deployment import Deployment
 from stream_blr.admin.listing import check_channel_is_set
-from stream_blr.admin.retract import parse_time
+from stream_blr.admin.options import time_option
 from stream_blr.engine.copies import Copies, restore_copies
 from stream_blr.engine.visits import REASONS, Visits, gather_numbers, plan_visits
 from stream_blr.errors import Failure
@@ -80,7 +80,7 @@ class ListStatus:
     def _time(self, settings: Settings) -> float | None:
         if self.at == "now":
             return datetime.now().astimezone().timestamp()
-        return None if self.at is None else parse_time("--at", self.at, settings)
+        return None if self.at is None else time_option("--at", self.at, settings)
 
 
 def _explain(copies: Copies, channels: list[str | None], settings: Settings, say: Callable[[str], None]) -> None:

@@ -71,6 +71,7 @@ class Calibrator:
 
     rejections: pd.DataFrame
     periods: pd.DataFrame
+    audit: pd.DataFrame
 
     def __init__(self, settings: SettingsSource = None) -> None:
         self._settings = settings_from({} if settings is None else settings)

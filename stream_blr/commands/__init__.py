@@ -11,7 +11,20 @@ from typing import Annotated
 
 import typer
 
-from stream_blr.commands import check, demo, export, import_, inspect, replay, reset, retract, run, send, status
+from stream_blr.commands import (
+    check,
+    demo,
+    explain,
+    export,
+    import_,
+    inspect,
+    replay,
+    reset,
+    retract,
+    run,
+    send,
+    status,
+)
 from stream_blr.commands.common import say
 from stream_blr.errors import Failure
 
@@ -47,6 +60,7 @@ _app.command()(demo.demo)
 _app.command()(check.check)
 _app.command()(status.status)
 _app.command()(inspect.inspect)
+_app.command()(explain.explain)
 _app.command()(reset.reset)
 _app.command()(retract.retract)
 _app.command()(export.export)

@@ -12,7 +12,7 @@ import typer
 
 from stream_blr.commands.common import Config, ReferenceFile, progress, say, start
 from stream_blr.daemon.loop import Stop, calm_the_collector, run_loop
-from stream_blr.outputs.table import OUTPUTS
+from stream_blr.outputs.table import AUDIT, OUTPUTS
 
 
 class Format(StrEnum):
@@ -83,6 +83,8 @@ def replay(
     from stream_blr.settings.loading import files_behind
 
     settings = start(config, runs_model=True)
+    if output_files.get(AUDIT.name):
+        settings = settings.with_audit()
     request = Request(
         file=file,
         reference=reference,

@@ -28,7 +28,7 @@ from stream_blr.engine.engine import Engine
 from stream_blr.engine.results import Results
 from stream_blr.errors import Unavailable
 from stream_blr.events.reading_decoder import ReadingDecoder
-from stream_blr.events.readings import Events
+from stream_blr.events.readings import NO_EVENTS, Events
 from stream_blr.events.tags import Waited
 from stream_blr.observe.advice import Advice
 from stream_blr.observe.status import Status
@@ -96,6 +96,9 @@ class KafkaJob:
         self._take_commands()
         for each in restored:
             self._start(each)
+        for partition, engine in self._engines.items():
+            if engine.has_unpublished_commands:
+                self._add_results(partition, engine.process(NO_EVENTS))
 
         # 3. Learn or route the events.
         if fetched:

@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from heapq import heappop, heappush
 from itertools import pairwise
 from operator import itemgetter
 
 import numpy as np
 from msgspec import Struct
 
+from stream_blr.engine.happenings import Happening
 from stream_blr.errors import Unusable
 from stream_blr.events.predictions import Predictions
 from stream_blr.events.readings import Pairs, Readings, References, Revisions
@@ -28,6 +30,20 @@ class Notes:
     new_sensors: list[str] = field(default_factory=list)
     outcomes: Counter[str] = field(default_factory=Counter)  # of periods and references
     emitted: dict[str, list[Struct]] = field(default_factory=dict)  # by the name of their output
+    is_audited: bool = False  # If not, no stage spends time on happenings.
+    _happenings: list[tuple[float, int, Happening]] = field(default_factory=list)  # a heap
+    _told: int = 0
+
+    def tell_the_audit(self, happening: Happening) -> None:
+        self._told += 1
+        heappush(self._happenings, (happening.position, self._told, happening))
+
+    def take_happenings(self, until: float) -> list[Happening]:
+        """Remove and return those up to and at a position, in order."""
+        taken = []
+        while self._happenings and self._happenings[0][0] <= until:
+            taken.append(heappop(self._happenings)[-1])
+        return taken
 
     def emit(self, output: Output, rows: Iterable[Struct]) -> None:
         """Publish rows of an output other than the predictions and the rejections. The pipeline adds their channel."""

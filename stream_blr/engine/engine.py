@@ -131,12 +131,21 @@ class Engine:
                 pipeline.stages_of(Imports)[0].adopt(sensor, imported)
                 for servicing in pipeline.stages_of(Servicing):
                     servicing.adopt(sensor, imported)
+                if pipeline.audit:
+                    pipeline.audit.note_command(sensor, "import")
             case Retract(_, sensor, span):
                 count = pipeline.stages_of(Retractions)[0].retract(sensor, span)
                 for network in pipeline.stages_of(Network):
                     network.retract(sensor, span)
+                if pipeline.audit and count:
+                    pipeline.audit.note_command(sensor, "revision", span)
                 return count
         return 0
+
+    @property
+    def has_unpublished_commands(self) -> bool:
+        """Whether the audit records of commands wait. They go out with the next batch, even one of no events."""
+        return any(pipeline.audit.has_unpublished for pipeline in self._pipelines.values() if pipeline.audit)
 
     def post_summaries(self, partition: int = 0) -> dict[str | None, Summary]:
         """Look at the calibrations for the fleet prior now, and post under this number from here on.

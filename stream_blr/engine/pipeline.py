@@ -17,6 +17,8 @@ from stream_blr.engine.results import Emitted, Results, joined_emitted
 from stream_blr.engine.stage import Stage
 from stream_blr.engine.stages.admission.stage import Admission
 from stream_blr.engine.stages.assembly.stage import Assembly
+from stream_blr.engine.stages.audit.hindsight import AuditOfHindsight
+from stream_blr.engine.stages.audit.stage import Auditing
 from stream_blr.engine.stages.clipping import Clipping
 from stream_blr.engine.stages.clock.stage import Timekeeping, lateness_seconds
 from stream_blr.engine.stages.delay.stage import Delaying
@@ -74,6 +76,7 @@ class Pipeline:
         self.assembly = Assembly(settings, channel, timekeeping.fleet_seconds) if settings.input.long else None
         services = Services(settings, calibrations.entries, imports) if settings.input.has_services else None
         has_queries = settings.input.mode is not None
+        self.audit = Auditing(settings, calibrations) if settings.output.audit else None
 
         learning: list[Stage | None] = [
             self.assembly,
@@ -95,16 +98,18 @@ class Pipeline:
             ImportPreviews(imports, calibrations) if has_queries else None,
             Withholding(calibrations, hider),
             Revising(histories, calibrations) if histories.length else None,
-            Learning(calibrations, board),
+            Learning(calibrations, board, settings.output.audit),
             # From here on the batch holds predictions, in place of readings and pairs.
             Recording(histories, calibrations) if histories.length else None,
             Labelling(calibrations) if has_labels else None,
             Uncalibrated(calibrations),
             Network(settings, board) if settings.model.network else None,
             NotingRecent(settings, calibrations),
+            self.audit,
         ]
         # These see only predictions. With hindsight they wait until the end of the run, and get better ones.
         publishing: list[Stage | None] = [
+            AuditOfHindsight(settings, calibrations.regressions) if self.audit else None,
             *(PeriodMeans(period, settings) for period in settings.output.periods),
             Exceedance(settings.output) if settings.output.thresholds else None,
             Clipping(*settings.output.limits) if settings.output.bounds else None,
@@ -123,7 +128,7 @@ class Pipeline:
 
     def learn(self, events: Events) -> Results:
         """Predict each reading, and learn what there is to learn. Period means are added later, by `publish`."""
-        notes = Notes()
+        notes = self._new_notes()
         parts = list(_run(self._learning, Batch(notes, events.readings, events.references))) if events.size else []
         self.calibrations.drop_empty_cohorts()
         return self._results(parts or [Batch(notes)], notes, len(events.references))
@@ -131,7 +136,7 @@ class Pipeline:
     def release_tags(self, cause: Waited | EndOfInput) -> Results:
         """Predict and learn the readings that are not to wait for more tags any longer."""
         assert self.assembly
-        notes = Notes()
+        notes = self._new_notes()
         readings = self.assembly.release(cause, notes)
         parts = list(_run(self._learning[1:], Batch(notes, readings))) if len(readings) else []
         self.calibrations.drop_empty_cohorts()
@@ -139,12 +144,21 @@ class Pipeline:
 
     def give_up_references(self) -> Results:
         """Reject the references that still wait, as at the end of a run that keeps no state."""
-        notes = Notes()
+        notes = self._new_notes()
         if self.join:
             self.join.give_up_references(notes)
         return self._results([Batch(notes)], notes, 0)
 
+    def _new_notes(self) -> Notes:
+        """Start the notes of a batch. The audit records of the commands that came before it are their first."""
+        notes = Notes(is_audited=self.audit is not None)
+        if self.audit:
+            self.audit.publish_commands(notes)
+        return notes
+
     def _results(self, parts: list[Batch], notes: Notes, references: int) -> Results:
+        if self.audit:
+            self.audit.finish(notes)
         pairs = Predictions.joined([part.pair_predictions for part in parts])
         if self.channel:
             pairs = replace(pairs, steps=pairs.steps.with_columns(channel=np.full(len(pairs), self.channel, object)))
@@ -179,9 +193,12 @@ class Pipeline:
 
     def forget(self, sensor: str) -> None:
         """Reset a sensor in every stage."""
+        had_calibration = sensor in self.calibrations
         self.calibrations.remove(sensor)
         for stage in self._stages:
             stage.forget(sensor)
+        if self.audit and had_calibration:
+            self.audit.note_command(sensor, "reset")
 
 
 def _join_for(settings: Settings, calibrations: Calibrations) -> Join | None:

@@ -7,6 +7,7 @@ y instead. The time is its pair's: the middle of its period, or the instant of a
 import msgspec
 
 from stream_blr.engine.batch import Notes
+from stream_blr.engine.happenings import unused_pair
 from stream_blr.errors import Unusable
 from stream_blr.events.readings import Pairs, Source
 from stream_blr.events.rejections import Rejection
@@ -33,6 +34,8 @@ def reject_reference(
 ) -> None:
     """Report a reference at the position of the event that settles its fate. The caller counts the outcome."""
     notes.rejections.append((position, rejection_of_reference(reason, sensor, time, y, source)))
+    if notes.is_audited and reason != "expired_reference":  # One that has met no reading is no pair.
+        notes.tell_the_audit(unused_pair(position, sensor, reason, time, y, source))
 
 
 def reject_pairs(notes: Notes, pairs: Pairs, reason: str) -> None:

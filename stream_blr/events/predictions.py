@@ -29,6 +29,9 @@ GivenSteps = TypeVar("GivenSteps", bound=Steps)
 
 # The added columns that say what the network has added to each mean, and to each epistemic variance.
 NETWORK_TERM, NETWORK_VARIANCE = "network_term", "network_variance"
+# With the audit: the numbers of the equation behind each estimate, those of the one that its y leaves, and the id.
+EQUATION, EQUATION_AFTER, CALIBRATION = "equation", "equation_after", "calibration"
+LATER_SHARE = "later_share"  # With hindsight too: how much of each equation comes from later references.
 
 # The estimates that are published under another name than the model's own.
 _ESTIMATE_NAMES = {"n": "pairs", "reference_age_seconds": "reference_age"}
@@ -143,7 +146,7 @@ def _values(predictions: Predictions[Readings], published: Field, model: str) ->
     if published.kind is TIME:
         return to_datetimes(column)
     values: list[Any] = column.tolist()
-    if published.only_with and not all(values):
+    if published.only_with and published.name != CALIBRATION and not all(values):
         return [msgspec.UNSET if value is None else value for value in values]
     return values
 

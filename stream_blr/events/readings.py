@@ -222,3 +222,4 @@ class Events(NamedTuple):
 
 
 _NO_READINGS, _NO_REFERENCES = Readings.of(0), References.of(0)
+NO_EVENTS = Events(_NO_READINGS, _NO_REFERENCES)

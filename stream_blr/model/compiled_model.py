@@ -15,6 +15,7 @@ from stream_blr.model.activity import CONDITIONS, DEPARTURE, LEVEL, PLATEAUS
 from stream_blr.model.clock import LAST_TIME, put_clock_right
 from stream_blr.model.contract import ACTIVITY_WIDTH, Bools, Drift, Estimates, Floats, Integers, Vitals
 from stream_blr.model.departure import departure_at
+from stream_blr.model.equations import new_equations
 from stream_blr.model.factors import OVERFLOW
 from stream_blr.model.fleet_prior.estimate import new_scratch
 from stream_blr.model.fleet_prior.packing import packed_width
@@ -54,6 +55,7 @@ class CompiledModel(ABC):
         self.width = width
         self._columns = columns
         self._intercept = bool(intercept)
+        self._no_equations = new_equations(0, columns)
         # How fast the offset and the gain may drift, in standard deviations per second.
         self._rates = (drift.offset / drift.every, drift.gain / drift.every) if drift else (0.0, 0.0)
         # The least that each number of a valid row may be. Each kind adds the bounds of its own numbers.
@@ -76,6 +78,7 @@ class CompiledModel(ABC):
         is_mean: Bools | None = None,
         priors: Floats | None = None,
         prior_rows: Integers | None = None,
+        equations: Floats | None = None,
     ) -> Estimates:
         """Check the arrays, run the kernel over them, and return its estimates."""
         steps = len(rows)
@@ -94,7 +97,11 @@ class CompiledModel(ABC):
         rows = np.require(rows, np.int64, ["C", "W"])
         prior_arrays = self._prior_arrays(steps, priors, prior_rows)
         outputs = new_outputs(steps)
-        self._run_kernel(states, activities, rows, is_mean, *inputs, *prior_arrays, *outputs)
+        if equations is None:
+            equations = self._no_equations
+        elif equations.shape != (steps, self._no_equations.shape[1]) or not equations.flags.carray:
+            raise ValueError("equations must come from new_equations, with a row for each step")
+        self._run_kernel(states, activities, rows, is_mean, *inputs, *prior_arrays, *outputs, equations)
         return as_estimates(*outputs)
 
     def _prior_arrays(

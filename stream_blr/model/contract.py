@@ -127,12 +127,14 @@ class Model(Protocol):
         is_mean: Bools | None = None,
         priors: Floats | None = None,
         prior_rows: Integers | None = None,
+        equations: Floats | None = None,
     ) -> Estimates:
         """For each i in order, predict at design[i] from states[rows[i]], then learn y[i] unless it is NaN.
 
         y_variance is the reference's own variance, or 0. Time is in seconds. `activities` has a row for each of
         `states`. `is_mean` marks the steps that are the mean of a period, and so no reading of their own.
         Step i may draw on the packed fleet prior priors[prior_rows[i]], unless that index is -1.
+        If `equations` is given, from `equations.new_equations`, the equation behind each estimate is written there.
         """
 
     def put_clock_right(self, state: Floats, time: float) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from stream_blr.model.activity import FIRST_SEEN, MOVES
 from stream_blr.model.contract import ACTIVITY_WIDTH, Bools, Estimates, Flag, Floats, Integers, Model
+from stream_blr.model.equations import mixed_equations, new_equations
 from stream_blr.model.tails import half_widths
 
 # The second run takes so many steps at a time. Without blocks, its temporaries would be as long as the whole input.
@@ -34,12 +35,16 @@ def hindsight(
     live: Estimates,
     period_seconds: float = 0.0,
     is_aside: Bools | None = None,
+    equations: Floats | None = None,
 ) -> None:
     """Overwrite `live`, the estimates of a finished run, with estimates that use later references too.
 
     The steps are that run's, in its order. initial[row] is a blank or warm-start state. A step with `is_mean` is the
     pair of a period of `period_seconds`, stamped at its middle. No y enters its own estimate, or those of its period's
     readings. A step that `is_aside` has no y, and no other estimate depends on it.
+
+    `equations`, if given, are those of the live estimates, and are overwritten likewise. They have one more column,
+    for the share of each that comes from the second run.
     """
     is_aside = np.zeros(len(rows), np.bool_) if is_aside is None else is_aside
     states = np.array(initial, float, order="C")
@@ -52,10 +57,16 @@ def hindsight(
     for start in range(0, len(order), BLOCK_STEPS):
         steps = order[start : start + BLOCK_STEPS]
         given = design[steps], y[steps], y_variance[steps], -time[steps], is_mean[steps] | is_aside[steps]
-        backward = model.step(states, activities, rows[steps], *given)
+        later = None if equations is None else new_equations(len(steps), design.shape[1])
+        backward = model.step(states, activities, rows[steps], *given, equations=later)
         forward = Estimates._make(column[steps] for column in live)
-        for column, values in zip(live, _combine(forward, backward, model.coverage), strict=True):
+        combined, later_share = _combine(forward, backward, model.coverage)
+        for column, values in zip(live, combined, strict=True):
             column[steps] = values
+        if equations is not None and later is not None:
+            equations[steps] = np.column_stack(
+                [mixed_equations(equations[steps, :-1], later, later_share), later_share]
+            )
 
 
 def _backwards(time: Floats, is_mean: Bools, period_seconds: float) -> Integers:
@@ -65,27 +76,28 @@ def _backwards(time: Floats, is_mean: Bools, period_seconds: float) -> Integers:
     return np.argsort(time - is_mean * (period_seconds * (0.5 + 1e-6)), kind="stable")[::-1]
 
 
-def _combine(forward: Estimates, backward: Estimates, coverage: float) -> Estimates:
-    """Return the blend where both sides have an estimate, and otherwise that of the side which has one."""
+def _combine(forward: Estimates, backward: Estimates, coverage: float) -> tuple[Estimates, Floats]:
+    """Return the blend where both sides have an estimate, or else the one that there is, and the backward share."""
     has_forward = ~np.isnan(forward.mean)
     has_backward = ~np.isnan(backward.mean + backward.reference_age) & (forward.flags & Flag.REFUSED == 0)
     with np.errstate(all="ignore"):
-        both = _blend(forward, backward, coverage)
+        both, weight = _blend(forward, backward, coverage)
     one = [np.where(has_backward, *pair) for pair in zip(backward, forward, strict=True)]
     found = Estimates._make(np.where(has_forward & has_backward, *pair) for pair in zip(both, one, strict=True))
     # A side that does not count has every bit set, so that the other side decides.
     forward_flags = np.where(has_forward | ~has_backward, forward.flags, -1)
     backward_flags = np.where(has_backward, backward.flags, -1)
     doubts = forward_flags & backward_flags
-    return found._replace(
+    found = found._replace(
         reference_age=np.fmin(forward.reference_age, backward.reference_age),
         pairs=forward.pairs,
         flags=forward.flags & ~_OF_BOTH_SIDES | doubts & _OF_BOTH_SIDES,
     )
+    return found, np.where(has_forward & has_backward, weight, has_backward)
 
 
-def _blend(forward: Estimates, backward: Estimates, coverage: float) -> Estimates:
-    """Return the two sides' estimates, each weighted by the inverse of the variance that it does not share."""
+def _blend(forward: Estimates, backward: Estimates, coverage: float) -> tuple[Estimates, Floats]:
+    """Weight each side by the inverse of the variance that it does not share. Also return the backward weight."""
     shared = SHARED_DISTURBANCE * np.minimum(forward.fading_variance, backward.fading_variance)
     # Both sides doubt a spike for the same reason, so a second opinion makes it no more certain.
     is_spike = forward.flags & backward.flags & Flag.IMPLAUSIBLE > 0
@@ -108,7 +120,7 @@ def _blend(forward: Estimates, backward: Estimates, coverage: float) -> Estimate
     tail_weight = mixed(forward.tail_weight, backward.tail_weight)
     fading_shares = [np.nan_to_num(side.fading_variance / side.epistemic_variance) for side in (forward, backward)]
     reach = std * half_widths(coverage, tail_weight)
-    return forward._replace(
+    blended = forward._replace(
         mean=mean,
         epistemic_variance=epistemic,
         aleatoric_variance=aleatoric,
@@ -120,3 +132,4 @@ def _blend(forward: Estimates, backward: Estimates, coverage: float) -> Estimate
         noise_seconds=mixed(forward.noise_seconds, backward.noise_seconds),
         tail_weight=tail_weight,
     )
+    return blended, weight

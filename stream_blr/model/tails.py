@@ -46,4 +46,5 @@ def probability_above(thresholds: Floats, mean: Floats, std: Floats, weights: Fl
         distance[np.isnan(distance)] = np.inf
         # scale = std·√(1 − 2/ν)
         tail = stdtr(1 / weights, -distance / np.sqrt(1 - 2 * weights)).max(axis=0)
-    return np.where(thresholds < mean, 1 - tail, tail)
+    above: Floats = np.where(thresholds < mean, 1 - tail, tail)
+    return above

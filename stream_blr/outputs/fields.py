@@ -70,6 +70,10 @@ Carried = Annotated[
 ]
 # A probability for each threshold, or None without an estimate. It is one cell, since channels differ in thresholds.
 Exceedance = Annotated[list[float] | UnsetType | None, Kind(_DOUBLES, csv="json"), OnlyWith("output.thresholds")]
+CalibrationId = Annotated[str | UnsetType | None, Kind("string"), OnlyWith("output.audit")]
+# These two are for outputs that are only ever written as JSON.
+TimeOrNone = Annotated[datetime | None, TIME]
+AN_OBJECT = Kind(None, csv="json")
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from msgspec import UNSET, Struct, json
 
 from stream_blr.errors import Unusable
 from stream_blr.outputs import fields
+from stream_blr.outputs.audit import AuditRecord
 from stream_blr.outputs.fields import Field, NotInFrames
 from stream_blr.outputs.payloads import as_text, with_controls_escaped
 from stream_blr.outputs.reasons import WHAT_TO_DO
@@ -51,6 +52,7 @@ class Prediction(Struct, gc=False):
     channel: fields.Channel = UNSET
     carried: fields.Carried = UNSET
     exceedance: fields.Exceedance = UNSET
+    calibration: fields.CalibrationId = UNSET
 
 
 class Rejection(Struct, gc=False):
@@ -111,7 +113,8 @@ class Output:
     topic_setting: str | None = None  # which names its topic. While that is unset, the topic is <group>-<suffix>.
     topic_suffix: str | None = None  # The default is the name.
     partitions: int | None = None  # of its topic, when created. The default is as many as the input has.
-    is_always_json: bool = False  # even with `output.format: avro`
+    is_always_json: bool = False  # even with `output.format: avro`, or `--format csv`
+    is_kept_for_good: bool = False  # whether its topic is created without a limit on the age of messages
     file_help: str | None = None  # With this, `replay --NAME FILE` writes it.
 
     def is_on(self, settings: Any) -> bool:
@@ -164,7 +167,18 @@ PERIOD_MEANS = Output(
     file_help="Write the means of output.periods here.",
 )
 
-OUTPUTS = (PREDICTIONS, REJECTIONS, PERIOD_MEANS)
+AUDIT = Output(
+    "audit",
+    "audit records",
+    AuditRecord,
+    setting="output.audit",
+    topic_setting="kafka.audit_topic",
+    is_always_json=True,
+    is_kept_for_good=True,
+    file_help="Write the audit records here, for `explain`.",
+)
+
+OUTPUTS = (PREDICTIONS, REJECTIONS, PERIOD_MEANS, AUDIT)
 
 
 def enabled_outputs(settings: Any) -> list[Output]:

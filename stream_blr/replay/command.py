@@ -16,7 +16,7 @@ from stream_blr.engine.results import Results
 from stream_blr.errors import Failure
 from stream_blr.observe.rejection_text import advice_lines
 from stream_blr.outputs.fields import Field
-from stream_blr.outputs.table import PREDICTIONS, REJECTIONS, Output
+from stream_blr.outputs.table import AUDIT, PREDICTIONS, REJECTIONS, Output
 from stream_blr.replay.job import ReplayJob
 from stream_blr.replay.output_files import InInputOrder, Write, open_output_file, row_writer
 from stream_blr.replay.rejected import RejectionReport
@@ -121,6 +121,9 @@ class Replay:
                 say(line)
         if self._request.state and not self.job.resumes:
             say(f"{self._request.state} held no state, so every sensor started from nothing")
+
+        if AUDIT.is_on(self._settings) and AUDIT not in self._files:
+            say("output.audit is on, but the records of this run were not kept: name a file for them with --audit")
 
         failure = self._failure(was_stopped)
         has_news = self.job.run.reading_usage.used or self.job.run.tally.periods["learned"]

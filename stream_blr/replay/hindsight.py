@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from stream_blr.engine.engine import Learned
 from stream_blr.engine.models import regressions_under
 from stream_blr.events.flags import ONLY_PREDICTED
-from stream_blr.events.predictions import NETWORK_TERM, NETWORK_VARIANCE, Predictions
+from stream_blr.events.predictions import EQUATION, LATER_SHARE, NETWORK_TERM, NETWORK_VARIANCE, Predictions
 from stream_blr.events.readings import Layout, Pairs, Readings, Steps
 from stream_blr.events.rows import distinct
-from stream_blr.model.contract import Estimates, blank_estimates
+from stream_blr.model.contract import Estimates, Floats, blank_estimates
+from stream_blr.model.equations import as_bytes_by_row
 from stream_blr.model.hindsight import hindsight
 from stream_blr.model.network.terms import share_in_hindsight, with_terms
 from stream_blr.settings.schema import Settings
@@ -35,6 +36,8 @@ class _HeldSteps:
         self._units: dict[tuple[str, str | None], int] = {}
         self._parts: list[list[NDArray[Any]]] = []  # the columns of each batch
         self._estimates = blank_estimates(0)
+        self._is_audited = settings.output.audit
+        self._equations: Floats | None = None
         self._taken = 0  # how many of the estimates have been given back
 
     def add(self, found: Predictions[Steps]) -> None:
@@ -46,6 +49,9 @@ class _HeldSteps:
         is_mean = np.full(len(steps), steps.is_mean)
         given = rows, self._regression.design(steps), y, steps.y_variance, steps.time, is_mean
         self._parts.append([*given, steps.flagged(ONLY_PREDICTED), *found.estimates])
+        if self._is_audited:
+            equations = np.frombuffer(b"".join(found.added[EQUATION]), "<f8").reshape(len(found), -1)
+            self._parts[-1].append(np.column_stack([equations, np.zeros(len(found))]))
 
     def look_back(self) -> None:
         """Replace the live estimates with those that draw on both sides."""
@@ -53,17 +59,19 @@ class _HeldSteps:
         columns = []
         while self._parts[0]:
             columns.append(np.concatenate([part.pop(0) for part in self._parts]))
+        self._equations = columns.pop() if self._is_audited else None
         rows, design, y, variance, time, is_mean, is_aside, *live = columns
         self._estimates = Estimates._make(live)
         initial = np.array([self._regression.initial_state(sensor) for sensor, _ in self._units])
         given = rows, design, y, variance, time, is_mean, self._estimates
-        hindsight(self._regression.model, initial, *given, self._period_seconds, is_aside)
+        hindsight(self._regression.model, initial, *given, self._period_seconds, is_aside, self._equations)
 
-    def take(self, count: int) -> Iterator[NDArray[Any]]:
-        """Give each column of the next estimates."""
-        start = self._taken
+    def take(self, count: int) -> tuple[Estimates, Floats | None]:
+        """Return the next estimates and, with the audit, their equations."""
+        rows = slice(self._taken, self._taken + count)
         self._taken += count
-        return (column[start : self._taken] for column in self._estimates)
+        equations = None if self._equations is None else self._equations[rows]
+        return Estimates._make(column[rows] for column in self._estimates), equations
 
 
 class Hindsight:
@@ -115,10 +123,16 @@ class Hindsight:
     def _with_estimates(self, channel: str | None, held: Predictions[SomeSteps]) -> Predictions[SomeSteps]:
         """Give held predictions their estimates again. Batches must come in the order in which they were held."""
         estimates = blank_estimates(len(held))
-        for layout, rows in held.steps.by_layout():
-            for column, values in zip(estimates, self._held[channel, layout].take(len(rows)), strict=True):
-                column[rows] = values
         found = replace(held, estimates=estimates)
+        if EQUATION in held.added:
+            found = found.with_field(LATER_SHARE, np.zeros(len(held)))
+        for layout, rows in held.steps.by_layout():
+            better, equations = self._held[channel, layout].take(len(rows))
+            for column, values in zip(estimates, better, strict=True):
+                column[rows] = values
+            if equations is not None:
+                found.added[EQUATION][rows] = as_bytes_by_row(equations[:, :-1])
+                found.added[LATER_SHARE][rows] = equations[:, -1]
         if NETWORK_TERM not in held.added:
             return found
         share = share_in_hindsight(estimates)

@@ -16,7 +16,7 @@ from stream_blr.events.ambiguities.finder import AmbiguityFinder
 from stream_blr.events.decoder import Decoded, Origin
 from stream_blr.events.flags import Mark
 from stream_blr.events.reading_decoder import ReadingDecoder
-from stream_blr.events.readings import Events, Readings, References
+from stream_blr.events.readings import NO_EVENTS, Events, Readings, References
 from stream_blr.events.rejections import REFERENCE_REASONS, Rejection
 from stream_blr.events.tags import EndOfInput
 from stream_blr.formats.fields import Fields
@@ -123,6 +123,8 @@ class Run(ExitStack):
                 yield
         except DamagedFile as error:
             damage = error  # It is reported after the good rows.
+        if self._engine.has_unpublished_commands:
+            self._process(NO_EVENTS)
         if self._settings.input.long:
             self._pass_on(self._engine.release_tags(EndOfInput(may_go_on=keeps_state)))
         if self._references:

@@ -58,6 +58,7 @@ class OutputSettings(_Switches):
     bounds: Limits | None = None
     tolerance: Tolerance | None = None
     thresholds: Thresholds = []
+    audit: bool = False
     format: Literal["json", "avro"] = "json"
 
     @property
@@ -177,6 +178,10 @@ class Settings(BaseSettings):
             "channels": {},
         }
         return self.model_copy(update=own_sections)
+
+    def with_audit(self) -> Self:
+        """Return the same settings with `output.audit` on."""
+        return self.model_copy(update={"output": self.output.model_copy(update={"audit": True})})
 
     @property
     def period_lengths(self) -> list[float]:

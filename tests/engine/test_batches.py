@@ -11,6 +11,7 @@ from stream_blr.engine.state.meaning import Meaning
 from stream_blr.engine.state.record_types import Imported, SensorRecord
 from stream_blr.errors import Failure
 from stream_blr.records import unpack
+from tests.support.audit import assert_explained
 from tests.support.in_process import Partition
 from tests.support.streams import random_stream, random_tags
 
@@ -52,14 +53,18 @@ def play(sections, stream, is_cut):
         return sorted(records, key=lambda each: each.get("channel") or "")
 
     means = by_channel(sorted(partition.means, key=lambda mean: (mean["period"], mean["sensor"])))
-    outputs = partition.predictions, by_channel(partition.rejections), by_channel(partition.periods), means
+    audit = by_channel(sorted(partition.audit, key=lambda record: record["sensor"]))
+    outputs = partition.predictions, audit, by_channel(partition.rejections), by_channel(partition.periods), means
     return *outputs, partition.outcomes, partition.stored
 
 
 @pytest.mark.parametrize(("make", "seed"), [*product([random_stream], range(20)), *product([random_tags], range(8))])
 def test_results_do_not_depend_on_where_batches_end(make, seed):
     (sections, stream), draw = make(seed, count=400), random.Random(seed)
+    sections["output"] = sections["output"] | {"audit": seed % 4 != 3}
     singly = play(sections, stream, lambda: True)
     assert singly[0]
+    if sections["output"]["audit"]:
+        assert_explained(*singly[:2])
     assert play(sections, stream, lambda: draw.random() < 0.05) == singly
     assert play(sections, stream, lambda: False) == singly

@@ -70,7 +70,7 @@ class Partition:
         self.predictions, self.rejections, self.periods, self.outcomes = [], [], [], {}
         self._readings = ReadingDecoder(self.settings)
         self._references = self.settings.reference and ReferenceDecoder(self.settings.reference)
-        self.means = []
+        self.means, self.audit = [], []
         self.imports = {channel: {} for channel in self.settings.by_channel()}
         self._restore()
 
@@ -123,6 +123,7 @@ class Partition:
         predictions = plain(as_records(results.predictions, self.settings.kafka.group_id))
         self.predictions += predictions
         self.means += plain(results.period_means)
+        self.audit += plain(results.emitted.get("audit", []))
         self.rejections += plain(results.rejections)
         self.rejections.sort(key=lambda rejection: (rejection["source"]["offset"], rejection["source"]["index"]))
         self.periods += self._described(results.pair_predictions) if len(results.pair_predictions) else ()

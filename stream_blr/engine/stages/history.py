@@ -8,12 +8,14 @@ A pair that comes out of turn is not predicted, since the calibration has alread
 Of the revisions, only those that took a learned y back are passed on.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from stream_blr.engine.batch import Batch, Notes
+from stream_blr.engine.happenings import Happening
 from stream_blr.engine.stage import Stage
 from stream_blr.engine.state.calibrations import Calibrations
 from stream_blr.engine.state.histories import Histories
@@ -22,7 +24,13 @@ from stream_blr.engine.unused_references import reject_pairs, reject_reference
 from stream_blr.events.flags import Mark
 from stream_blr.events.readings import Change, Layout, Pairs, Steps
 from stream_blr.events.rows import Mask, Objects, Rows, distinct, find_runs
+from stream_blr.formats.times import to_datetime
 from stream_blr.model.contract import LARGEST_VALUE, Floats
+from stream_blr.outputs.audit import Cause, OfferedPair
+
+# For the audit, a history is learned again after each single change. Revising all of a longer one would take too long,
+# so those changes are recorded without coefficients, and the estimates after them each have a record of their own.
+_MOST_PAIRS_RELEARNED_AT_ONCE = 10_000
 
 
 def _is_inserted(pairs: Pairs) -> Mask:
@@ -80,22 +88,43 @@ class Revising(Stage):
                 if outcome == "late" and (reason := histories.why_unused(sensor, time, y, variance)):
                     (source,) = pairs[row : row + 1].sources()
                     reject_reference(notes, pairs.position.item(row), reason, sensor, time, y, source)
+                if outcome == "revised":
+                    self._tell_the_audit(notes, pairs, row, "revision", "new_reference")
                 return outcome == "revised"
             case Change.NEW_X:
-                if (terms := self._terms(pairs, row)) is not None:
-                    histories.replace_terms(sensor, time, terms)
+                if (terms := self._terms(pairs, row)) is not None and histories.replace_terms(sensor, time, terms):
+                    self._tell_the_audit(notes, pairs, row, "revision", "new_readings", terms)
             case Change.INSERT:
                 if (terms := self._terms(pairs, row)) is None:
                     reject_pairs(notes, pairs[row : row + 1], "unusable")
                 else:
                     histories.insert(sensor, time, y, variance, terms)
                     notes.outcomes["learned"] += 1
+                    self._tell_the_audit(notes, pairs, row, "pair", "inserted", terms)
             case Change.WITHDRAW:
-                notes.outcomes["withdrawn"] += histories.withdraw(sensor, time)
+                if histories.withdraw(sensor, time):
+                    notes.outcomes["withdrawn"] += 1
+                    self._tell_the_audit(notes, pairs, row, "revision", "withdrawn")
                 return True
             case Change.DEPARTURE:
                 histories.note_departure(sensor)
         return False
+
+    def _tell_the_audit(
+        self, notes: Notes, pairs: Pairs, row: int, cause: Cause, outcome: str, terms: Floats | None = None
+    ) -> None:
+        """Note a change of a history, with the calibration that follows from it."""
+        if not notes.is_audited:
+            return
+        sensor = pairs.sensor[row]
+        is_affordable = len(self._histories[sensor]) <= _MOST_PAIRS_RELEARNED_AT_ONCE
+        if is_affordable:
+            self._histories.catch_up([sensor])
+        after = self._calibrations[sensor].frozen()._replace(is_current=is_affordable)
+        named = None if terms is None else dict(zip(after.regression.terms, terms.tolist(), strict=True))
+        (source,), uncertainty = pairs[row : row + 1].sources(), math.sqrt(pairs.y_variance[row]) or None
+        pair = OfferedPair(to_datetime(pairs.time.item(row)), pairs.y.item(row), uncertainty, named, source=source)
+        notes.tell_the_audit(Happening(pairs.position.item(row), sensor, cause, outcome, after, pair=pair))
 
     def _terms(self, pairs: Pairs, row: int) -> Floats | None:
         """Return a row's terms, or None if its sensor's calibration could not learn them."""

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from stream_blr.engine.batch import Batch
+from stream_blr.engine.happenings import Happening
 from stream_blr.engine.stage import Stage
 from stream_blr.engine.stages.retractions import Retractions
 from stream_blr.engine.state.calibrations import Calibrations, Unit
@@ -21,6 +22,18 @@ from stream_blr.engine.state.record_types import Imported
 from stream_blr.engine.state.stored_numbers import read_state
 from stream_blr.events.flags import ONLY_PREDICTED
 from stream_blr.events.rows import Rows
+
+_AHEAD_OF_THE_JOIN = 0.75  # of the way to the event before
+
+
+def _first_positions(batch: Batch, sensors: set[str]) -> dict[str, float]:
+    """Find each of these sensors' first event that is not only predicted."""
+    firsts: dict[str, float] = {}
+    for events in (batch.readings[~batch.readings.flagged(ONLY_PREDICTED)], batch.references):
+        for sensor, position in zip(events.sensors.values, events.position[events.sensors.firsts], strict=True):
+            if sensor in sensors:
+                firsts[sensor] = min(position, firsts.get(sensor, position))
+    return firsts
 
 
 class Imports(Stage):
@@ -43,21 +56,25 @@ class Imports(Stage):
         while done < len(batch):
             count = max(1, self._calibrations.free_bytes // self._calibrations.largest_cost)
             for part in self._with_queries_apart(batch.part(done, count)):
-                for sensor in self._takers(part):
+                for sensor in (takers := self._takers(part)):
                     self.adopt(sensor, self._offered[sensor])
+                if takers and batch.notes.is_audited:
+                    self._tell_the_audit(part, takers)
                 yield part
             done += count
+
+    def _tell_the_audit(self, batch: Batch, takers: list[str]) -> None:
+        for sensor, position in _first_positions(batch, set(takers)).items():
+            # The join puts what an event settles just before it, and the import comes before that too.
+            happening = Happening(position - _AHEAD_OF_THE_JOIN, sensor, "import")
+            batch.notes.tell_the_audit(happening._replace(after=self._calibrations[sensor].frozen()))
 
     def _with_queries_apart(self, batch: Batch) -> Iterator[Batch]:
         """Cut a batch so that no import is taken ahead of its sensor's earlier readings that are only predicted."""
         takers, is_query = set(self._takers(batch)), batch.readings.flagged(ONLY_PREDICTED)
         if not is_query.any():
             return iter([batch])
-        firsts: dict[str, float] = {}
-        for events in (batch.readings[~is_query], batch.references):
-            for sensor, position in zip(events.sensors.values, events.position[events.sensors.firsts], strict=True):
-                if sensor in takers:
-                    firsts[sensor] = min(position, firsts.get(sensor, position))
+        firsts = _first_positions(batch, takers)
         taking = Rows.of(len(firsts), sensor=list(firsts), position=list(firsts.values()))
         return batch.cut_where(taking, follow=[batch.readings[is_query]])
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_blr.engine.batch import Batch, Notes
+from stream_blr.engine.happenings import unused_pair
 from stream_blr.engine.priors import Board
 from stream_blr.engine.stage import Stage
 from stream_blr.engine.state.calibrations import Calibrations
@@ -21,10 +22,11 @@ from stream_blr.engine.state.cohort import Cohort, latest_columns
 from stream_blr.engine.unused_references import reject_pairs
 from stream_blr.errors import Unusable
 from stream_blr.events.flags import ONLY_PREDICTED, EngineFlag
-from stream_blr.events.predictions import Predictions
+from stream_blr.events.predictions import EQUATION, EQUATION_AFTER, Predictions
 from stream_blr.events.readings import Layout, Pairs, Readings, Steps
 from stream_blr.events.rows import Mask, Objects, Selection, distinct
 from stream_blr.model.contract import Estimates, Flag, Floats, Integers, blank_estimates
+from stream_blr.model.equations import as_bytes_by_row, step_with_equations
 
 _OVERFLOW = Unusable("bad_value", "x or y is too far beyond this sensor's scale to compute with")
 
@@ -76,9 +78,26 @@ class _Work(NamedTuple):
         return _Work._make(column[rows] for column in self)
 
 
+class _Found(NamedTuple):
+    """What the model gives for some steps. Only for the audit are there added columns, with the equations."""
+
+    estimates: Estimates
+    added: dict[str, Objects]
+
+    def select(self, rows: Selection) -> "_Found":
+        estimates = Estimates._make(column[rows] for column in self.estimates)
+        return _Found(estimates, {name: column[rows] for name, column in self.added.items()})
+
+    def put(self, places: Integers, part: "_Found") -> None:
+        for column, values in zip(self.estimates, part.estimates, strict=True):
+            column[places] = values
+        for name, added in self.added.items():
+            added[places] = part.added[name]
+
+
 class Learning(Stage):
-    def __init__(self, calibrations: Calibrations, board: Board) -> None:
-        self._calibrations, self._board = calibrations, board
+    def __init__(self, calibrations: Calibrations, board: Board, is_audited: bool) -> None:
+        self._calibrations, self._board, self._is_audited = calibrations, board, is_audited
 
     def process(self, batch: Batch) -> Iterator[Batch]:
         # A late reading is predicted from the state before its sensor's last pair, so that pair must be learned first.
@@ -88,15 +107,17 @@ class Learning(Stage):
 
     def _learn(self, batch: Batch) -> Batch:
         readings, pairs = batch.readings, batch.pairs
-        estimates = blank_estimates(len(readings) + len(pairs))
+        size = len(readings) + len(pairs)
+        added = {name: np.empty(size, object) for name in (EQUATION, EQUATION_AFTER) if self._is_audited}
+        found = _Found(blank_estimates(size), added)
         for layout, work in self._work_by_layout(readings, pairs).items():
-            self._run(self._calibrations.cohorts[layout], _Work.merged(work), estimates)
-        estimates.flags[:] |= np.append(readings.flags, pairs.flags)
-        predictions = Predictions(readings, Estimates._make(column[: len(readings)] for column in estimates))
-        pair_predictions = Predictions(pairs, Estimates._make(column[len(readings) :] for column in estimates))
+            self._run(self._calibrations.cohorts[layout], _Work.merged(work), found)
+        found.estimates.flags[:] |= np.append(readings.flags, pairs.flags)
+        predictions = Predictions(readings, *found.select(slice(len(readings))))
+        pair_predictions = Predictions(pairs, *found.select(slice(len(readings), None)))
 
         if (overflowed := predictions.flagged(Flag.REFUSED)).any():
-            batch.notes.reject(readings[overflowed], [_OVERFLOW] * np.count_nonzero(overflowed))
+            _reject_overflows(readings[overflowed], batch.notes)
             predictions = predictions[~overflowed]
         if len(pairs):
             _report(pair_predictions, batch.notes)
@@ -112,8 +133,8 @@ class Learning(Stage):
                 )
         return work
 
-    def _run(self, cohort: Cohort, work: _Work, estimates: Estimates) -> None:
-        """Step one cohort through its work, and write what it estimates into `estimates`."""
+    def _run(self, cohort: Cohort, work: _Work, into: _Found) -> None:
+        """Step one cohort through its work, and write what it estimates into its places."""
         borrowed_rows: list[int] = []
         if work.is_late.any():
             work, borrowed_rows = self._on_earlier_states(cohort, work)
@@ -122,12 +143,12 @@ class Learning(Stage):
             last_pair = np.zeros(cohort.size, np.int64)
             last_pair[work.state_row[work.is_pair]] = np.flatnonzero(work.is_pair)
             is_early = np.arange(len(work.place)) < last_pair[work.state_row]
-            self._step(cohort, work.select(is_early), estimates)
+            self._step(cohort, work.select(is_early), into)
             for sensor in cohort.owners[np.unique(work.state_row[work.is_pair])]:
                 calibration = self._calibrations.edit(sensor)
                 calibration.state_before_period = calibration.state.copy()
             work = work.select(~is_early)
-        self._step(cohort, work, estimates)
+        self._step(cohort, work, into)
         for row in borrowed_rows:
             cohort.release(row)
 
@@ -142,36 +163,39 @@ class Learning(Stage):
                 state_rows[step] = copies[sensor]
         return work._replace(state_row=state_rows), list(copies.values())
 
-    def _step(self, cohort: Cohort, work: _Work, estimates: Estimates) -> None:
+    def _step(self, cohort: Cohort, work: _Work, into: _Found) -> None:
         if work.is_only_predicted.any():
-            self._predict_on_copies(cohort, work, estimates)
+            self._predict_on_copies(cohort, work, into)
             work = work.select(~work.is_only_predicted)
         is_owned = cohort.is_owned[work.state_row]
-        found = self._call_model(cohort, work, cohort.states, cohort.activities, work.state_row)
+        part = self._call_model(cohort, work, cohort.states, cohort.activities, work.state_row)
+        found = part.estimates
         found.flags[work.is_duplicate] &= ~int(Flag.SUSPECT_TIME)
-        for column, values in zip(estimates, found, strict=True):
-            column[work.place] = values
+        into.put(work.place, part)
         has_learned = ~np.isnan(work.y) & (found.flags & int(Flag.REFUSED) == 0)
         self._calibrations.mark_sensors("sensor", cohort.owners_of(work.state_row[has_learned]))
         self._calibrations.mark_sensors("watch", cohort.owners_of(work.state_row[is_owned]))
         _keep_for_metrics(cohort, work, found)
 
-    def _predict_on_copies(self, cohort: Cohort, work: _Work, estimates: Estimates) -> None:
+    def _predict_on_copies(self, cohort: Cohort, work: _Work, into: _Found) -> None:
         """Estimate the steps that are only predicted. The copies also take their sensors' other steps, to keep up."""
         work = work.select(np.isin(work.state_row, work.state_row[work.is_only_predicted]))
         copied, rows = np.unique(work.state_row, return_inverse=True)
         found = self._call_model(cohort, work, cohort.states[copied], cohort.activities[copied], rows)
         # These two would speak of the sensor's own readings, and of its clock.
-        found.flags[:] &= ~int(Flag.STUCK | Flag.SUSPECT_TIME)
-        for column, values in zip(estimates, found, strict=True):
-            column[work.place[work.is_only_predicted]] = values[work.is_only_predicted]
+        found.estimates.flags[:] &= ~int(Flag.STUCK | Flag.SUSPECT_TIME)
+        into.put(work.place[work.is_only_predicted], found.select(work.is_only_predicted))
 
-    def _call_model(self, cohort: Cohort, work: _Work, states: Floats, activities: Floats, rows: Integers) -> Estimates:
+    def _call_model(self, cohort: Cohort, work: _Work, states: Floats, activities: Floats, rows: Integers) -> _Found:
         # Only a sensor's next reading says whether its x stands still. A prior's row serves many sensors.
         is_out_of_sequence = work.is_pair | work.is_late | work.is_duplicate | work.is_only_predicted
         is_out_of_sequence |= ~cohort.is_owned[work.state_row]
         steps = rows, work.design, work.y, work.y_variance, work.time, is_out_of_sequence
-        return cohort.model.step(states, activities, *steps, *self._fleet_priors(cohort, work.family))
+        priors = self._fleet_priors(cohort, work.family)
+        if not self._is_audited:
+            return _Found(cohort.model.step(states, activities, *steps, *priors), {})
+        estimates, used, after = step_with_equations(cohort.model, states, activities, *steps, *priors)
+        return _Found(estimates, {EQUATION: as_bytes_by_row(used), EQUATION_AFTER: as_bytes_by_row(after)})
 
     def _fleet_priors(self, cohort: Cohort, families: Objects) -> tuple[Floats | None, Integers | None]:
         """Return the priors of these families, packed, and each step's place among them, or -1."""
@@ -190,6 +214,15 @@ def _keep_for_metrics(cohort: Cohort, work: _Work, found: Estimates) -> None:
     is_scored = ~np.isnan(work.y + found.mean)
     scored = np.column_stack([found.mean, found.lower, found.upper, work.y, work.time])
     cohort.scored[work.state_row[is_scored]] = scored[is_scored]
+
+
+def _reject_overflows(readings: Readings, notes: Notes) -> None:
+    notes.reject(readings, [_OVERFLOW] * len(readings))
+    if notes.is_audited:
+        offered = readings[~np.isnan(readings.y)]
+        for row, source in enumerate(offered.sources()):
+            given = offered.time.item(row), offered.y.item(row), source
+            notes.tell_the_audit(unused_pair(offered.position.item(row), offered.sensor[row], "unusable", *given))
 
 
 def _report(pairs: Predictions[Pairs], notes: Notes) -> None:

@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_blr.engine.batch import Batch
+from stream_blr.engine.happenings import Happening
 from stream_blr.engine.stage import Stage
 from stream_blr.engine.state.calibrations import Calibration, Calibrations, Unit
 from stream_blr.engine.unused_references import reject_pairs
@@ -35,12 +36,23 @@ class _Step(NamedTuple):
     teaches: bool  # whether it has a y that is to be learned
     is_old: bool  # whether it is late or a duplicate
     is_pair: bool
+    time: float
 
 
 def _listed(steps: Steps) -> Iterator[_Step]:
     units = map(Unit, map(steps.layouts.__getitem__, steps.layout.tolist()), steps.serial.tolist())
     teaches, is_old = steps.teaches.tolist(), steps.flagged(EngineFlag.LATE | EngineFlag.DUPLICATE).tolist()
-    return map(_Step, steps.position.tolist(), steps.sensor.tolist(), units, teaches, is_old, repeat(steps.is_mean))
+    named = steps.position.tolist(), steps.sensor.tolist(), units
+    return map(_Step, *named, teaches, is_old, repeat(steps.is_mean), steps.time.tolist())
+
+
+def _start_of(started: Calibration, step: _Step, before: Calibration | None) -> Happening:
+    """Tell the audit that a step has started a calibration, and why if it takes the place of one."""
+    time = None if step.is_pair else step.time
+    if before is None:
+        return Happening(step.position, step.sensor, "start", None, started.frozen(), time)
+    reason = "new_serial" if step.unit.has_other_serial(before.unit) else "new_features"
+    return Happening(step.position, step.sensor, "restart", reason, started.frozen(), time)
 
 
 class Placement(Stage):
@@ -64,7 +76,9 @@ class Placement(Stage):
                     yield self._placed_after_starts(earlier, started_at)
                 part_start, started_at = step.position, {}
             with suppress(Unusable):  # A period may have waited since before the model's settings were changed.
-                self._calibrations.start(step.sensor, step.unit)
+                started = self._calibrations.start(step.sensor, step.unit)
+                if batch.notes.is_audited:
+                    batch.notes.tell_the_audit(_start_of(started, step, calibration))
                 started_at[step.sensor] = step.position
                 if calibration is None and step.teaches:
                     batch.notes.new_sensors.append(step.sensor)

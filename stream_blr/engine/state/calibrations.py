@@ -14,12 +14,19 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
+from stream_blr.engine.happenings import FrozenCalibration
 from stream_blr.engine.models import regressions_under, widest_model
 from stream_blr.engine.state.cohort import Cohort
 from stream_blr.engine.state.history import bytes_of_a_full_history, history_length
 from stream_blr.engine.state.keys import key_for
 from stream_blr.engine.state.record_types import ActivityRecord, Imported, SensorRecord, as_bytes
-from stream_blr.engine.state.stored_numbers import read_activities, read_last_checks, read_recent, read_state, read_states
+from stream_blr.engine.state.stored_numbers import (
+    read_activities,
+    read_last_checks,
+    read_recent,
+    read_state,
+    read_states,
+)
 from stream_blr.engine.state.table import Loaded, RecordKind, Table
 from stream_blr.errors import Unusable
 from stream_blr.events.flags import ONLY_PREDICTED
@@ -87,6 +94,10 @@ class Calibration:
     def is_warming_up(self) -> bool:
         """Whether so little is learned that other features may still restart the sensor."""
         return self.cohort.model.is_warming_up(self.state)
+
+    def frozen(self) -> FrozenCalibration:
+        """Return a copy of it as it is now, for the audit."""
+        return FrozenCalibration(self.cohort.regression, self.state.copy())
 
 
 class Calibrations(Table[Calibration]):

@@ -115,10 +115,12 @@ class Histories(Table[History]):
             return "expired_period"
         return None if history.reference_at(place) == (y, variance) else "revised"
 
-    def replace_terms(self, sensor: str, time: float, terms: Floats) -> None:
-        """Give a learned period other terms, as many as its model has. Do nothing if the history does not reach it."""
-        if (place := self._find(sensor, time)) is not None and self[sensor].set_terms(place, terms):
-            self._note_revised(sensor, place)
+    def replace_terms(self, sensor: str, time: float, terms: Floats) -> bool:
+        """Give a learned period other terms, as many as its model has. Say whether that changed the history."""
+        if (place := self._find(sensor, time)) is None or not self[sensor].set_terms(place, terms):
+            return False
+        self._note_revised(sensor, place)
+        return True
 
     def insert(self, sensor: str, time: float, y: float, variance: float, terms: Floats) -> None:
         """Put a period's pair in its place by time, or in place of one at the same time."""

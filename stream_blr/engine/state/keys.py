@@ -38,6 +38,7 @@ KINDS = {
     "past-time": _Kind(is_learned=False),
     "station": _Kind(),
     "service": _Kind(is_learned=False, outlives_other_settings=True),
+    "audit": _Kind(is_learned=False, outlives_a_reset=True, outlives_other_settings=True),
     "means": _Kind(outlives_a_reset=True),
     "mean-period": _Kind(is_numbered=True, outlives_a_reset=True),
     "join": _Kind(is_written=False),

@@ -12,6 +12,7 @@ from stream_blr.model.adaptive import bank, warm_up
 from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive import workspace as ws
 from stream_blr.model.adaptive.changes import disputed_variance, judge
+from stream_blr.model.adaptive.equation import lean_equation, write_bank_equation, write_warm_up_equation
 from stream_blr.model.adaptive.first_fit import screen_alone
 from stream_blr.model.adaptive.inputs import track_x, track_y
 from stream_blr.model.adaptive.lifecycle import start_bank
@@ -130,10 +131,12 @@ def step_adaptive(
     scratch: Floats,
     numbers: Floats,
     counts: Integers,
+    equations: Floats,
 ) -> None:
     """Predict each step in order, and learn its y if it has one. `contract.Model.step` describes the arrays.
 
-    `work` and `scratch` are room to work in. The estimates are written to `numbers` and `counts`.
+    `work` and `scratch` are room to work in. The estimates are written to `numbers` and `counts`, and their
+    equations to `equations`, unless that is empty.
     """
     columns, intercept = design.shape[1], options.intercept
     x = part(work[ws.STEADY_X], 0, columns)
@@ -148,10 +151,13 @@ def step_adaptive(
         # A pair with a suspect time is learned as the next in line, but predicted from as far as it says it is.
         steps = min(in_steps(row, age, suspect) + fields.held_steps, MOST_STEPS)
         ahead = min(max(steps, in_steps(row, unchecked, True)), MOST_STEPS) if suspect else steps
+        is_look = math.isnan(time)  # `equations.py` explains it.
+        if is_look:
+            ahead = 1.0
 
         # 1. Predict, and widen the interval for a data sheet's drift and for a rival calibration.
         is_buffering = fields.learned == 0
-        fading_share = fading_steps = correction = departed = 0.0
+        fading_share = fading_steps = correction = departed = lean = 0.0
         if is_buffering:
             mixture, degrees = warm_up.predict(row, x, options, ahead, work)
         else:
@@ -160,7 +166,15 @@ def step_adaptive(
         mean, epistemic, aleatoric = mixture.mean, mixture.epistemic, mixture.aleatoric
         width = half_width(curve, degrees)
         if ahead > 1:
-            mean, epistemic = lean_on_static_fit(row, x, mean, epistemic, aleatoric, ahead)
+            mean, epistemic, lean = lean_on_static_fit(row, x, mean, epistemic, aleatoric, ahead)
+        if len(equations) and not math.isnan(degrees):
+            if is_buffering:
+                write_warm_up_equation(columns, aleatoric, work, equations[step])
+            else:
+                write_bank_equation(row, columns, ahead, work, equations[step])
+            lean_equation(row, columns, lean, equations[step])
+        if is_look:
+            continue
         if not is_buffering:
             correction = mean - lasting_estimate(row, x, mixture.lasting)
         if ahead > 1 and not is_buffering:
@@ -192,7 +206,8 @@ def step_adaptive(
         write_persistence(numbers, step, correction, fading, fading_steps * row[CADENCE], row[CADENCE])
         if is_consulted(row, prior_rows[step]):
             evidence = _write_evidence(row, x, options, work, scratch)
-            if blend_in_fleet_prior(priors[prior_rows[step]], row, x, evidence, drift, curve, scratch, numbers, step):
+            prior = priors[prior_rows[step]]
+            if blend_in_fleet_prior(prior, row, x, evidence, drift, curve, scratch, numbers, equations, step):
                 flags = flag_fleet_prior(row, activity, flags, unchecked)
         flags |= screen_reading(row, activity, x, is_mean[step], numbers, step)
         if not (is_buffering or is_mean[step] or flags & flag.IMPLAUSIBLE):

@@ -50,19 +50,22 @@ def lasting_estimate(row: Floats, x: Floats, bank_estimate: float) -> float:
 @helper
 def lean_on_static_fit(
     row: Floats, x: Floats, mean: float, epistemic: float, noise: float, steps: float
-) -> tuple[float, float]:
-    """Move an estimate and its epistemic variance towards the static fit's, as the last pair ages."""
+) -> tuple[float, float, float]:
+    """Move an estimate and its epistemic variance towards the static fit's, as the last pair ages.
+
+    Return both, and the share of the way that the estimate has gone.
+    """
     comparison = at.comparison_of(row, len(x))
     apart = dot(at.static_fit_of(row, len(x)).mean, x, len(x)) - mean
     if comparison.pairs == 0 or not apart * apart < OVERFLOW:
-        return mean, epistemic
+        return mean, epistemic, 0.0
     share = handover(steps) * static_share(row, len(x))
     if row[SHIFTS] > 0 and 2 * comparison.changes > SLOW_CHANGES:
         # Slopes from a few similar pairs can be far off elsewhere. Trust up to twice the lead that pairs have shown.
         trusted = min(4 * (comparison.lead + noise) / (apart * apart + SMALLEST_NOISE), 1.0) ** 2
         share += (1 - share) * (1 - 1 / steps) * (1 - trusted)
         epistemic += share * max(comparison.error - noise - epistemic, 0.0)
-    return mean + share * apart, epistemic
+    return mean + share * apart, epistemic, share
 
 
 @helper

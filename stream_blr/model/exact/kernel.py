@@ -11,6 +11,7 @@ from stream_blr.model import flag, header
 from stream_blr.model.activity import choose_main_column, lacks_main_column, note_pair
 from stream_blr.model.clock import CADENCE, MEMORY, read_clock
 from stream_blr.model.contract import Bools, Floats, Integers
+from stream_blr.model.equations import parts_of, std_of_column
 from stream_blr.model.factors import (
     OVERFLOW,
     SMALLEST_NOISE,
@@ -137,6 +138,14 @@ def _give_priors(row: Floats, x: Floats, projection: Floats, term_prior: float, 
                 return
 
 
+@helper
+def _write_equation(weights: Floats, factors: Floats, unit: float, equation: Floats) -> None:
+    """Write the posterior's means and standard deviations. `unit` is that of Σ."""
+    values, stds, _ = parts_of(equation, len(weights))
+    for j in range(len(weights)):
+        values[j], stds[j] = weights[j], std_of_column(factors, len(weights), j, unit)
+
+
 @entry_point
 def step_exact(
     intercept: bool,
@@ -159,11 +168,13 @@ def step_exact(
     scratch: Floats,
     numbers: Floats,
     counts: Integers,
+    equations: Floats,
 ) -> None:
     """Predict each step in order, and learn its y if it has one. `contract.Model.step` describes the arrays.
 
     `known_noise` is σ², or 0 to learn it. `projection`, `x` and `scratch` are room to work in. The estimates are
-    written to `numbers` and `counts`.
+    written to `numbers` and `counts`, and their
+    equations to `equations`, unless that is empty.
     """
     columns = design.shape[1]
     own_noise = known_noise if known_noise > 0 else 1.0  # σ² in the units of Σ
@@ -187,6 +198,10 @@ def step_exact(
         age, suspect = read_clock(row, time[step])
         unchecked = unchecked_seconds(row, activity, time[step])
         has_estimate = row[header.PAIRS] >= fields.pairs_needed
+        if len(equations) and has_estimate:
+            _write_equation(weights, factors, unit, equations[step])
+        if math.isnan(time[step]):  # only a look, as `equations.py` explains
+            continue
         drift = drift_variances(rates, unchecked)
         drifted = drift[0] + drift[1] * mean * mean if has_estimate else 0.0
         epistemic = spread * unit + drifted
@@ -218,7 +233,8 @@ def step_exact(
         if is_consulted(row, prior_rows[step]):
             count = write_fit_as_evidence(weights, factors, own_noise, scratch) if row[header.PAIRS] > 0 else 0
             evidence = count, row[header.PAIRS], fields.squared_innovations * own_noise
-            if blend_in_fleet_prior(priors[prior_rows[step]], row, x, evidence, drift, curve, scratch, numbers, step):
+            prior = priors[prior_rows[step]]
+            if blend_in_fleet_prior(prior, row, x, evidence, drift, curve, scratch, numbers, equations, step):
                 flags = flag_fleet_prior(row, activity, flags, unchecked)
         flags |= screen_reading(row, activity, x, is_mean[step], numbers, step)
         write_context(numbers, counts, step, row, age, flags)

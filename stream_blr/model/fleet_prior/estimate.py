@@ -9,9 +9,10 @@ import math
 
 import numpy as np
 
-from stream_blr.model import flag, header
+from stream_blr.model import header
 from stream_blr.model.clock import CADENCE, LONGEST_GAP_SECONDS
 from stream_blr.model.contract import Floats
+from stream_blr.model.equations import blend_equation
 from stream_blr.model.factors import OVERFLOW, condition, diagonal_at, dot, packed_size, project
 from stream_blr.model.fleet_prior.packing import head_of, unpack
 from stream_blr.model.jit import helper, inlined, part, view
@@ -84,7 +85,8 @@ def _fleet_estimate(
 ) -> tuple[float, float, float]:
     """Return the prior's mean at x, its variance and the noise, given the rows of evidence in the scratch.
 
-    `squares` is the sum of squared residuals that the evidence leaves out.
+    `squares` is the sum of squared residuals that the evidence leaves out. The scratch then starts with the
+    coefficients behind that mean.
     """
     columns = len(x)
     head = head_of(prior)
@@ -92,6 +94,8 @@ def _fleet_estimate(
     fit, projection = part(scratch, 0, columns), part(scratch, columns, columns)
     # Without pairs: mean = xᵀμ,  variance = τ²·xᵀHx
     estimate, leverage = dot(mean, x, columns), project(shape, x, projection)
+    for j in range(columns):
+        fit[j] = mean[j]
     if rows == 0:
         return estimate, head.between * leverage, head.noise
 
@@ -102,8 +106,6 @@ def _fleet_estimate(
     factors = part(scratch, 3 * columns, len(shape))
     for i in range(len(shape)):
         factors[i] = shape[i]
-    for j in range(columns):
-        fit[j] = mean[j]
     misfit = squares / noise
     for i in range(rows):
         pair = evidence_row(scratch, columns, i)
@@ -115,7 +117,10 @@ def _fleet_estimate(
     # As in a Student-t, pairs that are less like the family's than expected widen everything.
     degrees = head.degrees + 1
     widening = max((degrees + misfit) / (degrees + min(pairs, columns) + pairs * head.noise / noise), 1.0)
-    return estimate + kept * (dot(fit, x, columns) - estimate), widening * max(variance, 0.0), widening * head.noise
+    estimate += kept * (dot(fit, x, columns) - estimate)
+    for j in range(columns):
+        fit[j] = mean[j] + kept * (fit[j] - mean[j])
+    return estimate, widening * max(variance, 0.0), widening * head.noise
 
 
 @helper
@@ -128,9 +133,10 @@ def blend_in_fleet_prior(
     curve: Floats,
     scratch: Floats,
     numbers: Floats,
+    equations: Floats,
     step: int,
-) -> int:
-    """Blend the prior's estimate into the one written for this step. Return its flag if it has a say, or else 0.
+) -> bool:
+    """Blend the prior's estimate into the one written for this step, and say whether it has a say.
 
     `evidence` is the number of its rows in the scratch, the pairs behind them, and their squared residuals.
     """
@@ -148,7 +154,8 @@ def blend_in_fleet_prior(
     total = epistemic + noise
     width = half_width(curve, FEWEST_DEGREES + head.degrees)
     if not 0 < total < OVERFLOW - mean * mean:
-        return 0
+        return False
+    say = 1.0
     persistence = row[CADENCE] * header.WARM_UP_PAIRS if row[CADENCE] > 0 else LONGEST_GAP_SECONDS
     if not math.isnan(own):
         # The odds go by the variances, squared, and fall to nothing as the pairs become ample.
@@ -156,7 +163,7 @@ def blend_in_fleet_prior(
         against = 4 * (expected / own) ** 2 * (accepted + header.WARM_START_DEGREES)
         say = ((AMPLE_PAIRS - accepted) / (AMPLE_PAIRS - accepted + against) - LEAST_SAY) / (1 - LEAST_SAY)
         if not say > 0:
-            return 0
+            return False
         # Precisions are averaged, so that a wild estimate with little say cannot widen the interval.
         blended = 1 / (say / total + (1 - say) / own)
         own_part, fleet_part = (1 - say) * blended / own, say * blended / total
@@ -171,4 +178,6 @@ def blend_in_fleet_prior(
     write_estimate(numbers, step, mean, epistemic, noise, width * math.sqrt(epistemic + noise))
     write_tails(numbers, step, FEWEST_DEGREES + head.degrees)
     numbers[NOISE_SECONDS, step] = persistence
-    return flag.FLEET_PRIOR
+    if len(equations):
+        blend_equation(equations[step], part(scratch, 0, len(x)), say)
+    return True

@@ -32,6 +32,7 @@ _COMPACTED = {
     "min.cleanable.dirty.ratio": "0.3",
 }
 _NOT_COMPACTED = {"cleanup.policy": "delete"}
+_KEPT_FOR_GOOD = _NOT_COMPACTED | {"retention.ms": "-1"}
 MOVE_TO_A_NEW_GROUP = "run `stream-blr export`, then `stream-blr import` with a new kafka.group_id"
 
 
@@ -185,10 +186,10 @@ def prepare(cluster: Cluster, control: ControlLog, sources: dict[Role, Topic], s
 
 def _ensure_output_topics(cluster: Cluster, input_partitions: int, settings: Settings) -> dict[str, Topic]:
     """Return the topic of each output that is on. A compacted one may be what the user wants, so it only warns."""
-    topics = {
-        output.name: cluster.ensure(output.topic(settings), output.partitions or input_partitions, _NOT_COMPACTED)
-        for output in enabled_outputs(settings)
-    }
+    topics = {}
+    for output in enabled_outputs(settings):
+        config = _KEPT_FOR_GOOD if output.is_kept_for_good else _NOT_COMPACTED
+        topics[output.name] = cluster.ensure(output.topic(settings), output.partitions or input_partitions, config)
     for topic in topics.values():
         if "compact" in cluster.cleanup_policy(topic.name):
             log.warning("the topic %s is compacted, so it will keep only each sensor's last record", topic.name)

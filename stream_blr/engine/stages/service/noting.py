@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from stream_blr.engine.batch import Batch
+from stream_blr.engine.happenings import Happening
 from stream_blr.engine.results import SERVICE
 from stream_blr.engine.stage import Stage
 from stream_blr.engine.stages.service.table import Services
@@ -39,6 +40,9 @@ class Servicing(Stage):
             start = position
             if self._note(readings.sensor[row], readings.time.item(row), bool(readings.teaches[row])):
                 batch.notes.outcomes[SERVICE] += not is_reading[row]
+                if batch.notes.is_audited:
+                    time = readings.time.item(row)
+                    batch.notes.tell_the_audit(Happening(position, readings.sensor[row], "service", time=time))
             else:
                 batch.notes.reject(readings[row : row + 1], [_STATE_FULL])
                 start = math.nextafter(position, math.inf)
