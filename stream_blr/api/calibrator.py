@@ -60,8 +60,9 @@ class Calibrator:
     The settings are a mapping or the path of a YAML file. The environment is not read.
 
     `process` returns the predictions. Each other output of its last call is a frame too, in the attribute of that
-    output's name: `rejections`, under the index of the rejected rows, and `periods`, the means of `output.periods`.
-    A reference that an earlier call gave, and that is rejected only now, has the label None.
+    output's name: `rejections`, under the index of the rejected rows; `periods`, the means of `output.periods`; and
+    `audit`, the records of `output.audit`. A reference that an earlier call gave, and that is rejected only now, has
+    the label None.
 
     >>> calibrator = Calibrator({"input": {"x": "raw"}})
     >>> frame = pd.DataFrame({"raw": [1, 2, 3, 4, 5] * 4, "y": [2.1, 3.9, 6.0, 8.1, 9.9] * 4})

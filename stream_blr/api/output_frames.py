@@ -5,17 +5,18 @@ A prediction or a rejection has the index of the row that it came from, so that 
 
 from collections.abc import Mapping, Sequence
 from copy import copy
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from msgspec import UNSET, Struct
+from msgspec import UNSET, Struct, to_builtins
 
 from stream_blr.events.flags import flag_names
 from stream_blr.events.predictions import Predictions
 from stream_blr.events.readings import Readings
 from stream_blr.formats.times import to_microseconds
-from stream_blr.outputs.fields import TIME, Field
+from stream_blr.outputs.fields import AN_OBJECT, TIME, Field
 from stream_blr.outputs.table import PREDICTIONS, REJECTIONS, Output, Rejection
 from stream_blr.settings.schema import Settings
 
@@ -72,8 +73,9 @@ def rejections_frame(
         return rejection.source.partition == call and rejection.source.topic in frames
 
     ordered = sorted(rejections, key=lambda each: (is_own(each), each.source.topic == "frame", each.source.offset))
-    names = [field.name for field in _frame_fields(REJECTIONS, settings)]
-    rows = [[each.source.topic if name == "source" else _cell(each, name) for name in names] for each in ordered]
+    fields = _frame_fields(REJECTIONS, settings)
+    names = [field.name for field in fields]
+    rows = [[each.source.topic if own.name == "source" else _cell(each, own) for own in fields] for each in ordered]
     labels = [frames[each.source.topic].index[each.source.offset] if is_own(each) else None for each in ordered]
     if all(map(is_own, ordered)):
         return pd.DataFrame(rows, pd.Index(labels), names)
@@ -83,14 +85,17 @@ def rejections_frame(
 
 def output_frame(output: Output, rows: Sequence[Struct], settings: Settings) -> pd.DataFrame:
     """Return the rows of an output that belong to no one row of the input, such as period means."""
-    names = [field.name for field in _frame_fields(output, settings)]
-    return pd.DataFrame([[_cell(row, name) for name in names] for row in rows], columns=names)
+    fields = _frame_fields(output, settings)
+    cells = [[_cell(row, field) for field in fields] for row in rows]
+    return pd.DataFrame(cells, columns=[field.name for field in fields])
 
 
 def _frame_fields(output: Output, settings: Settings) -> list[Field]:
     return [field for field in output.published_fields(settings) if field.is_in_frames]
 
 
-def _cell(row: Struct, name: str) -> Any:
-    value = getattr(row, name)
+def _cell(row: Struct, field: Field) -> Any:
+    value = getattr(row, field.name)
+    if field.kind is AN_OBJECT:  # The caller gets dicts, and none of our own types.
+        return to_builtins(value, builtin_types=[datetime])
     return None if value is UNSET else value

@@ -5,12 +5,12 @@ ties several sections together is checked here. docs/settings.md explains each s
 """
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
-from stream_blr.outputs.table import OUTPUTS, enabled_outputs
+from stream_blr.outputs.table import enabled_outputs
 from stream_blr.settings.channels import ChannelSettings, Limits, Thresholds, Tolerance, check_names, with_inherited
 from stream_blr.settings.fields import InputSettings, ReferenceSettings, Section, Zone, as_list, in_seconds
 from stream_blr.settings.kafka import KafkaSettings, RegistrySettings, comma_separated
@@ -41,17 +41,7 @@ def _calendar_periods(names: list[str]) -> list[str]:
     return names
 
 
-# Each output whose setting is `output.<its name>` gets that as a switch, unless the class below declares it otherwise.
-_SWITCHES: dict[str, Any] = {each.name: (bool, False) for each in OUTPUTS if each.setting == f"output.{each.name}"}
-if TYPE_CHECKING:
-
-    class _Switches(Section): ...
-
-else:
-    _Switches = create_model("_Switches", __base__=Section, **_SWITCHES)
-
-
-class OutputSettings(_Switches):
+class OutputSettings(Section):
     coverage: float = Field(0.95, ge=0.01, le=0.999999)
     periods: Annotated[list[str], BeforeValidator(as_list), AfterValidator(_calendar_periods)] = []
     timezone: Zone = "UTC"

@@ -136,6 +136,43 @@ def channels(folder):
     replays(channel_jobs(SHORT), channel_jobs(LONG))
 
 
+def answers(folder):
+    """What the audit, a tolerance and thresholds each add, where every reading has a y and where none has."""
+    asked = {"neither": {}, "a tolerance": {"tolerance": 2}, "two thresholds": {"thresholds": [15, 35]}}
+    configs = {
+        name: write_config(folder / f"{number}.yaml", {"input": {"raw": "pm25"}, "output": output})
+        for number, (name, output) in enumerate(asked.items())
+    }
+    audit = folder / "audit.jsonl"
+
+    def answer_jobs(count, pairs):
+        stream = (event | {"y": None} if number >= pairs else event for number, event in enumerate(two_features(count)))
+        file = write_events(folder / f"answers-{count}.jsonl", stream)
+        found = {name: [file, "--config", config] for name, config in configs.items()}
+        return found | {"the audit": [*found["neither"], "--audit", audit]}
+
+    for title, pairs in (("Every reading has a y", LONG), ("The reference has left", SHORT)):
+        print(title)
+        short, long = answer_jobs(SHORT, pairs), answer_jobs(LONG, pairs)
+        replays(short, long, repeats=3)
+        sizes = []
+        for job in (short, long):
+            replay_seconds(job["the audit"])
+            sizes.append(audit.stat().st_size)
+        print(f"The audit writes {(sizes[1] - sizes[0]) / (LONG - SHORT):,.0f} bytes an event", flush=True)
+
+
+def audit_on_kafka(folder):
+    cases = {"no audit": {}, "the audit": {"output": {"audit": True}}}
+    with Broker() as broker:
+        bench = Bench(broker.address, folder)
+
+        def measure(name, count):
+            return bench.run(OURS, count, Load(), **cases[name]).discard().cpu_seconds
+
+        show_ratios({f"run, {name}": [cost / 1e6] for name, cost in compare(cases, measure).items()})
+
+
 def tags(folder):
     """As many messages either way: each is a whole event, or one of a reading's three tags, each with its own stamp."""
     config = "--config", write_config(folder / "tags.yaml", {"input": TAG_SETTINGS})
@@ -258,7 +295,8 @@ def memory(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (shapes, frames, channels, tags, tags_on_kafka, prior, formats, memory)}
+    every_part = shapes, frames, channels, answers, audit_on_kafka, tags, tags_on_kafka, prior, formats, memory
+    parts = {part.__name__: part for part in every_part}
     for chosen in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
             parts[chosen](Path(scratch))

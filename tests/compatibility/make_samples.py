@@ -24,6 +24,7 @@ START, SEEN = 1_772_000_000, 130
 HISTORY = {"history": {"pairs": 100}}
 SETTINGS = {
     "exact": {"model": {"kind": "exact"}, "input": {"serial": "serial"}, **HISTORY},
+    "audited": {"input": {"raw": "raw"}, "output": {"audit": True, "tolerance": 2, "thresholds": [20]}, **HISTORY},
     "adaptive": {
         "channels": {"a": {"x": "x", "y": "y", "unit": "ppb"}, "b": {"x": ["x.raw"], "y": "y"}},
         "input": {"family": "family", "site": "site"},

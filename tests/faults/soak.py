@@ -16,6 +16,7 @@ from kafka import OffsetSpec, TopicPartition
 from kafka.errors import RetriableError
 
 from tests.faults.workloads import PARTITIONS, WORKLOADS
+from tests.support.audit import is_explained, records_by_id
 from tests.support.broker import RESTARTABLE_VERSION, Broker
 from tests.support.deployment import Deployment
 from tests.support.product import wait_for
@@ -34,6 +35,8 @@ class Verdict(NamedTuple):
     lost_means: int = 0
     duplicated_means: int = 0
     differing_means: int = 0
+    unexplained_predictions: int = 0
+    duplicated_audit_records: int = 0
 
 
 def _numbered(predictions):
@@ -81,6 +84,15 @@ def compare_means(expected, found):
         "lost_means": len(wanted.keys() - last - given.keys()),
         "duplicated_means": published.total() - len(published),
         "differing_means": sum(wanted.get(name) != given[name] for name in given.keys() - last),
+    }
+
+
+def compare_audit(predictions, records):
+    """The verdict's fields for the audit."""
+    by_id = records_by_id(records)
+    return {
+        "unexplained_predictions": sum(not is_explained(each, by_id) for each in predictions),
+        "duplicated_audit_records": len(records) - len(by_id),
     }
 
 
@@ -198,6 +210,8 @@ def soak(folder, name, seed, faults, events, sensors):
         found = deployment.predictions(), deployment.calibrations()
         verdict = compare(workload.expected(), found, deployment.rejections())
         verdict = verdict._replace(**compare_means(*workload.means()))
+        if (records := workload.audit()) is not None:
+            verdict = verdict._replace(**compare_audit(found[0], records))
         logs = "".join(daemon.log for daemon in deployment.daemons)
     seconds = time.monotonic() - started
     print(f"{name}, seed {seed}: {workload.sent:,} events, {sensors:,} sensors, {REPLICAS} replicas, {seconds:.0f} s")

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.faults.soak import Verdict, compare, compare_means, soak
+from tests.faults.soak import Verdict, compare, compare_audit, compare_means, soak
 from tests.faults.workloads import WORKLOADS
 
 
@@ -38,3 +38,12 @@ def test_means_are_judged_by_their_highest_revision():
     assert not any(compare_means(expected, unharmed).values())
     harmed = [mean("a", 0, 1), mean("a", 1, 9), mean("b", 0, 2), mean("b", 0, 2)]
     assert compare_means(expected, harmed) == {"lost_means": 1, "duplicated_means": 1, "differing_means": 1}
+
+
+def test_a_prediction_needs_a_record_that_gives_its_value():
+    coefficients = {"intercept": {"value": 1}, "x": {"value": 2}}
+    record = {"sensor": "s", "calibration": "c1", "coefficients": coefficients, "estimate": None, "bounds": None}
+    right = {"sensor": "s", "calibration": "c1", "x": 3, "mean": 7, "std": 1}
+    assert not any(compare_audit([right], [record]).values())
+    harmed = compare_audit([right, right | {"mean": 7.001}, right | {"calibration": "c2"}], [record, record])
+    assert harmed == {"unexplained_predictions": 2, "duplicated_audit_records": 1}

@@ -61,6 +61,10 @@ class Keyed:
         """The oracle's period means, and Kafka's. Ask after `expected`."""
         return [], []
 
+    def audit(self):
+        """Kafka's audit records, or None if there is no audit."""
+        return
+
 
 class Routed(Keyed):
     other_partitions = PARTITIONS
@@ -95,6 +99,19 @@ class LateReference(Unkeyed):
 
     def _replay(self):
         super()._replay("--reference", write_events(self._deployment.folder / "references.jsonl", self._references))
+
+
+class Audited(Keyed):
+    """Each prediction names a hash of all that its sensor has been through, so the ids too must be `replay`'s."""
+
+    def _prepare(self, deployment, count, sensors, seed):
+        output = {"audit": True, "thresholds": [20], "tolerance": 5, "bounds": [0, None]}
+        deployment.configure(input={"raw": "raw"}, output=output)
+        return fleet_events(count // 3, sensors, seed)
+
+    def audit(self):
+        self._deployment.wait_until_settled(f"{self._deployment.group}-audit")
+        return self._deployment.audit_records()
 
 
 class Devices(Keyed):
@@ -209,4 +226,5 @@ WORKLOADS = {
     "late-reference": LateReference,
     "devices": Devices,
     "tags": Tags,
+    "audited": Audited,
 }

@@ -30,19 +30,31 @@ def recomputed(prediction, record):
     return value if highest is None else min(value, highest), sum(map(abs, parts))
 
 
+def _id_of(record):
+    return record["sensor"], record.get("channel"), record["calibration"]
+
+
+def records_by_id(records):
+    return {_id_of(record): record for record in records}
+
+
+def is_explained(prediction, by_id):
+    """Whether the record that a prediction names is there, and gives its estimate."""
+    if prediction["calibration"] is None:
+        return prediction["mean"] is None
+    if (record := by_id.get(_id_of(prediction))) is None:
+        return False
+    if record["coefficients"] is None or prediction["mean"] is None:
+        return record["coefficients"] is prediction["mean"]
+    value, size = recomputed(prediction, record)
+    return abs(value - prediction["mean"]) <= 1e-8 * size + 1e-9 * prediction["std"]
+
+
 def assert_explained(predictions, records):
-    """Every estimate follows from the record that it names, and every record that is named exists."""
-    by_id = {}
+    """Every estimate follows from the record that it names, an id names one thing, and no chain is broken."""
+    by_id = records_by_id(records)
     for record in records:
-        assert by_id.setdefault((record["sensor"], record.get("channel"), record["calibration"]), record) == record
-    for (sensor, channel, _), record in by_id.items():
-        assert record["previous"] is None or (sensor, channel, record["previous"]) in by_id
+        assert by_id[_id_of(record)] == record
+        assert record["previous"] is None or _id_of(record | {"calibration": record["previous"]}) in by_id
     for prediction in predictions:
-        if prediction["calibration"] is None:
-            assert prediction["mean"] is None
-            continue
-        record = by_id[prediction["sensor"], prediction.get("channel"), prediction["calibration"]]
-        assert (record["coefficients"] is None) == (prediction["mean"] is None), (prediction, record)
-        if prediction["mean"] is not None:
-            value, size = recomputed(prediction, record)
-            assert abs(value - prediction["mean"]) <= 1e-8 * size + 1e-9 * prediction["std"], (prediction, record)
+        assert is_explained(prediction, by_id), (prediction, by_id.get(_id_of(prediction)))

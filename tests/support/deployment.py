@@ -110,6 +110,9 @@ class Deployment:
     def rejections(self):
         return [json.loads(record.value) for record in self.records(f"{self.group}-rejected")]
 
+    def audit_records(self):
+        return [json.loads(record.value) for record in self.records(f"{self.group}-audit")]
+
     def wait_for_predictions(self, count, seconds=120):
         def logs():
             return f"{count} predictions:\n" + "\n---\n".join(daemon.log[-2000:] for daemon in self.daemons)

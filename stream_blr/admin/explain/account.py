@@ -53,6 +53,7 @@ class Account(Struct, kw_only=True):
     time: datetime | None
     coefficients: dict[str, Coefficient] | None
     bounds: tuple[float | None, float | None] | None
+    asked_at: datetime | None
     estimate_time: datetime | None
     estimate: Workings | None
     n: int
@@ -85,6 +86,8 @@ class _Ledger:
         self.set_aside.append(SetAside(pair, reason, REASONS.get(reason, reason)))
 
     def _add_pair(self, pair: OfferedPair, outcome: str) -> None:
+        if self.events and self.events[-1].cause == "start":  # A late reference starts it at no reading's time.
+            self.events[-1].time = self.events[-1].time or pair.time
         if outcome not in ("learned", "inserted"):
             self._put_aside(pair, outcome)
             self._in_dispute += self.set_aside[-1:] if outcome == "held_back" else []
@@ -142,6 +145,7 @@ def account_of(found: Found) -> Account:
         time=record.time,
         coefficients=record.coefficients,
         bounds=record.bounds,
+        asked_at=found.asked_at,
         estimate_time=estimate_time,
         estimate=estimate,
         n=record.n,

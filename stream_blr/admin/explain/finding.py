@@ -22,6 +22,7 @@ class Found(NamedTuple):
     record: AuditRecord  # It holds the equation.
     earlier: list[AuditRecord]  # of its channel, up to and with itself, and without those of estimates
     reading: tuple[datetime, Workings] | None  # the one reading that it is asked about, if that is known
+    asked_at: datetime | None = None
 
 
 def is_change(record: AuditRecord) -> bool:
@@ -102,7 +103,7 @@ def find_at(records: Iterable[AuditRecord], sensor: str, time: datetime) -> Foun
     story.check_one_channel(sensor)
     if best is None:
         raise Failure(f"the audit of {sensor!r} holds no equation from before {time.isoformat()}")
-    return story.found(*best)
+    return story.found(*best)._replace(asked_at=time)
 
 
 def _reading_of(pair: OfferedPair) -> tuple[datetime, Workings] | None:

@@ -42,11 +42,21 @@ def _equation(account: Account) -> Iterator[str]:
     if account.coefficients is None:
         yield "There is no equation: the sensor has too few references for an estimate, or has just been reset."
         return
-    if account.estimate_time:
-        yield f"For the reading of {_when(account.estimate_time)}, the equation was"
-    else:
-        yield f"After the reading of {_when(account.time)}, the equation was" if account.time else "The equation was"
+    yield f"{_occasion(account)} the equation was"
     yield f"  y = {_sum({term: each.value for term, each in account.coefficients.items()})}"
+    if account.estimate is None:
+        yield "Put in the x of a prediction that names this calibration, and you get its published value."
+
+
+def _occasion(account: Account) -> str:
+    asked, reading = account.asked_at, account.estimate_time
+    if asked and reading and asked != reading:
+        return f"The last reading up to {_when(asked)} is that of {_when(reading)}. For that one,"
+    if reading:
+        return f"For the reading of {_when(reading)},"
+    if asked:
+        return f"At {_when(asked)},"
+    return f"After the reading of {_when(account.time)}," if account.time else "At first,"
 
 
 def _workings(account: Account) -> Iterator[str]:
