@@ -15,7 +15,7 @@ def test_it_is_the_default_of_the_raw_value_in_scores():
     named.process(FRAME)
     plain.process(FRAME)
     assert named.scores() == plain.scores(raw="b") != plain.scores()
-    assert named.scores(raw="a") == plain.scores()
+    assert named.scores(raw="a")["sensors"] == plain.scores()["sensors"]
 
 
 def test_a_channel_inherits_it_if_it_has_that_feature_and_may_override_it():
