@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,16 @@ def test_the_bench_page_shows_what_it_says(tmp_path):
     rows = list(csv.reader(Shell(tmp_path).run(block).splitlines()[:6]))
     assert [row[-1] for row in rows] == ["", "outlier", "shifted disputed", "", "", ""]
     assert float(rows[-1][4]) < 60 < float(rows[-1][5]) < 60.1
+
+
+def test_the_visits_page_shows_the_list_that_it_prints(tmp_path):
+    page = (ROOT / "docs/visits.md").read_text()
+    printed = re.search(r"```text\n(.*?)```", page, re.S)[1]
+    shown = (shell := Shell(tmp_path)).run("".join(blocks(page)))
+    # The search for a due date ends within 1% of the wait, so its day and hour may differ on another processor.
+    to_the_month = partial(re.sub, r"(\d{4}-\d\d)-\d\d \d\d:\d\d", r"\1")
+    assert to_the_month(shown).strip() == to_the_month(printed).strip()
+    assert len((shell.folder / "visits.csv").read_text().splitlines()) == 4
 
 
 def test_the_guide_from_backtest_to_publication(deploy, tmp_path):

@@ -170,11 +170,13 @@ def load_kernels_for(settings: Settings) -> None:
     """Compile or load the kernels that these settings need, and no others, since each takes a while."""
     from stream_blr.model.compiling import compile_kernels
 
-    needed = {"clock", *(own.model.kind for own in settings.by_channel().values())}
+    needed = {"clock", "recent", *(own.model.kind for own in settings.by_channel().values())}
     if settings.output.periods or settings.reference:
         needed.add("periods")
     if settings.has_network:
         needed.add("network")
     if settings.input.long:
         needed.add("tags")
+    if any(own.input.delay for own in settings.by_channel().values()):
+        needed.add("delays")
     compile_kernels(*needed)

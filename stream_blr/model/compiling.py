@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from stream_blr.model import tag_windows
+from stream_blr.model import recent, tag_windows
 from stream_blr.model.adaptive import AdaptiveModel
 from stream_blr.model.contract import ACTIVITY_WIDTH
 from stream_blr.model.exact import ExactModel
 from stream_blr.model.exact.regression import BayesianLinearRegression
 from stream_blr.model.network.kernel import NetworkSteps, step_network
 from stream_blr.model.network.signals import empty_window
-from stream_blr.model.timing import fleet_time, kernel, pace, period_rows, stamps, weights
+from stream_blr.model.timing import delays, fleet_time, kernel, pace, period_rows, stamps, weights
 
 
 def compile_kernels(*parts: str) -> None:
     """Compile kernels, or load them from numba's cache.
 
-    Each part is a kind of model, "clock", "network", "tags", or "periods" for means over time.
+    Each part is a kind of model, "clock", "recent", "network", "tags", "delays", or "periods" for means over time.
     With none, all are compiled.
     """
     design, values = np.ones((1, 1)), np.ones(1)
@@ -26,12 +26,16 @@ def compile_kernels(*parts: str) -> None:
             model.step(states, activities, np.zeros(1, np.int64), design, values, values, values)
     if "clock" in parts or not parts:
         _compile_clock()
+    if "recent" in parts or not parts:
+        _compile_recent()
     if "periods" in parts or not parts:
         _compile_periods()
     if "network" in parts or not parts:
         _compile_network()
     if "tags" in parts or not parts:
         _compile_tags()
+    if "delays" in parts or not parts:
+        _compile_delays()
     if not parts:
         regression = BayesianLinearRegression(n_features=1)
         regression.predict(values)
@@ -43,6 +47,17 @@ def _compile_clock() -> None:
     clocks, recent_prints = np.zeros((1, stamps.CLOCK_WIDTH)), np.zeros((1, stamps.RECENT_READINGS), np.uint32)
     fleet, zero = np.zeros(fleet_time.FLEET_TIME_WIDTH), np.zeros(1, np.int64)
     kernel.judge_stamps(clocks, recent_prints, fleet, zero, np.zeros(1), zero, np.zeros(1, np.bool_), 1.0, 1.0)
+
+
+def _compile_recent() -> None:
+    none = np.zeros(0, np.int64)
+    recent.note_readings(np.zeros((0, recent.RECENT_WIDTH)), none, np.zeros(0), none, np.zeros((0, 0)))
+
+
+def _compile_delays() -> None:
+    none, table = np.zeros(0, np.int64), np.zeros((0, 1))
+    lookups = delays.Lookups(table, none, none, none, table, np.zeros((0, 1), np.int64), none)
+    delays.look_back(table, table, lookups, 0, 0, np.zeros(1), 0.0, 0.0)
 
 
 def _compile_network() -> None:

@@ -90,6 +90,9 @@ def test_on_kafka_the_command_agrees_with_worst_and_the_metrics(deploy):
     deployment.wait_for_predictions(len(events))
     rows = json.loads(deployment.command("status", "--json").stdout)
     assert [(row["sensor"], row["reasons"]) for row in rows] == EXPECTED
+    cells = csv.DictReader(deployment.command("status", "--csv").stdout.splitlines())
+    assert [each["reasons"].split() for each in cells] == [row["reasons"] for row in rows]
+    assert "3 of 4 sensor(s) need a visit" in deployment.command("status").stdout
     worst = json.loads(daemon.get("/worst")[1])
     assert list(worst["visits"].items()) == [
         (row["sensor"], {"reasons": row["reasons"], "due": row["due"]}) for row in rows[:3]

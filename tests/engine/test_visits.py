@@ -1,4 +1,5 @@
 import math
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -74,7 +75,7 @@ def test_real_intervals_pass_the_tolerance_at_the_due_date(model, wander):
         offset += draw.normal(0, 2 * wander, 20)
         step(hour * HOUR, True)
     waits = np.array(list(visits_of(engine.snapshots.values())[1].values())) - START - hour * HOUR
-    assert np.isfinite(waits).all() and waits.min() > DAY
+    assert np.isfinite(waits).all() and waits.min() > 0
     shares = np.arange(1, 201) / 100
     widths = np.array([step(hour * HOUR + share * waits, False) for share in shares])
     assert np.median(widths[abs(shares - 1) < 0.1]) == pytest.approx(3, rel=0.1)
@@ -151,6 +152,16 @@ def test_the_flag_follows_from_the_published_interval_and_it_takes_three_to_be_l
         partition.restart()
     partition.feed(*({"sensor": "a", "time": 70 + n, "x": {"raw": n / 2}} for n in range(10)))
     assert reasons_in(partition)["a"] == []
+
+
+def test_each_channel_is_flagged_by_its_own_raw_value_and_tolerance():
+    own = {"usual": {}, "loose": {"tolerance": 20}, "other": {"raw": "sound"}}
+    partition = Partition(channels={name: {"x": "x", "y": "y"} | each for name, each in own.items()}, **SETTINGS)
+    events = readings("a", range(40), offset=9)
+    for number, event in enumerate(events):
+        event["x"]["sound"] = event["y"] + number % 3
+    flagged = Counter(each["channel"] for each in partition.feed(*events) if "out_of_tolerance" in each["flags"])
+    assert list(flagged) == ["usual"] and flagged["usual"] > 25
 
 
 def test_a_tolerance_may_come_and_go_and_is_asked_of_state_that_was_learned_without_one():

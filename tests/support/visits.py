@@ -52,11 +52,35 @@ def _sensor(draw, hours, fault):
     return np.array([START + HOUR * hours + draw.uniform(0, 600), raw, rh, y])[:, is_sent]
 
 
-def planted_fleet(size=1000, seed=0):
+def _sensor_with_monthly_checks(draw, fault):
+    """It reads once a day for 18 months, drifts slowly, and is checked at three points about once a month."""
+    checks = draw.uniform(0, 30) + 30.4 * np.arange(18) + draw.uniform(-3, 3, 18)
+    end = 530 if fault == "silent" else 540
+    checks = checks[(checks > 0) & (checks < {"unverified": 240, "overdue": 400}.get(fault, end))]
+    points = (checks[:, None] + np.arange(3) / 144).ravel()
+    days = np.sort(np.concatenate([points, np.arange(draw.uniform(), end)]))
+    truth, rh = draw.uniform(10, 40, len(days)), draw.uniform(30, 80, len(days))
+    raw = draw.normal(1, 0.03) * truth + draw.normal(0, 0.5) + 0.02 * (rh - 55) + draw.normal(0, 0.5, len(days))
+    raw += np.cumsum(draw.normal(0, (0.5 if fault == "overdue" else 0.02) * np.sqrt(np.diff(days, prepend=0))))
+    y = np.where(np.isin(days, points), truth, np.nan)
+    match fault:
+        case "stuck":
+            raw[days > 500], y[days > 500] = 21.5, np.nan
+        case "disputed":
+            y[days == points[-1]] += 10
+        case "out_of_tolerance":
+            raw += 10
+    return np.array([START + DAY * days, raw, rh, y])
+
+
+def planted_fleet(size=1000, seed=0, monthly=False):
     """The events in the order of their time, and each faulty sensor's fault. Two others end with a wrong clock."""
     draw = np.random.default_rng(seed)
     faults = {f"s{number}": fault for number, fault in enumerate(np.repeat(REASONS, FAULTS_OF_EACH_KIND).tolist())}
-    parts = [_sensor(draw, SCHEDULES[number % len(SCHEDULES)], faults.get(f"s{number}")) for number in range(size)]
+    if monthly:
+        parts = [_sensor_with_monthly_checks(draw, faults.get(f"s{number}")) for number in range(size)]
+    else:
+        parts = [_sensor(draw, SCHEDULES[number % len(SCHEDULES)], faults.get(f"s{number}")) for number in range(size)]
     order = np.argsort(np.concatenate([part[0] for part in parts]), kind="stable")
     parts[-1][0, -5:] += 365 * DAY
     parts[-2][0, -5:] -= START

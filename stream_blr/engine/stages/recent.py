@@ -28,9 +28,11 @@ class NotingRecent(Stage):
         marks |= PUTS_CLOCK_RIGHT * found.flagged(Mark.CLOCK_PUT_RIGHT)
         for layout, rows in readings.by_layout():
             cohort = self._calibrations.cohorts[layout]
-            own = rows[counts[rows] & cohort.is_owned[readings.state_row[rows]]]
-            design = np.zeros((len(own), 0))
+            places = np.flatnonzero(counts[rows] & cohort.is_owned[readings.state_row[rows]])
+            own, design = rows[places], np.zeros((len(places), 0))
             if cohort.keeps_samples:
-                design = np.ascontiguousarray(cohort.regression.design(readings[own]))
+                # Selecting readings copies every column, which costs far more than selecting rows of their design.
+                of_layout = readings if len(rows) == len(readings) else readings[rows]
+                design = cohort.regression.design(of_layout).take(places, axis=0)
             note_readings(cohort.recent, readings.state_row[own], readings.time[own], marks[own], design)
         yield batch

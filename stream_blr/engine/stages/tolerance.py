@@ -27,7 +27,7 @@ def is_out_of_tolerance(predictions: Predictions[Readings], settings: Settings) 
     raw = np.full(len(readings), math.nan)
     for layout, rows in readings.by_layout():
         if name in layout.names:
-            raw[rows] = readings.x[rows, layout.names.index(name)]
+            raw[rows] = readings.x[:, layout.names.index(name)][rows]
     estimates, limits = predictions.estimates, settings.output.limits
     is_out: Mask = (raw < estimates.lower.clip(*limits) - tolerance) | (raw > estimates.upper.clip(*limits) + tolerance)
     return is_out
