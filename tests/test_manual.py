@@ -1,4 +1,4 @@
-"""The commands of the README, the guide and the bench page, run as they are printed."""
+"""The commands of the README, the guide, and the pages on the bench and on limits, run as they are printed."""
 
 import csv
 import json
@@ -49,6 +49,19 @@ def test_the_bench_page_shows_what_it_says(tmp_path):
     rows = list(csv.reader(Shell(tmp_path).run(block).splitlines()[:6]))
     assert [row[-1] for row in rows] == ["", "outlier", "shifted disputed", "", "", ""]
     assert float(rows[-1][4]) < 60 < float(rows[-1][5]) < 60.1
+
+
+def test_the_limits_page_gives_the_counts_that_it_quotes(tmp_path):
+    page = (ROOT / "docs/limits.md").read_text()
+    (block,) = blocks(page)
+    (shell := Shell(tmp_path)).run(block)
+    with (shell.folder / "daily.csv").open() as daily:
+        header, *rows = csv.reader(daily)
+    column_b, column_p = 1, 15
+    assert (header[column_b], *header[column_p:]) == ("sensor", "exceedance_15", "exceedance_25")
+    days = [float(row[column_p]) for row in rows if row[column_b] == "unit-a"]
+    sure, possible = sum(day >= 0.95 for day in days), sum(day > 0.05 for day in days)
+    assert f"{sum(days):.1f} of its {len(days)} days: {sure} almost surely, and {possible} at" in page
 
 
 def test_the_guide_from_backtest_to_publication(deploy, tmp_path):

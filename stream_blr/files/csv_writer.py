@@ -49,6 +49,20 @@ def _columns(field: Field, rows: list[dict[str, Any]]) -> Iterator[tuple[str, li
             wholes = [value or {} for value in values]
             for part in field.kind.parts:
                 yield f"{field.name}_{part}", _cells([whole.get(part) for whole in wholes])
+        case "thresholds":
+            yield from _threshold_columns(field, rows)
+
+
+def _threshold_columns(field: Field, rows: list[dict[str, Any]]) -> Iterator[tuple[str, list[Any]]]:
+    """Give a column for each threshold of any channel. It is empty in the rows of channels without that threshold."""
+    assert field.thresholds is not None
+    by_threshold: list[dict[float, float]] = [{} for _ in rows]
+    for row, cells in zip(rows, by_threshold, strict=True):
+        if isinstance(values := row.get(field.name), list):  # Without an estimate, it is NaN or None.
+            cells.update(zip(field.thresholds[row.get("channel")], values, strict=True))
+    for threshold in sorted({each for own in field.thresholds.values() for each in own}):
+        number = repr(threshold).removesuffix(".0")
+        yield f"{field.name}_{number}", [cells.get(threshold) for cells in by_threshold]
 
 
 def _as_json(value: Any) -> Any:

@@ -5,7 +5,7 @@ and that annotation tells the other formats all they need. Fields are published 
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, Literal, get_type_hints
@@ -18,8 +18,9 @@ class Kind:
     """A kind of value, with the way that it is written in Avro and in CSV."""
 
     avro: Any
-    # A cell holds the value as it is, its words with spaces between, or its JSON. "parts" is a column for each part.
-    csv: Literal["plain", "words", "json", "parts"] = "plain"
+    # A cell holds the value as it is, its words with spaces between, or its JSON. "parts" is a column for each part,
+    # and "thresholds" a column for each threshold.
+    csv: Literal["plain", "words", "json", "parts", "thresholds"] = "plain"
     # What a reader of Avro takes for the value in messages from before the field was added.
     avro_default: int | None = None
 
@@ -68,8 +69,8 @@ Carried = Annotated[
     Kind({"type": "map", "values": ["null", "string"]}, csv="json"),
     OnlyWith("input.carry"),
 ]
-# A probability for each threshold, or None without an estimate. It is one cell, since channels differ in thresholds.
-Exceedance = Annotated[list[float] | UnsetType | None, Kind(_DOUBLES, csv="json"), OnlyWith("output.thresholds")]
+# A probability for each threshold, or None without an estimate. A spreadsheet could not add up a cell of JSON.
+Exceedance = Annotated[list[float] | UnsetType | None, Kind(_DOUBLES, csv="thresholds"), OnlyWith("output.thresholds")]
 CalibrationId = Annotated[str | UnsetType | None, Kind("string"), OnlyWith("output.audit")]
 # These two are for outputs that are only ever written as JSON.
 TimeOrNone = Annotated[datetime | None, TIME]
@@ -84,6 +85,8 @@ class Field:
     kind: Kind
     only_with: OnlyWith | None
     is_in_frames: bool
+    # Those of each channel, or of None without channels. Only `Output.csv_fields` fills them in.
+    thresholds: Mapping[str | None, list[float]] | None = None
 
 
 def declared_fields(row_type: type[Struct]) -> list[Field]:

@@ -12,7 +12,7 @@ Users' programs rely on the names and the order of the fields, so those never ch
 
 from base64 import b64encode
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
 from typing import Annotated, Any
@@ -134,6 +134,12 @@ class Output:
     def published_fields(self, settings: Any) -> list[Field]:
         """Return the fields that are published under these settings."""
         return [each for each in self.all_fields if not each.only_with or _is_set(settings, each.only_with.setting)]
+
+    def csv_fields(self, settings: Any) -> list[Field]:
+        """Return the published fields, with the thresholds that their columns are named after."""
+        thresholds = {name: own.output.thresholds for name, own in settings.by_channel().items()}
+        published = self.published_fields(settings)
+        return [replace(each, thresholds=thresholds) if each.kind.csv == "thresholds" else each for each in published]
 
     def schema_fields(self, settings: Any) -> list[Field]:
         """Return the fields of the Avro schema: the published ones, and those that every schema has."""

@@ -82,7 +82,7 @@ class Replay:
         self._rejections = RejectionReport(self._files.pop(REJECTIONS, None), request.is_at_terminal)
 
     def _csv_fields(self, output: Output) -> list[Field] | None:
-        return output.published_fields(self._settings) if self._request.as_csv and not output.is_always_json else None
+        return output.csv_fields(self._settings) if self._request.as_csv and not output.is_always_json else None
 
     def _take_results(self, results: Results) -> None:
         """Write out one batch's results, and score them."""

@@ -24,10 +24,15 @@ PLOT = Path("reliability.png")
 
 
 class Tally(NamedTuple):
-    """For each of `LEVELS`, how many events were given it, and how many of them happened."""
+    """For each of `LEVELS`, how many events were given it, and how many of them happened.
+
+    The share of references above the mean tells a calibration that is off from a distribution that is too wide.
+    """
 
     given: np.ndarray
     happened: np.ndarray
+    references: int
+    above_mean: int
 
     @property
     def shares(self) -> np.ndarray:
@@ -39,15 +44,21 @@ class Tally(NamedTuple):
 
 
 def pooled(tallies: list[Tally]) -> Tally:
-    return Tally._make(np.sum(tallies, axis=0))
+    return Tally._make(map(sum, zip(*tallies, strict=True)))
 
 
-def _tally(exceedance: pd.Series, y: np.ndarray, thresholds: np.ndarray, is_scored: np.ndarray) -> Tally:
-    is_scored = is_scored & exceedance.notna().to_numpy()
-    probabilities = np.array(exceedance[is_scored].tolist()).reshape(-1, len(thresholds), 1)
+def _tally(found: pd.DataFrame, y: np.ndarray, thresholds: np.ndarray, is_scored: np.ndarray) -> Tally:
+    is_scored = is_scored & found["exceedance"].notna().to_numpy()
+    found, y = found[is_scored], y[is_scored]
+    probabilities = np.array(found["exceedance"].tolist()).reshape(-1, len(thresholds), 1)
     is_given = np.abs(probabilities - LEVELS) <= NEAR
-    has_happened = (y[is_scored, np.newaxis] > thresholds)[..., np.newaxis]
-    return Tally(is_given.sum(axis=(0, 1)), (is_given & has_happened).sum(axis=(0, 1)))
+    has_happened = (y[:, np.newaxis] > thresholds)[..., np.newaxis]
+    return Tally(
+        given=is_given.sum(axis=(0, 1)),
+        happened=(is_given & has_happened).sum(axis=(0, 1)),
+        references=len(y),
+        above_mean=(y > found["mean"]).sum(),
+    )
 
 
 def _tallies_of_run(run: Series, shown: np.ndarray, thresholds: np.ndarray) -> tuple[Tally, Tally]:
@@ -59,10 +70,10 @@ def _tallies_of_run(run: Series, shown: np.ndarray, thresholds: np.ndarray) -> t
 
     days, places, counts = np.unique(run.time // DAY, return_inverse=True, return_counts=True)
     means = calibrator.periods.drop_duplicates("start", keep="last")
-    of_days = means["exceedance"].set_axis([start.timestamp() // DAY for start in means["start"]]).reindex(days)
+    of_days = means.set_axis([start.timestamp() // DAY for start in means["start"]]).reindex(days)
     is_scored_day = np.bincount(places, is_scored) >= np.maximum(counts, LEAST_HOURS)
     return (
-        _tally(found["exceedance"], run.y, thresholds, is_scored),
+        _tally(found, run.y, thresholds, is_scored),
         _tally(of_days, np.bincount(places, run.y) / counts, thresholds, is_scored_day),
     )
 
@@ -99,12 +110,13 @@ def print_public_data(plot: Path = PLOT) -> None:
         of_series["All"] = [tally for group in of_series.values() for tally in group]
         panels[title] = {name: pooled(group) for name, group in of_series.items()}
         levels = (f"{level:.0%}" for level in LEVELS)
-        scoring.print_heading(
-            f"Exceedance: {title.lower()}", "Set", *levels, "Fewest events", "Series within 10 points"
-        )
+        others = "Fewest events", "Series within 10 points", "Above `mean`, %"
+        scoring.print_heading(f"Exceedance: {title.lower()}", "Set", *levels, *others)
         for name, tally in panels[title].items():
             within = f"{sum(each.worst_gap <= ALLOWED for each in of_series[name])} of {len(of_series[name])}"
-            scoring.print_row(name, *(f"{100 * share:.1f}" for share in tally.shares), f"{tally.given.min():,}", within)
+            shares = (f"{100 * share:.1f}" for share in tally.shares)
+            above = f"{100 * tally.above_mean / tally.references:.0f}"
+            scoring.print_row(name, *shares, f"{tally.given.min():,}", within, above)
     draw(panels, plot)
     print(f"\nThe reliability plot is in {plot}.")
 

@@ -1,6 +1,5 @@
 """The probability of exceeding a threshold: its value, its agreement with the interval, and its way to each output."""
 
-import csv
 import io
 import json
 
@@ -18,7 +17,7 @@ from stream_blr.formats.avro_writer import AvroWriter
 from stream_blr.model.tails import half_widths, lightest_weight
 from stream_blr.outputs.table import PERIOD_MEANS, PREDICTIONS
 from stream_blr.settings.schema import Settings
-from tests.benchmarks import accuracy_scoring, accuracy_series, reliability
+from tests.benchmarks import accuracy_scoring, accuracy_series, away, reliability
 from tests.support.in_process import Partition, decode
 from tests.support.networks import HOUR, ON, network
 from tests.support.product import stream_blr, write_config
@@ -174,16 +173,19 @@ def test_channels_in_avro(output):
     assert "exceedance" not in output.avro_schema(Settings())
 
 
-def test_channels_in_csv(tmp_path):
-    write_config(tmp_path / "config.yaml", CHANNELS)
+def test_csv_has_a_column_of_numbers_for_each_threshold_of_any_channel(tmp_path):
+    sections = CHANNELS | {"channels": CHANNELS["channels"] | {"own": {"x": "x", "y": "y", "thresholds": [12.5, -1]}}}
+    write_config(tmp_path / "config.yaml", sections)
     hourly().to_csv(tmp_path / "in.csv", index=False)
     written = stream_blr("replay", "in.csv", "--format", "csv", "--periods", "means.csv", cwd=tmp_path).stdout
-    for text in (written, (tmp_path / "means.csv").read_text()):
-        rows = list(csv.DictReader(io.StringIO(text)))
-        assert list(rows[0])[-1] == "exceedance"
-        assert_by_channel(
-            [row | {name: json.loads(row[name] or "null") for name in ("mean", "exceedance")} for row in rows]
-        )
+    names = ["exceedance_-1", "exceedance_5", "exceedance_12.5", "exceedance_20"]
+    expected = run(hourly(), thresholds=[-1, 5, 12.5, 20])
+    for source, frame in zip((io.StringIO(written), tmp_path / "means.csv"), expected, strict=True):
+        table = pd.read_csv(source)
+        assert list(table)[-4:] == names and table.loc[table["mean"].isna(), names].isna().all(axis=None)
+        for channel, has in {"shared": [0, 1, 1, 1], "own": [1, 0, 1, 0], "none": [0, 0, 0, 0]}.items():
+            cells = table[table["channel"] == channel].dropna(subset="mean")[names].to_numpy()
+            assert cells == pytest.approx(np.where(has, matrix(frame), np.nan), nan_ok=True)
 
 
 @pytest.mark.parametrize("thresholds", [["high"], [float("nan")], [float("inf")], list(range(33))])
@@ -192,8 +194,27 @@ def test_the_list_is_checked(thresholds):
         Settings(output={"thresholds": thresholds})
 
 
-def test_events_happen_about_as_often_as_they_are_given():
-    group = [accuracy_series.simulated("correlated noise", seed) for seed in range(4)]
-    tallies = [reliability.tallies_of(series, accuracy_scoring.first_run(accuracy_scoring.windows)) for series in group]
-    hours = reliability.pooled([of_hours for of_hours, _ in tallies])
-    assert hours.worst_gap < reliability.ALLOWED and hours.given.min() > 500
+def reliability_of(group, schedule):
+    """The pooled tally of the hours, and that of the days."""
+    tallies = [reliability.tallies_of(series, schedule) for series in group]
+    return [reliability.pooled(each) for each in zip(*tallies, strict=True)]
+
+
+FIRST_RUN = accuracy_scoring.first_run(accuracy_scoring.windows)
+
+
+def test_simulated_hours_exceed_about_as_often_as_they_are_given():
+    hours, _ = reliability_of([accuracy_series.simulated("correlated noise", seed) for seed in range(4)], FIRST_RUN)
+    assert hours.worst_gap <= reliability.ALLOWED and hours.given.min() > 500
+
+
+def test_hours_and_days_of_uci_and_denver_exceed_about_as_often_as_they_are_given():
+    for tally in reliability_of(accuracy_series.main_series(), FIRST_RUN):
+        assert tally.worst_gap <= reliability.ALLOWED and tally.given.min() > 100
+
+
+@pytest.mark.slow
+def test_hours_and_days_of_all_public_sets_exceed_about_as_often_as_they_are_given():
+    group = [series.means(HOUR) for group in away.public_sets().values() for series in group]
+    for tally in reliability_of(group, accuracy_scoring.windows):
+        assert tally.worst_gap <= reliability.ALLOWED and tally.given.min() > 2000
