@@ -6,3 +6,4 @@ model:
   fleet_prior: true
 output:
   periods: [1h]
+  tolerance: 3 # gives each sensor a date for its next check

@@ -48,7 +48,9 @@ def check_dashboard(metrics):
         for panel in panels
     }
     served = {sample.name for family in text_string_to_metric_families(metrics) for sample in family.samples}
-    assert set().union(*read.values()) <= served
+    # Neither analyser needs a visit, and the example sets no tolerance.
+    without_series = {"stream_blr_needs_visit", "stream_blr_reference_due_timestamp_seconds"}
+    assert set().union(*read.values()) - served == without_series
     values = dict(line.rsplit(" ", 1) for line in metrics.splitlines() if line)
     rows = re.findall(r"^\| (.+) \| `(stream_blr_\w+)(.*)` \| (\S+) \|$", PAGE, re.M)
     assert len(rows) == 5

@@ -28,12 +28,13 @@ from deploy.grafana.panels import (
     properties,
     ranking,
 )
+from stream_blr.engine.visits import REASONS as VISIT_REASONS
 
 JSON_FILE = Path(__file__).with_name("dashboard.json")
 
 _UID = "stream-blr"
 _RANKED_SENSORS = 50
-_VISIT_REASONS = ("stuck", "silent", "disputed", "out_of_tolerance", "overdue", "unverified")  # the gravest first
+_BEYOND_ANY_TIME = "1e12"  # in seconds, so that a time divided by it stays below 0.5
 _COUNTED_FLAGS = ("duplicate", "implausible", "out_of_tolerance", "network", "maintenance", "query")
 _LONGEST_OUTAGE = "1d"  # After a longer gap in the metrics, a sensor's last check is drawn once more.
 # Grafana escapes no double quote, and PromQL's raw strings need no escapes.
@@ -82,11 +83,12 @@ def _ranked_table() -> Any:
         return f"max by (sensor) ({of_channel(name, *matchers)})"
 
     zero = f"0 * {each('calibration_pairs')}"  # Every listed sensor has this series.
-    has = {reason: f"({each('needs_visit', _label('reason', reason))} or {zero})" for reason in _VISIT_REASONS}
-    # Each reason outranks all that follow it, and the uncertainty ratio orders the sensors that have the same.
-    weighted = [f"{2**rank} * {has[reason]}" for rank, reason in enumerate(reversed(_VISIT_REASONS))]
-    doubt = f"(1 - 1 / (1 + {each('uncertainty_ratio')}) or {zero} + 0.99)"
-    first = f"topk({_RANKED_SENSORS}, {' + '.join(weighted)} + {doubt})"
+    has = {reason: f"({each('needs_visit', _label('reason', reason))} or {zero})" for reason in VISIT_REASONS}
+    # Each reason outranks all that follow it. Among equals the earliest due leads, and then the longest unchecked.
+    weighted = [f"{2**rank} * {has[reason]}" for rank, reason in enumerate(reversed(VISIT_REASONS))]
+    by_due = f"1 - {each('reference_due_timestamp_seconds')} / {_BEYOND_ANY_TIME}"
+    by_last_check = f"0.5 - ({each('last_reference_timestamp_seconds')} or {zero}) / {_BEYOND_ANY_TIME}"
+    first = f"topk({_RANKED_SENSORS}, {' + '.join(weighted)} + ({by_due} or {by_last_check}))"
 
     def ranked(query: str) -> str:
         return f"({query} and on (sensor) {first})"
@@ -94,7 +96,7 @@ def _ranked_table() -> Any:
     last_check = f"({each('scored_timestamp_seconds')} or {each('last_reference_timestamp_seconds')})"
     columns = [
         Column("priority", first),
-        *(Column(_in_words(reason), ranked(has[reason]), is_flag=True) for reason in _VISIT_REASONS),
+        *(Column(_in_words(reason), ranked(has[reason]), is_flag=True) for reason in VISIT_REASONS),
         Column("check due", f"1000 * {ranked(each('reference_due_timestamp_seconds'))}", DATE),
         Column("since check", f"time() - {ranked(last_check)}", "s"),
         Column("since reading", f"time() - {ranked(each('last_reading_timestamp_seconds'))}", "s"),
@@ -106,7 +108,7 @@ def _ranked_table() -> Any:
     kept = "&".join(f"${{{name}:queryparam}}" for name in ("datasource", "job", "namespace", "group", "channel"))
     link = f"/d/{_UID}?var-sensor=${{__value.raw:percentencode}}&{kept}&${{__url_time_range}}"
     description = (
-        "The reasons are those of `stream-blr status`, the gravest on the left. Among equals the more uncertain comes "
+        "The reasons are those of `stream-blr status`, the gravest on the left. Among equals the earliest due comes "
         "first. A check is due when the interval's half-width passes output.tolerance, so the date needs that setting. "
         f"It lists {_RANKED_SENSORS}. Click a name to see it below."
     )
@@ -138,7 +140,7 @@ def _fleet_panels() -> list[Any]:
             f"A sensor may have several reasons. {whole}",
             {
                 _in_words(reason): f"sum({of_channel('flagged_sensors', _label('flag', reason))})"
-                for reason in _VISIT_REASONS
+                for reason in VISIT_REASONS
             },
         ),
         figures(
@@ -269,7 +271,8 @@ def _sensor_panels() -> list[Any]:
         .override_by_name("lower", properties(**edge)),
         graph(
             "Epistemic against aleatoric $unit",
-            "Standard deviations. References shrink the epistemic part; the aleatoric part is the sensor's noise.",
+            "Standard deviations. References shrink the epistemic part. The aleatoric part is the sensor's "
+            "short-term noise, not its field error.",
             {"epistemic": _chosen("epistemic_std"), "aleatoric": _chosen("aleatoric_std")},
             width=6,
         ).min(0),
@@ -280,7 +283,13 @@ def _sensor_panels() -> list[Any]:
             "percentunit",
             width=6,
         ).max(1),
-        graph("Error $unit", "Against recent references.", {"RMSE": _chosen("recent_rmse")}, width=6).min(0),
+        graph(
+            "Error at recent checks $unit",
+            "Each check is scored before it is learned. With frequent checks this is smaller than the field error, "
+            "which a backtest gives.",
+            {"RMSE": _chosen("recent_rmse")},
+            width=6,
+        ).min(0),
         graph(
             "Outliers and shifts",
             "Counted since the calibration began.",

@@ -111,6 +111,6 @@ def ranking(title: str, description: str, columns: list[Column], link: str) -> t
     )
     for column in columns[1:]:
         own = _FLAG if column.is_flag else {"unit": column.unit}
-        width = max(7 * len(column.title) + 22, 100 if column.unit in ("s", DATE) else 0)
+        width = max(7 * len(column.title) + 32, 104 if column.unit in ("s", DATE) else 0)
         panel.override_by_name(column.title, properties(**own, custom_width=width))
     return panel

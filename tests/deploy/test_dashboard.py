@@ -57,6 +57,10 @@ def confirm_drawn(folder, title, inputs, expected):
         for name, values in expected.items()
         for minute, value in values.items()
     ]
+    confirm(folder, inputs, checks)
+
+
+def confirm(folder, inputs, checks):
     case = {"tests": [{"interval": "1m", "input_series": inputs, "promql_expr_test": checks}]}
     (folder / "case.yaml").write_text(yaml.safe_dump(case))
     run("promtool", "test", "rules", folder / "case.yaml")
@@ -81,6 +85,39 @@ def test_checks_against_one_standard_are_each_drawn_once_across_a_restart(tmp_pa
     expected = {"inside": nothing | {2: 1}, "outside": nothing | {22: 5}, "interval": nothing | {2: 2, 22: 3}}
     confirm_drawn(tmp_path, "Each check", inputs, expected)
     confirm_drawn(tmp_path, "The last check", inputs, {"reference": {21: 50}, "predicted": {21: 49}})
+
+
+def test_the_table_ranks_by_reason_then_by_due_date_then_by_last_check(tmp_path):
+    now = 1_800_000_000
+    worst_first = {  # the reasons, the due date and the last reference
+        "stuck": (["stuck"], None, now),
+        "disputed": (["disputed"], None, now),
+        "silent and overdue": (["silent", "overdue"], now - 9, now - 99),
+        "long overdue": (["overdue"], now - 2, now - 50),
+        "just overdue": (["overdue"], now - 1, now - 60),
+        "never checked": (["unverified"], None, None),
+        "checked once": (["unverified"], None, now - 99),
+        "due one day": ([], now + 10**8, now),
+        "checked earlier": ([], None, now - 1),
+        "just checked": ([], None, now),
+    }
+    inputs = []
+    for sensor, (reasons, due, last) in worst_first.items():
+        own = f'job="stream-blr", instance="a", channel="pm25", sensor="{sensor}"'
+        values = {f'needs_visit{{{own}, reason="{reason}"}}': 1 for reason in reasons}
+        values[f"calibration_pairs{{{own}}}"] = 0 if last is None else 9
+        values[f"reference_due_timestamp_seconds{{{own}}}"] = due
+        values[f"last_reference_timestamp_seconds{{{own}}}"] = last
+        inputs += [{"series": f"stream_blr_{name}", "values": str(at)} for name, at in values.items() if at is not None]
+    priority = filled(next(each for each in PANELS if each["type"] == "table")["targets"][0]["expr"])
+    checks = [
+        {
+            "expr": f"0 * bottomk(1, topk({place}, {priority}))",
+            "exp_samples": [{"labels": f'{{sensor="{sensor}"}}', "value": 0}],
+        }
+        for place, sensor in enumerate(worst_first, 1)
+    ]
+    confirm(tmp_path, inputs, checks)
 
 
 @contextmanager
