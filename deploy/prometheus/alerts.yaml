@@ -29,9 +29,10 @@ groups:
           runbook: docs/runbook.md#streamblrcoveragelow
 
       - alert: StreamBlrReferenceStale
+        # 40 days let a monthly check come a week late.
         expr: |
           time() - (stream_blr_last_reference_timestamp_seconds or stream_blr_unlisted_last_reference_timestamp_seconds)
-          > 30 * 86400
+          > 40 * 86400
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -70,7 +70,7 @@ BUSY = {'events_total outcome="learned"': rising(100)}
 SENSOR_TROUBLES = {
     "UncertaintyHigh": ("uncertainty_ratio", 4),
     "CoverageLow": ("recent_coverage_ratio", 0.8),
-    "ReferenceStale": ("last_reference_timestamp_seconds", -31 * DAY),
+    "ReferenceStale": ("last_reference_timestamp_seconds", -41 * DAY),
     "SensorSilent": ("last_reading_timestamp_seconds", 0),
 }
 
@@ -92,6 +92,7 @@ CASES = {
         {'events_total outcome="learned"': f"0+1x240 240+0x{MINUTES - 240}"},
         [("ReferencesStopped", 'group="g"')],
     ),
+    "a monthly check that is a week late": ({'last_reference_timestamp_seconds sensor="a"': steady(-38 * DAY)}, []),
     "one session of checks": ({'events_total outcome="learned"': f"0+0x55 1+1x9 10+0x{MINUTES - 65}"}, []),
     "quiet for half an hour, as usual": (QUIET, []),
     "silent by its own pace": (QUIET | to_visit("silent", 1, 1), [("SensorSilent", 'sensor="a"')]),
