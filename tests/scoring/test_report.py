@@ -16,6 +16,7 @@ from stream_blr.scoring.backtest import gather
 from stream_blr.scoring.report import Recorder, render
 from stream_blr.scoring.report.axes import extent, number_ticks, time_ticks
 from stream_blr.scoring.report.recorder import TRACED_SENSORS
+from stream_blr.scoring.report.scatter import scatter_charts
 from stream_blr.scoring.report.trace import Thinned
 from stream_blr.settings.schema import Settings
 from tests.support.in_process import decode_all
@@ -187,3 +188,13 @@ def test_ticks_lie_in_range_and_differ(span):
         assert len(ticks) <= 11 and len({label for _, label in ticks}) == len(ticks)
         assert all(limits[0] - 1e-6 <= value <= limits[1] + 1e-6 for value, _ in ticks)
     assert len(time_ticks(limits, 10)) >= 3 or span < 1
+
+
+def test_a_faulty_sensor_s_spikes_do_not_flatten_the_scatter():
+    points = Thinned(2000)
+    for number in range(1000):
+        y = number / 20
+        raw = 3000.0 if number % 50 == 0 else 2 * y
+        points.offer((y, raw / 2, raw))
+    for chart in scatter_charts(points)[:2]:
+        assert 80 <= max(float(tick.label) for tick in chart.y_ticks) <= 100

@@ -17,6 +17,7 @@ from stream_blr.scoring.report.trace import Thinned
 _SIZE = (510, 400)
 # The raw values count as being in other units if they would widen the range this many times.
 _MOST_WIDENING = 4
+_MOST_SPIKES_SHARE = 0.05
 _FEW_POINTS = 200  # So few are drawn large.
 
 
@@ -46,7 +47,14 @@ def scatter_charts(points: Thinned[ScatterPoint]) -> Scatter:
 
 
 def _range_of(*series: Floats) -> Range:
-    return extent(*series, margin=0.03, ignored_share=0.002)
+    return extent(*map(_without_spikes, series), margin=0.03, ignored_share=0.002)
+
+
+def _without_spikes(values: Floats) -> Floats:
+    """Leave out what would widen the range of the rest many times. The chart draws such values on its edge."""
+    low, high = extent(values, ignored_share=_MOST_SPIKES_SHARE)
+    reach = (_MOST_WIDENING - 1) * (high - low)
+    return values[(low - reach <= values) & (values <= high + reach)]
 
 
 def _width(limits: Range) -> float:
