@@ -10,5 +10,5 @@ def time_option(option: str, text: str, settings: Settings) -> float:
     """Read an option's time. Only the input's time zone applies to it, and not the input's time format."""
     try:
         return TimeParser(InputSettings(timezone=settings.input.timezone), "input").parse(text)
-    except TimeError as error:
-        raise UsageError(f"{option} {error}") from None
+    except TimeError:
+        raise UsageError(f"{option} takes a time such as 2026-03-01T10:00Z, and not {text!r}") from None

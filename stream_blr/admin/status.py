@@ -17,9 +17,9 @@ from stream_blr.admin.deployment import Deployment
 from stream_blr.admin.listing import check_channel_is_set
 from stream_blr.admin.options import time_option
 from stream_blr.engine.copies import Copies, restore_copies
-from stream_blr.engine.visits import REASONS, Visits, gather_numbers, plan_visits
-from stream_blr.errors import Failure
-from stream_blr.formats.times import to_datetimes
+from stream_blr.engine.visits import REASONS, Visits, fleet_now, gather_numbers, plan_visits
+from stream_blr.errors import Failure, UsageError
+from stream_blr.formats.times import to_datetime, to_datetimes
 from stream_blr.model.contract import Floats
 from stream_blr.outputs import fields
 from stream_blr.settings.schema import Settings
@@ -71,6 +71,8 @@ class ListStatus:
         sort_keys = [np.zeros((3, 0))]
         for channel in channels:
             names, numbers = gather_numbers(copies.snapshots[channel])
+            if at is not None and self.at != "now" and at < (reached := fleet_now(numbers)):
+                raise UsageError(f"--at cannot look back: the state has reached {to_datetime(reached).isoformat()}")
             visits = plan_visits(names, numbers, at)
             rows += _rows(names, numbers["pairs"], visits, channel)
             sort_keys.append(visits.sort_keys[:, visits.order])

@@ -7,7 +7,7 @@ these first copy whatever the loop may change.
 
 import math
 from collections.abc import Collection
-from itertools import filterfalse
+from itertools import compress, count, filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -85,11 +85,11 @@ class Snapshot:
             tables.append(table)
 
         (timekeeping,), (uncalibrated,) = self._pipeline.stages_of(Timekeeping), self._pipeline.stages_of(Uncalibrated)
-        latest = uncalibrated.latest.copy()
-        others = list(filterfalse(set(names).__contains__, latest | timekeeping.clocks.entries.copy()))
-        table = np.tile(_WITHOUT_A_CALIBRATION, (len(others), 1))
-        for row, sensor in enumerate(others[: len(latest)]):
-            table[row, : len(LATEST_COLUMNS)] = latest.get(sensor, math.nan)
+        # Only its clock is stored of a sensor without a calibration, so it is listed for as long as it has one.
+        others = list(filterfalse(set(names).__contains__, timekeeping.clocks.entries.copy()))
+        table, latest = np.tile(_WITHOUT_A_CALIBRATION, (len(others), 1)), uncalibrated.latest.copy()
+        for row in compress(count(), map(latest.__contains__, others)):
+            table[row, : len(LATEST_COLUMNS)] = latest[others[row]]
         names += others
         of_clocks = clock_signs(names, timekeeping.clocks, timekeeping.fleet_times.copy())
         return names, np.column_stack([np.concatenate([*tables, table]), of_clocks])

@@ -37,3 +37,9 @@ def hide_calibration(records: dict[bytes, bytes], channel: str | None, sensor: s
 
 def _calibration_key(channel: str | None, sensor: str) -> bytes:
     return channel_prefix(channel) + key_for("sensor", sensor)
+
+
+def is_audited(records: Mapping[bytes, bytes]) -> bool:
+    """Say whether the run that stored these records kept an audit."""
+    trail = key_for("audit", "")
+    return any(key.startswith(trail) for own in split_channels(dict(records)).values() for key in own)

@@ -15,8 +15,8 @@ from stream_blr.events.rows import Mask
 from stream_blr.model.contract import Floats, Integers
 from stream_blr.model.timing.limits import DAY
 
-# The gravest first: estimates that are likely wrong, then none at all, a wrong raw value, and a lack of references.
-REASONS = ("stuck", "disputed", "silent", "out_of_tolerance", "overdue", "unverified")
+# The gravest first: estimates that are likely wrong, then none at all, a lack of references, and a wrong raw value.
+REASONS = ("stuck", "disputed", "silent", "overdue", "unverified", "out_of_tolerance")
 
 # A sensor is silent after so many of its usual pauses, which lets it miss a reading.
 _SILENT_PAUSES = 2.5
@@ -24,6 +24,9 @@ _SILENT_PAUSES = 2.5
 _SILENT_DELAYS = 1.5
 # No shorter silence counts. Partitions are stored at different moments, and nobody is sent out for a few minutes.
 _LEAST_SILENCE_SECONDS = 15 * 60.0
+
+# References that have been held back for so many of their usual gaps are a dispute, even if no other line fits them.
+_CONTRADICTED_GAPS = 2.5
 
 # A sensor is out of tolerance once so many of its latest readings are.
 _OFF_READINGS = 3
@@ -70,10 +73,11 @@ def plan_visits(names: list[str], numbers: Numbers, at: float | None = None) -> 
     judged_at = np.where(np.isnan(last_reading) | (at is not None), now, last_reading)
     has_outrun_checks = judged_at - last_reference > last_reference - numbers["first_pair_time"]
     is_unverified = (numbers["unverified"] == 1) | np.isnan(last_reference) | has_outrun_checks
+    is_contradicted = numbers["last_pair_time"] - last_reference > _CONTRADICTED_GAPS * numbers["pair_gap"]
     found = {
         "stuck": numbers["stuck"] == 1,
         "silent": _silence(numbers, last_reading, now, at) > _patience(numbers),
-        "disputed": numbers["disputed"] == 1,
+        "disputed": (numbers["disputed"] == 1) | is_contradicted,
         "out_of_tolerance": numbers["off_readings"] >= _OFF_READINGS,
         "overdue": numbers["due"] <= np.fmax(now, last_reference),
         "unverified": is_unverified,

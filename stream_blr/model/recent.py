@@ -1,7 +1,7 @@
 """Keeps a few numbers on a sensor's recent readings, by which stored state can tell whether it needs a visit.
 
 No estimate depends on them. A sensor's row is `Recent`, and with a tolerance also its *samples*: the model's terms at
-a few readings from about the last day. They say under which conditions the sensor works, for a forecast.
+a few readings from the last two weeks. They say under which conditions the sensor works, for a forecast.
 
 The *usual pause* is the longest gap between readings that has come twice lately. So it covers bursts, nights and
 weekends, and one outage does not lengthen it.
@@ -17,8 +17,9 @@ IS_OFF, IS_SPIKE, PUTS_CLOCK_RIGHT = 1, 2, 4
 # So many readings are remembered as within the tolerance or not.
 JUDGED_READINGS = 12
 
-# So many samples are kept, this far apart. Together they span the hours of a day.
-SAMPLES, SAMPLE_SECONDS = 5, DAY / 5
+# So many samples are kept, this far apart. They fall on all hours of the day and span two weeks, so one day's weather
+# hardly moves a due date.
+SAMPLES, SAMPLE_SECONDS = 9, 14 * DAY / 9
 
 # Two gaps are alike if the longer is less than this many times the shorter.
 _ALIKE = 1.5

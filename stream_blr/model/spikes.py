@@ -2,7 +2,7 @@
 
 Such a reading is `implausible`. It keeps its estimate, and its variance grows by the square of the leap, which is its
 error if nothing has changed. It leaves the sensor's level as it was, until so many come in a row that they must be
-real.
+real. No number of them is enough while the reference stays where the level is.
 
 A spike is told by being alone among readings, so everything here is counted in readings, in their order of arrival.
 """
@@ -40,10 +40,13 @@ _, level_at = struct_view(Level)
 
 
 @inlined
-def screen_reading(row: Floats, activity: Floats, x: Floats, is_mean: bool, numbers: Floats, step: int) -> int:
+def screen_reading(
+    row: Floats, activity: Floats, x: Floats, is_mean: bool, holds_far_pairs: bool, numbers: Floats, step: int
+) -> int:
     """If the estimate written for this step is a spike, widen it and return IMPLAUSIBLE. Otherwise return 0.
 
     A step that `is_mean` is not the sensor's next reading. It is judged by the level, and leaves it as it is.
+    `holds_far_pairs` says that the model is holding the latest pairs back, since their x was far away.
     """
     level, mean = level_at(activity, LEVEL), numbers[MEAN, step]
     if math.isnan(mean):
@@ -51,7 +54,10 @@ def screen_reading(row: Floats, activity: Floats, x: Floats, is_mean: bool, numb
     if level.readings == 0 and row[header.ACCEPTED] >= header.WARM_UP_PAIRS and not is_mean:
         # After an import, the last reference stands in for the readings.
         _believe(level, row[header.ACCEPTED_Y], FAR_RANGES * math.sqrt(row[header.RECENT_SQUARED_ERROR]))
-    if _is_leap(row, level, mean) and _is_far_from_pairs(row, x) and (is_mean or level.doubted < MOST_DOUBTED):
+    last_y = row[header.LAST_Y]
+    is_refuted = holds_far_pairs and abs(last_y - level.latest) < abs(last_y - mean)
+    may_doubt = is_mean or is_refuted or level.doubted < MOST_DOUBTED
+    if may_doubt and _is_leap(row, level, mean) and _is_far_from_pairs(row, x):
         _hold_level_too(level, numbers, step)
         if not is_mean:
             level.doubted += 1

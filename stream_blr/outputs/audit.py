@@ -49,6 +49,7 @@ class Workings(Struct, gc=False, omit_defaults=True):
     fleet: FleetPart | None = None
     network: float = 0.0
     later_share: float = 0.0  # of the equation, which hindsight takes from the references after the reading
+    out_of_order: bool = False  # If so, it is no guide to the readings around it.
     flags: tuple[str, ...] = ()
 
 
@@ -58,7 +59,7 @@ class AuditRecord(Struct, gc=False):
     sensor: fields.Text
     calibration: fields.Text
     previous: fields.TextOrNone  # the id of the last change before it
-    time: fields.TimeOrNone  # of the reading that caused it, or else of the sensor's last one
+    time: fields.TimeOrNone  # of its reading or, for a change, of the sensor's latest
     cause: Annotated[Cause, fields.Kind("string")]
     outcome: fields.TextOrNone
     coefficients: Annotated[dict[str, Coefficient] | None, fields.AN_OBJECT]  # afterwards

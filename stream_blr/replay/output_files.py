@@ -20,7 +20,7 @@ from stream_blr.outputs.fields import Field
 from stream_blr.outputs.table import Output, Prediction, as_json_lines
 from stream_blr.transport.local.disk_sort import DiskSort
 from stream_blr.transport.local.row_file import RUN_ROWS
-from stream_blr.transport.local.writing import append_lines, is_device, replacing, write_whole
+from stream_blr.transport.local.writing import append_lines, drop_torn_json_line, is_device, replacing, write_whole
 
 Write = Callable[[Sequence[Any]], None]
 
@@ -104,6 +104,8 @@ class _GrowingFile:
                 f"{self._path} has another format or other columns than the {output.title} that this run would add "
                 "to it: use the same --format as before, or name another file"
             )
+        if not self._header:
+            drop_torn_json_line(self._path)
         self._has_started = True
 
     def write(self, rows: Sequence[Any]) -> None:

@@ -1,9 +1,11 @@
-"""The rival that a user could make in a spreadsheet: one ordinary least-squares fit for each unit, never changed.
+"""The rival that a user could make in a spreadsheet: an ordinary least-squares fit to each unit's pairs so far.
 
 - It has the model's terms. A unit with too few pairs for them gets a line through the raw value alone, as in a
   two-point calibration, and a unit with fewer than that gets no fit.
 - Only sums of products are kept, so memory does not grow with the pairs.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +16,16 @@ _SPARE_PAIRS = 2  # beyond one for each term. With fewer, a fit to several featu
 _ROUNDING = 1e-12  # A relative variation below this is none.
 
 
+class Guesses(NamedTuple):
+    """What the fits make of some rows."""
+
+    static: Floats  # NaN if the unit has no fit
+    average: Floats  # the mean of the references that the unit has had, or NaN
+    is_only_a_line: Mask  # whether the fit leaves some terms out
+
+
 class StaticFits:
-    """The fits of the units that share a set of terms. `add` all their pairs, then `solve`, and then `estimate`."""
+    """The fits of the units that share a set of terms."""
 
     def __init__(self, units: int, terms: int, has_intercept: bool, raw_term: int) -> None:
         self.pairs = np.zeros(units, np.int64)
@@ -28,6 +38,18 @@ class StaticFits:
         self._origins = np.zeros((units, terms + 1))
         self._coefficients = np.full((units, terms), np.nan)
         self._y_sums = np.zeros(units)
+        self._solved_pairs = np.zeros(units, np.int64)  # how many the coefficients rest on
+
+    def follow(self, units: Integers, design: Floats, y: Floats, is_shown: Mask) -> Guesses:
+        """Add the rows that are shown, and guess each of the others from those that came before it."""
+        found = Guesses(np.full(len(y), np.nan), np.full(len(y), np.nan), np.zeros(len(y), np.bool_))
+        order, starts = find_runs(_turns(units, is_shown))
+        for rows in np.split(order, starts[1:]):
+            shown, asked = rows[is_shown[rows]], rows[~is_shown[rows]]
+            self.add(units[shown], design[shown], y[shown])
+            for column, values in zip(found, self.guess(units[asked], design[asked]), strict=True):
+                column[asked] = values
+        return found
 
     def add(self, units: Integers, design: Floats, y: Floats) -> None:
         if not len(units):
@@ -43,36 +65,41 @@ class StaticFits:
         np.add.at(self.pairs, units, 1)
         np.add.at(self._y_sums, units, y)
 
-    @property
-    def has_fit(self) -> Mask:
-        is_enough: Mask = self.pairs >= self._is_in_line.sum()
+    def guess(self, units: Integers, design: Floats) -> Guesses:
+        """Give each row's value under its unit's fit to all that has been added."""
+        self._solve(np.unique(units[self._solved_pairs[units] < self.pairs[units]]))
+        origins = self._origins[units]
+        static = origins[:, -1] + np.einsum("ij,ij->i", design - origins[:, :-1], self._coefficients[units])
+        with np.errstate(invalid="ignore"):
+            return Guesses(static, self._y_sums[units] / self.pairs[units], self._is_only_a_line(units))
+
+    def _has_fit(self, units: Integers) -> Mask:
+        is_enough: Mask = self.pairs[units] >= self._is_in_line.sum()
         return is_enough
 
-    @property
-    def is_only_a_line(self) -> Mask:
-        """Which units have a fit that leaves some terms out."""
-        is_short: Mask = self.has_fit & (self.pairs < len(self._is_in_line) + _SPARE_PAIRS)
+    def _is_only_a_line(self, units: Integers) -> Mask:
+        is_short: Mask = self._has_fit(units) & (self.pairs[units] < len(self._is_in_line) + _SPARE_PAIRS)
         return is_short & (not self._is_in_line.all())
 
-    def solve(self) -> None:
+    def _solve(self, units: Integers) -> None:
         """Solve the normal equations XᵀX β = Xᵀy, with each column of X scaled to a length of 1."""
-        gram, with_y = self._products[:, :-1, :-1], self._products[:, :-1, -1]
+        self._solved_pairs[units] = self.pairs[units]
+        units = units[self._has_fit(units)]
+        gram, with_y = self._products[units, :-1, :-1], self._products[units, :-1, -1]
         lengths = np.sqrt(np.diagonal(gram, axis1=1, axis2=2))
-        varies = lengths > _ROUNDING * np.sqrt(self.pairs)[:, None] * np.abs(self._origins[:, :-1])
-        is_used = varies & (self._is_in_line | ~self.is_only_a_line[:, None])
+        varies = lengths > _ROUNDING * np.sqrt(self.pairs[units, None]) * np.abs(self._origins[units, :-1])
+        is_used = varies & (self._is_in_line | ~self._is_only_a_line(units)[:, None])
         scales = np.divide(1, lengths, out=np.zeros_like(lengths), where=is_used)
         # The pseudo-inverse copes with features that copy one another.
         inverse = np.linalg.pinv(gram * scales[:, :, None] * scales[:, None, :], _ROUNDING, hermitian=True)
-        self._coefficients = scales * np.einsum("uij,uj->ui", inverse, scales * with_y)
-        self._coefficients[~self.has_fit] = np.nan
+        self._coefficients[units] = scales * np.einsum("uij,uj->ui", inverse, scales * with_y)
 
-    def estimate(self, units: Integers, design: Floats) -> Floats:
-        """Return each row's value under its unit's fit, or NaN if the unit has none."""
-        origins = self._origins[units]
-        values: Floats = origins[:, -1] + np.einsum("ij,ij->i", design - origins[:, :-1], self._coefficients[units])
-        return values
 
-    def mean_y(self, units: Integers) -> Floats:
-        """Return the mean of the references that each row's unit was fitted to, or NaN if it had none."""
-        with np.errstate(invalid="ignore"):
-            return self._y_sums[units] / self.pairs[units]
+def _turns(units: Integers, is_shown: Mask) -> Integers:
+    """Say for each row how often its unit has gone back from hidden rows to shown ones."""
+    order, starts = find_runs(units)
+    shown = is_shown[order]
+    returns = np.cumsum(shown & ~np.roll(shown, 1))
+    turns = np.empty(len(units), np.int64)
+    turns[order] = returns - np.repeat(returns[starts], np.diff(starts, append=len(units)))
+    return turns

@@ -2,11 +2,15 @@
 
 Which references are held out, and which of our estimates stand for them, is the trial's `Method`:
 
-- "windows": those that `--windows` hid. The static fit gets every pair that was shown.
+- "windows": those that `--windows` hid. The static fit gets the same pairs as we do: those shown earlier or, with
+  hindsight, all that were shown.
 - "checks": without `--windows`, the second half of each unit's pairs, and the static fit gets the first half. The
   estimates are the run's own, each made before its reference was learned.
 - "halves": the same pairs, where most references follow another within a day, or the run has hindsight. Even a
   sensor of pure noise would then win by following the reference. So a fresh calibration learns the first half alone.
+
+One more rival is *blind*: our own model without any feature, given the same references as we are. A sensor that does no
+better than that tells nothing, however well its calibration follows the reference.
 
 If our first estimate comes after the first half, that half lasts until then, so the static fit has as much to go on.
 
@@ -16,7 +20,7 @@ end is it known where a unit's first half ends. Memory grows with the units, and
 
 import math
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -26,10 +30,11 @@ from stream_blr.events.flags import UNSCORED, EngineFlag
 from stream_blr.events.predictions import Predictions
 from stream_blr.events.readings import Layout, Steps
 from stream_blr.events.rows import Mask, distinct, find_runs
-from stream_blr.model.contract import ACTIVITY_WIDTH, Flag, Floats, Integers
+from stream_blr.model.contract import ACTIVITY_WIDTH, Flag, Floats, Integers, Model
 from stream_blr.scoring.held_out import SECONDS_FROM_A_REFERENCE, first_half
 from stream_blr.scoring.scores import Scorer
 from stream_blr.scoring.static_fit import StaticFits
+from stream_blr.settings.model import ModelSettings
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.local.batch_file import BatchFile
 
@@ -54,9 +59,6 @@ class _Pairs(NamedTuple):
     def flagged(self, flags: int) -> Mask:
         is_flagged: Mask = self.flags & int(flags) != 0
         return is_flagged
-
-    def only(self, rows: Mask) -> "_Pairs":
-        return _Pairs._make(column[rows] for column in self)
 
 
 class HeldOutRows(NamedTuple):
@@ -178,17 +180,16 @@ class Trial:
             yield layout, pairs, is_first_half, ~is_first_half
 
     def fit(self) -> None:
-        """Make the static fits, and find the span of what is held out."""
+        """Start the static fits, and find the span of what is held out."""
         has_intercept = self._settings.model.intercept
         for layout, units in self._units.items():
             raw_term = has_intercept + self._scorer.raw_column(layout)
             self._fits[layout] = StaticFits(len(units.counts), len(units.regression.terms), has_intercept, raw_term)
         for layout, pairs, is_shown, is_held_out in self._split():
-            self._fits[layout].add(pairs.units[is_shown], pairs.design[is_shown], pairs.y[is_shown])
+            if self.is_hindsight:
+                self._fits[layout].add(pairs.units[is_shown], pairs.design[is_shown], pairs.y[is_shown])
             times = pairs.time[is_held_out & ~pairs.flagged(Flag.SUSPECT_TIME)]
             self.span = float(times.min(initial=self.span[0])), float(times.max(initial=self.span[1]))
-        for fits in self._fits.values():
-            fits.solve()
 
     def held_out(self) -> Iterator[HeldOutRows]:
         """Give the held-out references for which we have an estimate."""
@@ -196,33 +197,47 @@ class Trial:
             layout: np.array([self.sensors[sensor] for sensor, _ in units.places])
             for layout, units in self._units.items()
         }
-        fresh = {layout: _Fresh(units) for layout, units in self._units.items() if self.method == "halves"}
-        is_only_a_line = {layout: fits.is_only_a_line for layout, fits in self._fits.items()}
+        fresh = {layout: _Fresh.of(units) for layout, units in self._units.items() if self.method == "halves"}
+        blind = {layout: _Fresh.blind(units, self._settings) for layout, units in self._units.items()}
         limits = self._settings.output.limits
         for layout, pairs, is_shown, is_held_out in self._split():
             ours = fresh[layout].step(pairs, is_shown).clip(*limits) if fresh else pairs.published
             is_compared = is_held_out & ~np.isnan(ours + pairs.published)
-            compared, fits = pairs.only(is_compared), self._fits[layout]
+            # With hindsight the fits have had every shown pair already.
+            rivals = self._fits[layout].follow(pairs.units, pairs.design, pairs.y, is_shown & (not self.is_hindsight))
+            is_learned = pairs.is_learned if self.method == "checks" else is_shown
+            without_x = pairs._replace(design=np.ones((len(pairs.y), 1)))
+            guesses = blind[layout].step(without_x, is_learned)
             values = {
-                "calibrated": ours[is_compared],
-                "static": fits.estimate(compared.units, compared.design).clip(*limits),
-                "raw": compared.raw,
-                "average": fits.mean_y(compared.units),
-                "published": compared.published,
+                "calibrated": ours,
+                "static": rivals.static.clip(*limits),
+                "raw": pairs.raw,
+                "blind": np.where(np.isnan(guesses), rivals.average, guesses),
+                "published": pairs.published,
             }
-            self.with_plain_line.update(
-                sensors[layout][compared.units[is_only_a_line[layout][compared.units]]].tolist()
-            )
-            yield HeldOutRows(sensors[layout][compared.units], compared.time, compared.y, values)
+            own = sensors[layout][pairs.units]
+            self.with_plain_line.update(own[is_compared & rivals.is_only_a_line].tolist())
+            compared = {name: each[is_compared] for name, each in values.items()}
+            yield HeldOutRows(own[is_compared], pairs.time[is_compared], pairs.y[is_compared], compared)
 
 
 class _Fresh:
     """Calibrations that start from nothing, and touch none of the run's own."""
 
-    def __init__(self, units: _Units) -> None:
-        self._model = units.regression.model
-        self._states = np.array([units.regression.initial_state(sensor) for sensor, _ in units.places])
-        self._activities = np.zeros((len(units.places), ACTIVITY_WIDTH))
+    def __init__(self, model: Model, states: Floats) -> None:
+        self._model, self._states = model, states
+        self._activities = np.zeros((len(states), ACTIVITY_WIDTH))
+
+    @classmethod
+    def of(cls, units: _Units) -> Self:
+        regression = units.regression
+        return cls(regression.model, np.array([regression.initial_state(sensor) for sensor, _ in units.places]))
+
+    @classmethod
+    def blind(cls, units: _Units, settings: Settings) -> Self:
+        """Make calibrations that have nothing but an intercept."""
+        regression = Regression((), ModelSettings(kind=settings.model.kind), settings.output.coverage)
+        return cls(regression.model, np.tile(regression.initial_state(None), (len(units.places), 1)))
 
     def step(self, pairs: _Pairs, is_shown: Mask) -> Floats:
         """Estimate each pair, and learn those that are shown."""

@@ -16,8 +16,8 @@ from stream_blr.scoring.trial import HeldOutRows, Method, Trial
 
 _STRETCHES = 12  # The held-out span is cut into so many equal parts. More would be too short to be independent.
 _NEGLIGIBLE = 1e-9  # An error below this share of the reference is rounding, and wins or loses nothing.
-# "average" is the mean of the references that the fit saw, and "published" the run's own estimate.
-_METHODS = "calibrated", "static", "raw", "average", "published"
+# "blind" is what the references alone suggest, and "published" the run's own estimate.
+_METHODS = "calibrated", "static", "raw", "blind", "published"
 
 
 class Contest(NamedTuple):
@@ -124,7 +124,7 @@ def reach_verdict(trial: Trial, scorer: Scorer) -> Verdict | None:
         "calibrated": True,
         "static": has_static,
         "raw": scorer.knows_raw,
-        "average": has_static,
+        "blind": has_static,
         "published": trial.method == "halves",
     }
     methods = [name for name in _METHODS if takes_part[name]]
@@ -135,7 +135,7 @@ def reach_verdict(trial: Trial, scorer: Scorer) -> Verdict | None:
         method=trial.method,
         references=int(counts.sum()),
         fits={name: tally.scores[name].calibrated for name in methods},
-        against={name: tally.contest(name) for name in ("raw", "static", "average") if takes_part[name]},
+        against={name: tally.contest(name) for name in ("raw", "static", "blind") if takes_part[name]},
         sensors=sensors,
         sensor_references=counts[is_compared].astype(int).tolist(),
         sensor_rmse={name: np.sqrt(_squares(mean_squares, name)).tolist() for name in methods},

@@ -40,7 +40,7 @@ _RAW_IS_NOT_BEATEN = {
     "worse": "Calibrating with stream-blr is not worth it here: it is worse than the raw value.",
 }
 _HELPS_MOST = "Calibrating helps most sensors here, but a few have errors so large that they undo the gain."
-_TELLS_NOTHING = "Calibrating is not worth it here: stream-blr is no better than guessing the reference's average."
+_TELLS_NOTHING = "Calibrating is not worth it here: stream-blr is no better than guessing without the sensor."
 
 
 class Words(NamedTuple):
@@ -58,9 +58,9 @@ def counted(count: int, thing: str) -> str:
 
 
 def _tells_nothing(verdict: Verdict) -> bool:
-    """Say whether the calibration does no more than remove an offset, which even a dead sensor allows."""
-    average = verdict.against.get("average")
-    return bool(average and average.outcome in ("same", "worse") and 2 * average.sensors_ahead <= len(verdict.sensors))
+    """Say whether the calibration does no more than follow the reference, which even a dead sensor allows."""
+    blind = verdict.against.get("blind")
+    return bool(blind and blind.outcome in ("same", "worse") and 2 * blind.sensors_ahead <= len(verdict.sensors))
 
 
 def _is_dominated(verdict: Verdict) -> bool:
@@ -99,7 +99,7 @@ def _findings(verdict: Verdict, unit: str) -> Iterator[str]:
             f"{verdict.median_rmse('calibrated'):.4g}{unit}. Look for faulty readings, which input.ranges keeps out."
         )
     if _tells_nothing(verdict):
-        yield f"Always guessing the reference's average gives {error('average')}. Check the sensor, and the clocks."
+        yield f"Guessing from the earlier references alone gives {error('blind')}. Check the sensor, and the clocks."
     if "published" in verdict.fits:
         yield (
             f"While the reference kept coming, the run's own error on them was {error('published')}, "
@@ -135,9 +135,11 @@ def _notes(verdict: Verdict) -> Iterator[str]:
 def _method(verdict: Verdict) -> Iterator[str]:
     match verdict.method:
         case "windows":
-            yield "The references that --windows hid are held out. Each sensor's static fit has all that were shown."
-            if not verdict.is_hindsight:
-                yield "stream-blr had only the earlier ones; --hindsight gives it the later ones too."
+            yield "The references that --windows hid are held out."
+            if verdict.is_hindsight:
+                yield "stream-blr and each sensor's static fit both have all that were shown."
+            else:
+                yield "Each sensor's static fit is made anew after each window, from the same references as stream-blr."
             if verdict.follows_references:
                 yield "Most were hidden for under a day, so even a poor sensor can do well. Hide them for longer."
         case "checks":

@@ -94,7 +94,7 @@ def test_a_file_of_another_kind_is_named(run):
 
 
 def test_commands_on_a_state_file_reach_the_audit_with_the_next_run(tmp_path):
-    write_config(tmp_path / "config.yaml", {"history": {"pairs": 100}, "output": {"audit": True}})
+    write_config(tmp_path / "config.yaml", {"history": {"pairs": 100}})
     state, predictions = ("--state", "state.db"), []
     span = "--from", START + 10 * HOUR, "--until", START + 12 * HOUR
     for number, command in enumerate([("export", "export.json"), ("retract", "a", *span), ("reset", "a")]):
@@ -110,6 +110,14 @@ def test_commands_on_a_state_file_reach_the_audit_with_the_next_run(tmp_path):
     assert [each["reason"] for each in before_reset["set_aside"]] == ["retracted"] * 2
     imported = json.loads(explain(tmp_path, "a", "--json").stdout)
     assert (imported["earlier_pairs"], len(imported["references"])) == (30, 1)
+
+
+def test_half_a_line_that_a_kill_has_left_is_written_again(tmp_path):
+    predictions, _ = replay(tmp_path, hourly(20), "--state", "state.db")
+    with (tmp_path / "audit.jsonl").open("a") as audit:
+        audit.write('{"sensor":"a","calibration":"c12')
+    later, records = replay(tmp_path, hourly(25), "--state", "state.db")
+    assert_explained(predictions + later, records)
 
 
 def test_hindsight_is_explained_with_the_fleet_and_the_network(tmp_path):
@@ -137,5 +145,6 @@ def test_a_name_cannot_steer_the_terminal(tmp_path):
 def test_the_manuals_commands_and_its_sum(tmp_path):
     page = (ROOT / "docs/audit.md").read_text()
     (block,), (program,) = blocks(page), re.findall(r"```python\n(.*?)```", page, re.S)
-    assert "It rests on 356 references" in (shell := Shell(tmp_path)).run(block)
+    shell = Shell(tmp_path)
+    assert "It rests on 356 references" in shell.run(block)
     subprocess.run([sys.executable, "-c", program], cwd=shell.folder, check=True)

@@ -15,7 +15,7 @@ from tests.support.visits import HOUR, SETTINGS, START
 
 HOSTILE = "=1+1 [bold]\x1b[2J"
 DRIFTING = SETTINGS | {"model": {"drift": {"every": "1d", "offset": 0.1}}}
-EXPECTED = [(HOSTILE, ["silent"]), ("off", ["out_of_tolerance"]), ("never", ["unverified"]), ("007", [])]
+EXPECTED = [(HOSTILE, ["silent"]), ("never", ["unverified"]), ("off", ["out_of_tolerance"]), ("007", [])]
 
 
 def fleet():
@@ -45,6 +45,7 @@ def test_a_state_file_as_json_csv_and_a_table(tmp_path):
     assert "3 of 4 sensor(s) need a visit" in table and "\x1b" not in table and "=1+1 [bold]" in table
     assert table.splitlines()[-1].startswith("007 ") and "10 h ago" in table.splitlines()[-1]
 
+    assert "cannot look back" in stream_blr("status", "--at", "2001-01-01", *options, status=2).stderr
     later = json.loads(stream_blr("status", "--json", "--at", "now", *options).stdout)
     assert {row["sensor"]: row["reasons"] for row in later}["007"] == ["silent", "overdue", "unverified"]
     (shown,) = json.loads(stream_blr("inspect", HOSTILE, "--json", *options).stdout)
@@ -55,9 +56,11 @@ def test_channels_share_one_list_which_needs_no_settings_and_outlives_damage(tmp
     channels = {"loose": {"x": "x", "y": "y", "tolerance": 20}, "strict": {"x": "x", "y": "y"}}
     options = replayed(tmp_path, SETTINGS | {"channels": channels, "model": {"kind": "exact"}})
     rows = json.loads(stream_blr("status", "--json", *options).stdout)
-    assert [(row["sensor"], row["channel"]) for row in rows[:3]] == [
+    assert [(row["sensor"], row["channel"]) for row in rows[:5]] == [
         (HOSTILE, "loose"),
         (HOSTILE, "strict"),
+        ("never", "loose"),
+        ("never", "strict"),
         ("off", "strict"),
     ]
     assert "no channel" in stream_blr("status", "--channel", "lose", *options, status=2).stderr

@@ -1,12 +1,16 @@
 """What the audit records say. `test_batches.py` also works every estimate of its random streams out again."""
 
 import random
+from datetime import datetime
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
 
 from stream_blr import Calibrator
+from stream_blr.admin.explain.finding import find_at
+from stream_blr.outputs.audit import AuditRecord
 from tests.support import late, networks
 from tests.support.audit import assert_explained
 from tests.support.in_process import Partition
@@ -120,6 +124,27 @@ def test_a_calibration_from_before_the_audit_is_explained_too():
     partition.feed(*hourly(3, first=50, y=None), *hourly(3, first=53))
     assert all(each["calibration"] for each in partition.predictions) and partition.audit[0]["n"] == 50
     assert_explained(partition.predictions, partition.audit)
+
+
+def test_new_bounds_are_in_the_records_that_predictions_name():
+    before = Partition(model=EXACT, **AUDITED)
+    before.feed(*hourly(30))
+    before.checkpoint()
+    partition = Partition(before.stored, model=EXACT, output={"audit": True, "bounds": [0, 20]})
+    assert partition.feed(*hourly(1, first=30, x=40, y=None))[0]["mean"] == 20
+    assert_explained(partition.predictions, before.audit + partition.audit)
+
+
+@pytest.mark.parametrize("state", ["what if", "measuring"])
+@pytest.mark.parametrize("model", [EXACT, {}])
+def test_a_time_finds_its_record_in_whatever_order_the_readings_came(model, state):
+    partition = Partition(input={"mode": {"query": ["what if"]}}, model=model, **AUDITED)
+    ahead = hourly(1, first=40, y=None, state=state)
+    partition.feed(*hourly(20), *ahead, *hourly(5, first=20), *hourly(5, first=25, y=None), *hourly(3, first=41))
+    records = msgspec.convert(partition.audit, list[AuditRecord])
+    for prediction in partition.predictions[10:]:
+        found = find_at(records, "a", datetime.fromisoformat(prediction["time"]))
+        assert found.record.calibration == prediction["calibration"]
 
 
 def test_a_sensor_that_is_only_predicted_gets_no_records_and_no_state():

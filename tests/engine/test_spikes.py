@@ -44,3 +44,13 @@ def test_activities_of_format_2_open_beside_those_of_today():
     numbers = unpack(b"watch:a", target.stored[b"watch:a"], ActivityRecord).numbers
     upgraded = Partition(target.stored | {b"watch:a": pack(b"watch:a", ActivityRecord(numbers[: 12 * 8]))})
     assert doubted(upgraded.feed(*events([120], "a", spikes=[120]), *events([120], "b", spikes=[120]))) == [0, 1]
+
+
+@pytest.mark.parametrize(("y", "expected"), [(9.6, list(range(20))), (720, [0, 1])], ids=["a fault", "real smoke"])
+def test_a_lasting_leap_stays_doubted_while_the_reference_contradicts_it(y, expected):
+    target = Partition()
+    target.feed(*events(range(120), with_y=True))
+    leap = events(range(120, 140), spikes=range(120, 140))
+    found = target.feed(*(each | {"x": 900 + place % 3, "y": y + place / 50} for place, each in enumerate(leap)))
+    assert doubted(found) == expected
+    assert all(each["lower"] < each["y"] < each["upper"] for each in found if "implausible" in each["flags"])

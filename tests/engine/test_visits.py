@@ -174,3 +174,20 @@ def test_a_tolerance_may_come_and_go_and_is_asked_of_state_that_was_learned_with
         # 2 = 1.98·√(0.3² + (0.1·days)²)
         assert wait / DAY == pytest.approx(9.6 if output else math.nan, rel=0.05, nan_ok=True)
         partition.feed(*readings("a", [99], with_y=False))
+
+
+def test_a_sensor_whose_references_keep_being_held_back_is_disputed():
+    def broken(name, hours):
+        return [each | {"x": {"raw": 3000 + each["y"] % 1}} for each in readings(name, hours)]
+
+    lasting = readings("lasting", range(190)) + broken("lasting", range(190, 200))
+    once = readings("once", range(199)) + broken("once", [199])
+    assert reasons_in(fed(lasting, once)) == {"lasting": ["disputed"], "once": []}
+
+
+def test_a_name_that_never_had_a_reference_leaves_both_lists_together():
+    def stopped_for(hours):
+        return fed(*(readings(name, range(100 + hours)) for name in "abc"), readings("u", range(100), with_y=False))
+
+    assert "silent" in reasons_in(stopped_for(300))["u"]
+    assert "u" not in reasons_in(stopped_for(1200))

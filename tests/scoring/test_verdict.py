@@ -50,11 +50,13 @@ def rmse(errors):
 
 
 def least_squares_rmse(frame, is_shown, is_held_out, features=("raw",)):
+    """Each held-out row is estimated from the shown ones before it."""
     errors = []
     for _, own in frame.assign(one=1.0, shown=is_shown, held=is_held_out).groupby("sensor"):
-        design = own[["one", *features]].to_numpy()
-        coefficients = np.linalg.lstsq(design[own["shown"]], own["y"][own["shown"]])[0]
-        errors += list((design @ coefficients - own["y"])[own["held"]])
+        design, y, shown = own[["one", *features]].to_numpy(), own["y"].to_numpy(), own["shown"].to_numpy()
+        for row in np.flatnonzero(own["held"]):
+            earlier = np.flatnonzero(shown[:row])
+            errors.append(design[row] @ np.linalg.lstsq(design[earlier], y[earlier])[0] - y[row])
     return rmse(errors)
 
 
@@ -66,13 +68,12 @@ def test_the_static_fit_is_least_squares_whatever_the_batches_the_offset_and_the
     fits = StaticFits(5, 5, True, 1)
     for rows in np.array_split(np.arange(400), 57):
         fits.add(units[rows], design[rows], y[rows])
-    fits.solve()
     for unit in range(4):
         own = units == unit
         plain = np.column_stack([np.ones(400), x])[own]
         expected = plain @ np.linalg.lstsq(plain, y[own])[0]
-        assert fits.estimate(units[own], design[own]) == pytest.approx(expected, abs=1e-6)
-    assert np.isnan(fits.estimate(np.array([4]), design[:1])).all()
+        assert fits.guess(units[own], design[own]).static == pytest.approx(expected, abs=1e-6)
+    assert np.isnan(fits.guess(np.array([4]), design[:1]).static).all()
 
 
 def test_without_windows_neither_side_sees_the_second_half():
@@ -116,6 +117,15 @@ def test_a_late_reference_is_compared_on_period_means():
 def test_each_verdict_on_data_that_deserves_it(frame, expected, words):
     verdict = verdict_of(frame)
     assert outcomes(verdict) == expected and words in verdict["headline"]
+
+
+@pytest.mark.parametrize("days_apart", [0.5, 1, 3])
+def test_a_sensor_of_pure_noise_does_not_win_by_following_the_reference(days_apart):
+    random, days = np.random.default_rng(0), days_apart * np.arange(365)
+    weather = np.convolve(random.normal(0, 3, 365), 0.7 ** np.arange(30))[:365]
+    y = 20 + 8 * np.cos(2 * np.pi * days / 365) + weather
+    frame = pd.DataFrame({"time": START + DAY * days, "raw": random.normal(30, 8, 365), "y": y})
+    assert "no better than guessing" in verdict_of(frame)["headline"]
 
 
 def test_a_model_that_is_held_to_a_wrong_gain_is_worse_than_the_static_fit():

@@ -12,7 +12,7 @@ from stream_blr.outputs.audit import AuditRecord, Coefficient, OfferedPair, Work
 
 # Why a reference teaches nothing, by the outcome in its record.
 REASONS = {
-    "held_back": "it contradicted the calibration, so it was held back in case the reference was at fault",
+    "held_back": "it contradicted the calibration, so it was held back in case it or its reading was faulty",
     "duplicate": "the sensor had sent this very reading before",
     "late": "it came after its period was learned, or from a unit that had been replaced",
     "hidden": "a backtest withheld it, in order to score the estimate",

@@ -87,7 +87,7 @@ def find_latest(records: Iterable[AuditRecord], sensor: str) -> Found:
 def find_at(records: Iterable[AuditRecord], sensor: str, time: datetime) -> Found:
     """Pick what served the reading of this time or, if no record is of that reading, what was last in use before."""
     story, reached = _Story(), _EARLIEST
-    best_rank, best = (_BEFORE, _EARLIEST), None
+    best_merit, best = (_BEFORE, _EARLIEST, False), None
     for record in records:
         story.add(record)
         reached = record.time or reached
@@ -98,8 +98,11 @@ def find_at(records: Iterable[AuditRecord], sensor: str, time: datetime) -> Foun
             record, reading, count = story.records[pair.predicted_by], _reading_of(pair), count - 1
         else:
             rank = _closeness(record, reached, time)
-        if (rank, reached) >= best_rank:
-            best_rank, best = (rank, reached), (record, count, reading)
+        # Hindsight comes last, and takes the place of the live estimate.
+        merit = rank, reached if rank == _BEFORE else time, record.cause == "hindsight"
+        # Of the changes before a time the last counts, and of the readings that share it the first.
+        if merit > best_merit or (merit == best_merit and rank == _BEFORE):
+            best_merit, best = merit, (record, count, reading)
     story.check_one_channel(sensor)
     if best is None:
         raise Failure(f"the audit of {sensor!r} holds no equation from before {time.isoformat()}")
@@ -118,7 +121,7 @@ def _closeness(record: AuditRecord, reached: datetime, time: datetime) -> int:
         is_in_line = _OUT_OF_LINE.isdisjoint(record.estimate.flags)
         if reached == time:
             return _AT_IN_LINE if is_in_line else _AT
-        return _BEFORE if is_in_line and reached < time else _NOT_AT_ALL
+        return _BEFORE if is_in_line and not record.estimate.out_of_order and reached < time else _NOT_AT_ALL
     # A change follows the reading of its time, unless that reading starts the calibration.
     is_in_time = reached < time or (reached == time and record.cause in ("start", "restart"))
     return _BEFORE if is_in_time and is_change(record) else _NOT_AT_ALL

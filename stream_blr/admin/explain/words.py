@@ -55,7 +55,8 @@ def _occasion(account: Account) -> str:
     if reading:
         return f"For the reading of {_when(reading)},"
     if asked:
-        return f"At {_when(asked)},"
+        since = f", after the last change at {_when(account.time)}" if account.time else ""
+        return f"At {_when(asked)}{since},"
     return f"After the reading of {_when(account.time)}," if account.time else "At first,"
 
 

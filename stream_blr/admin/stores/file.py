@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Sequence
 from stream_blr.admin.stores.store import Records, StateStore
 from stream_blr.engine.commands import Command, Import, Reset, Retract
 from stream_blr.engine.engine import Engine
-from stream_blr.engine.stored_records import changes_of_resets
+from stream_blr.engine.stored_records import changes_of_resets, is_audited
 from stream_blr.records import Changes, EarlierInput, take_markers
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.local.store import Store
@@ -53,7 +53,10 @@ class FileStore(StateStore):
         # An import is how calibrations move to a renamed channel, so the restore must not stop at the new name.
         has_imports = any(isinstance(command, Import) for command in commands)
         importing = list(self._settings.by_channel()) if has_imports else []
-        engine = Engine(self._settings, self._read(), resets=resets, importing=importing)
+        records = self._read()
+        # `replay --audit` needs no setting, so only the state shows that its commands are to be recorded.
+        settings = self._settings.with_audit() if is_audited(records) else self._settings
+        engine = Engine(settings, records, resets=resets, importing=importing)
         if not self._settings.recovery.accept:
             fresh_starts = [command for command in commands if not isinstance(command, Retract)]
             engine.spare_obsolete_records(fresh_starts)

@@ -209,7 +209,8 @@ def step_adaptive(
             prior = priors[prior_rows[step]]
             if blend_in_fleet_prior(prior, row, x, evidence, drift, curve, scratch, numbers, equations, step):
                 flags = flag_fleet_prior(row, activity, flags, unchecked)
-        flags |= screen_reading(row, activity, x, is_mean[step], numbers, step)
+        holds_far_pairs = fields.far_run > 1 and row[header.HELD_SECONDS] > 0
+        flags |= screen_reading(row, activity, x, is_mean[step], holds_far_pairs, numbers, step)
         if not (is_buffering or is_mean[step] or flags & flag.IMPLAUSIBLE):
             note_departure(activity, mean - fields.y_mean, time, unchecked)
         write_context(numbers, counts, step, row, age, flags)

@@ -236,7 +236,7 @@ def step_exact(
             prior = priors[prior_rows[step]]
             if blend_in_fleet_prior(prior, row, x, evidence, drift, curve, scratch, numbers, equations, step):
                 flags = flag_fleet_prior(row, activity, flags, unchecked)
-        flags |= screen_reading(row, activity, x, is_mean[step], numbers, step)
+        flags |= screen_reading(row, activity, x, is_mean[step], False, numbers, step)
         write_context(numbers, counts, step, row, age, flags)
         if not is_pair:
             continue

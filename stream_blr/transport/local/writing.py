@@ -5,6 +5,8 @@
 - No output may be a file that the same command reads, or another of its outputs.
 """
 
+import json
+import mmap
 import os
 import shutil
 import uuid
@@ -60,6 +62,18 @@ def append_lines(path: Path, lines: bytes) -> None:
     except OSError as error:
         os.truncate(path, size)
         raise Failure(f"cannot write {path}: {error.strerror}. Its earlier records stand.") from None
+
+
+def drop_torn_json_line(path: Path) -> None:
+    """Cut off the half line that a kill may leave. No checkpoint has followed it, so its row is written again."""
+    with path.open("r+b") as stream:
+        with mmap.mmap(stream.fileno(), 0) as content:
+            start = content.rfind(b"\n") + 1
+            last_line = content[start:]
+        try:
+            json.loads(last_line or b"{}")
+        except ValueError:
+            stream.truncate(start)
 
 
 def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[str | Path | None]) -> None:

@@ -80,7 +80,7 @@ class Recorder:
         """Add a record and return its id. Of its pair, only the time and y enter the id, since sources differ."""
         content = sensor, previous, time, cause, equation, outcome, pair and (pair.time, pair.y), estimate, span
         # The letter keeps a spreadsheet from reading an id as a number.
-        name = "c" + blake2b(_encode((content, told_apart_by)), digest_size=8).hexdigest()
+        name = "c" + blake2b(_encode((content, self._bounds, told_apart_by)), digest_size=8).hexdigest()
         coefficients, pairs = _coefficients(equation), equation.pairs if equation else 0
         self._records.append(
             AuditRecord(

@@ -14,6 +14,7 @@ from dataclasses import replace
 from operator import attrgetter
 
 import numpy as np
+from msgspec import structs
 
 from stream_blr.engine.batch import Batch, Notes
 from stream_blr.engine.happenings import Happening
@@ -22,7 +23,7 @@ from stream_blr.engine.stages.audit.records import Recorder, standing_equations
 from stream_blr.engine.stages.audit.steps import Step, listed_steps, time_or_none
 from stream_blr.engine.stages.audit.trails import Command, Equation, Trail, Trails
 from stream_blr.engine.state.calibrations import Calibrations
-from stream_blr.events.flags import UNPAIRED, EngineFlag
+from stream_blr.events.flags import UNPAIRED, EngineFlag, Mark
 from stream_blr.events.periods import Span
 from stream_blr.events.predictions import CALIBRATION
 from stream_blr.events.rows import Objects
@@ -33,8 +34,7 @@ from stream_blr.outputs.table import AUDIT
 from stream_blr.settings.schema import Settings
 
 _NO_TRAIL = Trail()
-# Such a reading says nothing of how far its sensor has come, and leaves its trail as it is.
-_OUT_OF_LINE = int(UNPAIRED)
+_OUT_OF_LINE, _CLOCK_PUT_RIGHT = int(UNPAIRED), int(Mark.CLOCK_PUT_RIGHT)
 
 
 class Auditing(Stage):
@@ -79,29 +79,38 @@ class Auditing(Stage):
 
     def _note_reading(self, step: Step) -> str | None:
         """Write a reading's records, and return the id that its prediction names."""
-        is_in_line = not step.flags & _OUT_OF_LINE
         trail = self._trails.get(step.sensor) or _NO_TRAIL
-        if is_in_line and (step.pairs or trail is not _NO_TRAIL):
+        is_in_order = self._is_in_order(step, trail)
+        if is_in_order and (step.pairs or trail is not _NO_TRAIL):
             trail = self._trails.opened(step.sensor)
             if step.pairs and trail.standing is None:  # It was learned before the audit was turned on.
                 trail.standing = Equation(step.names, b"", step.pairs)
 
         name = trail.last_change if step.equation == trail.standing else None
-        has_own_record = not math.isnan(step.mean) and (name is None or self._needs_own_record(step, trail))
+        is_found_from_change = name is not None and is_in_order and self._change_is_enough(step, trail)
+        has_own_record = not (math.isnan(step.mean) or is_found_from_change)
         if has_own_record:
             given = step.sensor, trail.last_change, step.time
-            name = self._recorder.add(*given, "estimate", step.equation, estimate=step.workings())
-        if is_in_line and trail is not _NO_TRAIL:
+            workings = structs.replace(step.workings(), out_of_order=not is_in_order)
+            name = self._recorder.add(*given, "estimate", step.equation, estimate=workings)
+        if is_in_order and trail is not _NO_TRAIL:
             trail.last_reading = step.seconds
             trail.has_moved_on |= has_own_record
         if not math.isnan(step.y):
             self._note_pair(step, name)
         return name
 
-    def _needs_own_record(self, step: Step, trail: Trail) -> bool:
-        """Say whether an estimate that the standing equation gave could still not be found, or worked out, from it."""
-        is_out_of_order = trail.last_reading is not None and step.seconds < trail.last_reading
-        return is_out_of_order or trail.has_moved_on or step.network != 0 or self._has_terms_beyond_x
+    @staticmethod
+    def _is_in_order(step: Step, trail: Trail) -> bool:
+        """Say whether a reading shows how far its sensor has come. Any other leaves its trail as it is."""
+        if step.flags & _OUT_OF_LINE:
+            return False
+        return trail.last_reading is None or step.seconds >= trail.last_reading or bool(step.flags & _CLOCK_PUT_RIGHT)
+
+    def _change_is_enough(self, step: Step, trail: Trail) -> bool:
+        """Say whether an estimate that the standing equation gave can be found, and worked out, from its record."""
+        has_other_parts = step.network != 0 or self._has_terms_beyond_x or trail.bounds != self._limits
+        return not (has_other_parts or trail.has_moved_on)
 
     def _note_pair(self, step: Step, predicted_by: str | None) -> None:
         pair, time = step.as_pair(predicted_by), None if step.row < 0 else step.seconds
@@ -110,12 +119,15 @@ class Auditing(Stage):
         else:
             outcome = "held_back" if step.flags & self._held_back else "learned"
             after = Equation(step.names, step.numbers_after, step.pairs + 1)
-            self._note_happening(Happening(step.position, step.sensor, "pair", outcome, None, time, pair), after)
+            self._note_happening(Happening(step.position, step.sensor, "pair", outcome, None, None, pair), after)
 
     def _note_happening(self, happening: Happening, after: Equation | None) -> None:
         _, sensor, cause, outcome, _, seconds, pair = happening
         trail = self._trails.get(sensor) or _NO_TRAIL
-        given = sensor, trail.last_change, time_or_none(trail.last_reading if seconds is None else seconds), cause
+        # Changes are dated by how far the sensor had come, so that their times never step back.
+        if seconds is None or (after is not None and seconds < (trail.last_reading or -math.inf)):
+            seconds = trail.last_reading
+        given = sensor, trail.last_change, time_or_none(seconds), cause
         if after is None:
             # Nothing else tells a pair that is set aside from its repeat.
             self._recorder.add(*given, trail.standing, outcome=outcome, pair=pair, told_apart_by=pair and pair.source)
@@ -125,6 +137,7 @@ class Auditing(Stage):
     def _move_on(self, sensor: str, change: str, after: Equation | None) -> None:
         trail = self._trails.opened(sensor)
         trail.last_change, trail.standing, trail.has_moved_on = change, after, False
+        trail.bounds = self._limits
 
     # Commands.
 

@@ -39,7 +39,8 @@ class Trail(Struct, array_like=True, gc=False):
 
     last_change: str | None = None  # the id of its record
     standing: Equation | None = None  # as of that change. None if it left the sensor without a calibration.
-    last_reading: float | None = None
+    bounds: tuple[float, float] | None = None  # that its record states
+    last_reading: float | None = None  # the latest, whatever the order in which they came
     # Whether an estimate has had a record of its own since. All later ones then do, so that the latest record before
     # a time is the one that was in use.
     has_moved_on: bool = False
