@@ -54,6 +54,7 @@ class Engine:
         importing: Collection[str | None] = (),
         imports: Mapping[str | None, Mapping[str, Imported]] | None = None,
         boards: Mapping[str | None, Board] | None = None,
+        stores_recent_pairs: bool = False,
     ) -> None:
         """Restore an engine from stored records, which are taken out of `records`, or start a blank one.
 
@@ -63,13 +64,15 @@ class Engine:
         - `importing` names the channels for which an `Import` is about to be applied.
         - `imports` has the calibrations on offer, by channel and sensor. The caller may go on changing it.
         - `boards` are where each channel's fleet priors and stations are posted, if several engines share them.
+        - `stores_recent_pairs` writes less to a log, as `state/recent_pairs.py` explains. A file would gain nothing.
         """
         stored, imports = split_channels({} if records is None else records), imports or {}
         self._must_store_names = check_channel_names(settings, stored, [*importing, *filter(imports.get, imports)])
         self._pipelines: dict[str | None, Pipeline] = {}
         for name, own in settings.by_channel().items():
             board = (boards or {}).get(name) or Board(own.input.raw)
-            pipeline = self._pipelines[name] = Pipeline(own, name, imports.get(name, {}), board, hider)
+            pipeline = Pipeline(own, name, imports.get(name, {}), board, hider, stores_recent_pairs)
+            self._pipelines[name] = pipeline
             pipeline.checkpoints.restore(stored.get(name, {}), {each.sensor for each in resets if each.channel == name})
         self.snapshots = {name: Snapshot(pipeline) for name, pipeline in self._pipelines.items()}
 

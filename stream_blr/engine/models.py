@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta, Struct
 
 from stream_blr.errors import Unusable, UsageError
 from stream_blr.events.flags import Mark
@@ -19,6 +21,17 @@ from stream_blr.settings.schema import Settings
 # The terms that `input.mode.serviced` adds. The start of a sensor's first cycle is not known, so its days count from
 # the first reading. The second term is 1 in that cycle and 0 afterwards, and takes up the fouling from before.
 SERVICE_TERMS = "days_since_service", "first_cycle"
+
+_Rate = Annotated[float, Meta(ge=0, le=1e50)]
+
+
+class LearningRules(Struct, array_like=True, frozen=True, gc=False):
+    """The settings that affect what a pair does to a state, and that may change from one run to the next."""
+
+    coverage: Annotated[float, Meta(ge=0.01, le=0.999999)]
+    trust_reference: bool
+    forgetting: Annotated[float, Meta(gt=0, le=1)]
+    drift: tuple[Annotated[float, Meta(ge=1e-3, le=1e12)], _Rate, _Rate] | None  # as the fields of `Drift`
 
 
 class Regression:
@@ -49,21 +62,28 @@ class Regression:
             message = f"x expands to {count} features, and the {settings.kind} model takes {most}"
             raise Unusable("too_many_features", message)
         self.kind = settings.kind
-        self.model = _model(
+        self._settings, self._has_services = settings, has_services
+        self._feature_count, self._warm_start = len(names), settings.warm_start
+        drift = (settings.drift.every, settings.drift.offset, settings.drift.gain) if settings.drift else None
+        self.rules = LearningRules(coverage, settings.trust_reference, settings.forgetting, drift)
+        self.model = self.model_under(self.rules)
+
+    def model_under(self, rules: LearningRules) -> Model:
+        """Return the model as it is with these rules, which may be those of an earlier run."""
+        settings = self._settings
+        return _model(
             settings.kind,
             len(self.terms),
             settings.intercept,
-            coverage,
-            settings.trust_reference,
-            Drift(**settings.drift.model_dump()) if settings.drift else None,
-            settings.forgetting,
+            rules.coverage,
+            rules.trust_reference,
+            rules.drift and Drift(*rules.drift),
+            rules.forgetting,
             None if settings.prior_variance == "auto" else settings.prior_variance,
             None if settings.noise_variance == "auto" else settings.noise_variance,
             # The days fall to zero at each service, which must not pass for a change of their unit.
-            self.features.columns_with(own_terms),
+            self.features.columns_with(SERVICE_TERMS if self._has_services else ()),
         )
-        self._feature_count, self._warm_start = len(names), settings.warm_start
-        self._has_services = has_services
 
     def design(self, steps: Steps) -> Floats:
         """Return the value of each term at each step."""

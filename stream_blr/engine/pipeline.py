@@ -64,10 +64,11 @@ class Pipeline:
         imports: Mapping[str, Imported],
         board: Board,
         hider: Hider | None,
+        stores_recent_pairs: bool,
     ) -> None:
         self.settings, self.channel, self.board = settings, channel, board
         # The tables that several stages share.
-        self.calibrations = calibrations = Calibrations(settings)
+        self.calibrations = calibrations = Calibrations(settings, stores_recent_pairs)
         self.histories = histories = Histories(settings, calibrations)
         self.join = join = _join_for(settings, calibrations)
         retractions = Retractions(calibrations, histories)

@@ -134,3 +134,11 @@ class Rows:
 
     def _selected_fields(self, rows: Selection) -> dict[str, Any]:
         return {name: getattr(self, name)[rows] for name in self._columns()}
+
+
+def ranks(keys: Integers) -> Integers:
+    """Say for each row how many earlier rows have its key."""
+    order, starts = find_runs(keys)
+    found = np.empty(len(keys), np.int64)
+    found[order] = np.arange(len(keys)) - np.repeat(starts, np.diff(starts, append=len(keys)))
+    return found

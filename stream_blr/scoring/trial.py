@@ -29,7 +29,7 @@ from stream_blr.engine.results import Results
 from stream_blr.events.flags import UNSCORED, EngineFlag
 from stream_blr.events.predictions import Predictions
 from stream_blr.events.readings import Layout, Steps
-from stream_blr.events.rows import Mask, distinct, find_runs
+from stream_blr.events.rows import Mask, distinct, ranks
 from stream_blr.model.contract import ACTIVITY_WIDTH, Flag, Floats, Integers, Model
 from stream_blr.scoring.held_out import SECONDS_FROM_A_REFERENCE, first_half
 from stream_blr.scoring.scores import Scorer
@@ -135,7 +135,7 @@ class Trial:
         _, first_rows, counts = np.unique(places, return_index=True, return_counts=True)
         has_estimate = ~np.isnan(estimates.std)
         first_estimates = np.full(len(names), len(places))
-        np.minimum.at(first_estimates, places[has_estimate], _ranks(places)[has_estimate])
+        np.minimum.at(first_estimates, places[has_estimate], ranks(places)[has_estimate])
         columns = estimates.pairs[first_rows].tolist(), counts.tolist(), first_estimates.tolist()
         for name, pairs_before, count, first_estimate in zip(names, *columns, strict=True):
             if name not in units.places:
@@ -175,7 +175,7 @@ class Trial:
             return
         left = {layout: units.first_halves() for layout, units in self._units.items()}
         for layout, pairs in self._file:
-            is_first_half = _ranks(pairs.units) < left[layout][pairs.units]
+            is_first_half = ranks(pairs.units) < left[layout][pairs.units]
             np.subtract.at(left[layout], pairs.units, 1)
             yield layout, pairs, is_first_half, ~is_first_half
 
@@ -247,11 +247,3 @@ class _Fresh:
         return self._model.step(
             self._states, self._activities, pairs.units, design, y, variance, time, pairs.is_mean
         ).mean
-
-
-def _ranks(units: Integers) -> Integers:
-    """Say for each row how many earlier rows are of its unit."""
-    order, starts = find_runs(units)
-    ranks = np.empty(len(units), np.int64)
-    ranks[order] = np.arange(len(units)) - np.repeat(starts, np.diff(starts, append=len(units)))
-    return ranks

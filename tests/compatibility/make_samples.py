@@ -7,6 +7,7 @@ import msgspec
 
 from stream_blr.daemon.routing.routed import bundle, encode_events, encode_waited
 from stream_blr.engine.engine import Engine
+from stream_blr.engine.exports import stored_calibrations
 from stream_blr.engine.state.meaning import Meaning
 from stream_blr.engine.state.record_types import ActivityRecord, HistoryRecord, Imported, SensorRecord
 from stream_blr.events.readings import Events, References
@@ -17,7 +18,7 @@ from stream_blr.transport.kafka.control import CommandRecord, _Routing, _StateTo
 from stream_blr.transport.kafka.markers import Marker
 from stream_blr.transport.local.store import open_store
 from tests.support import tags
-from tests.support.in_process import decode
+from tests.support.in_process import Partition, decode, plain
 from tests.support.product import fleet_events, stream_blr, write_config, write_events
 
 START, SEEN = 1_772_000_000, 130
@@ -107,9 +108,20 @@ def kafka_records(folder):
     return records | {"routed": next(bundle(encode_events(routed)[1], 10**6))}
 
 
+def with_recent_pairs():
+    """A partition whose calibrations, as on Kafka, have yet to learn their latest pairs, and what they then are."""
+    partition = Partition(stores_recent_pairs=True)
+    for event in fleet_events(SEEN, 2):
+        partition.feed(event)
+        partition.checkpoint()
+    records = {key.decode(): record.hex() for key, record in partition.stored.items()}
+    return {"records": records, "calibrations": plain(list(stored_calibrations(partition.stored, None, False)))}
+
+
 if __name__ == "__main__":
     samples = Path(__file__).parent / f"format-{FORMAT}"
     for name, sections in SETTINGS.items():
         write_sample(samples / name, sections)
     spelt = {key: value.hex() for key, value in kafka_records(samples).items()}
     (samples / "kafka.json").write_text(json.dumps(spelt, indent=1) + "\n")
+    (samples / "recent-pairs.json").write_text(json.dumps(with_recent_pairs(), indent=1) + "\n")

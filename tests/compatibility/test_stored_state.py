@@ -174,3 +174,10 @@ def test_the_records_that_only_kafka_holds_open_from_format_2():
     assert list(zip(*columns, strict=True)) == [("a", 60, 2, "f", "park"), ("b", 60, 2, "f", "park")]
     columns = references.channel, references.time, references.y, references.position
     assert list(zip(*columns, strict=True)) == [("a", 3600, 2.5, 2)]
+
+
+def test_pairs_that_format_3_stored_in_place_of_a_state_are_learned():
+    sample = json.loads((HERE / "format-3/recent-pairs.json").read_text())
+    records = {key.encode(): bytes.fromhex(value) for key, value in sample["records"].items()}
+    assert unpack(b"watch:s0", records[b"watch:s0"], ActivityRecord).recent_pairs
+    assert_close(plain(list(stored_calibrations(records, None, False))), sample["calibrations"])

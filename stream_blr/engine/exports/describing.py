@@ -16,6 +16,7 @@ from stream_blr.engine.models import Regression, regressions_for
 from stream_blr.engine.state.history import TIME, History, read_pairs
 from stream_blr.engine.state.keys import MEANING_KEY, key_for, parse_key, split_channels
 from stream_blr.engine.state.meaning import Meaning
+from stream_blr.engine.state.recent_pairs import learn_recent_pairs
 from stream_blr.engine.state.record_types import (
     ActivityRecord,
     HistoryRecord,
@@ -76,6 +77,8 @@ class Describer:
         regression = self.regression_for(record.layout.names)
         terms = regression.features.columns
         state = read_state(key_for("sensor", sensor), record.state, regression)
+        if stored.activity and (pairs := stored.activity.recent_pairs):
+            (state,) = learn_recent_pairs(key_for("watch", sensor), state[None], [pairs], regression)
         plateaus = plateaus_of(sensor, stored.activity, regression)
         vitals = regression.model.vitals(state[None])
         fit = regression.model.coefficients(state)

@@ -19,6 +19,7 @@ from stream_blr.engine.priors import Board
 from stream_blr.engine.stage import Stage
 from stream_blr.engine.state.calibrations import Calibrations
 from stream_blr.engine.state.cohort import Cohort, latest_columns
+from stream_blr.engine.state.recent_pairs import as_recent_pairs
 from stream_blr.engine.unused_references import reject_pairs
 from stream_blr.errors import Unusable
 from stream_blr.events.flags import ONLY_PREDICTED, EngineFlag
@@ -173,8 +174,8 @@ class Learning(Stage):
         found.flags[work.is_duplicate] &= ~int(Flag.SUSPECT_TIME)
         into.put(work.place, part)
         has_learned = ~np.isnan(work.y) & (found.flags & int(Flag.REFUSED) == 0)
-        self._calibrations.mark_sensors("sensor", cohort.owners_of(work.state_row[has_learned]))
-        self._calibrations.mark_sensors("watch", cohort.owners_of(work.state_row[is_owned]))
+        _keep_for_storing(cohort, work, found, has_learned)
+        self._calibrations.mark_stepped(cohort, work.state_row[is_owned])
         _keep_for_metrics(cohort, work, found)
 
     def _predict_on_copies(self, cohort: Cohort, work: _Work, into: _Found) -> None:
@@ -206,6 +207,16 @@ class Learning(Stage):
         has_prior = np.array([prior is not None for prior in priors], np.bool_)
         prior_places = np.where(has_prior, has_prior.cumsum() - 1, -1)
         return np.array([prior.numbers.packed for prior in priors if prior]), prior_places[places]
+
+
+def _keep_for_storing(cohort: Cohort, work: _Work, found: Estimates, has_learned: Mask) -> None:
+    """Keep the pairs that can be stored in place of their sensors' states."""
+    # Until a sensor has had a reference, what it learns may also depend on when it was first heard.
+    is_kept = has_learned & ~np.isnan(found.reference_age) & (cohort.recent_pairs.shape[1] > 0)
+    cohort.outdate(work.state_row[has_learned & ~is_kept])
+    if is_kept.any():
+        pairs = as_recent_pairs(work.time, work.y, work.y_variance, work.design)
+        cohort.add_recent_pairs(work.state_row[is_kept], pairs[is_kept])
 
 
 def _keep_for_metrics(cohort: Cohort, work: _Work, found: Estimates) -> None:

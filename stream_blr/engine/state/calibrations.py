@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,8 @@ from stream_blr.engine.models import regressions_under, widest_model
 from stream_blr.engine.state.cohort import Cohort
 from stream_blr.engine.state.history import bytes_of_a_full_history, history_length
 from stream_blr.engine.state.keys import key_for
-from stream_blr.engine.state.record_types import ActivityRecord, Imported, SensorRecord, as_bytes
+from stream_blr.engine.state.recent_pairs import MOST_RECENT_PAIRS, learn_recent_pairs
+from stream_blr.engine.state.record_types import ActivityRecord, Imported, RecentPairs, SensorRecord, as_bytes
 from stream_blr.engine.state.stored_numbers import (
     read_activities,
     read_last_checks,
@@ -34,7 +36,7 @@ from stream_blr.events.readings import Layout, Steps
 from stream_blr.events.rows import Mask
 from stream_blr.events.values import MAX_NAME_BYTES
 from stream_blr.model.contract import Floats, Integers
-from stream_blr.records import DamagedRecord
+from stream_blr.records import Changes, DamagedRecord
 from stream_blr.settings.schema import Settings
 
 _OVERHEAD_BYTES = 400  # of a calibration, beside its numbers
@@ -101,14 +103,14 @@ class Calibration:
 
 
 class Calibrations(Table[Calibration]):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, stores_recent_pairs: bool = False) -> None:
         super().__init__(
             RecordKind("sensor", SensorRecord, _OVERHEAD_BYTES), RecordKind("watch", ActivityRecord, _ACTIVITY_BYTES)
         )
         self.cohorts: dict[Layout, Cohort] = {}
         self.regressions = regressions_under(settings)
         self.edits = 0  # how often a calibration has changed other than by learning a pair
-        self._settings = settings
+        self._settings, self._most_recent_pairs = settings, MOST_RECENT_PAIRS * stores_recent_pairs
         self._own_starts = settings.model.warm_start.sensors if settings.model.warm_start else {}
         self._costs: dict[Layout, int] = {}
 
@@ -116,7 +118,8 @@ class Calibrations(Table[Calibration]):
         """Return the cohort for a set of features. Raise Unusable if the model's settings cannot apply to it."""
         if (cohort := self.cohorts.get(layout)) is None:
             keeps_samples = self._settings.output.tolerance is not None
-            cohort = self.cohorts[layout] = Cohort(layout, self.regressions(layout.names), keeps_samples)
+            cohort = Cohort(layout, self.regressions(layout.names), keeps_samples, self._most_recent_pairs)
+            self.cohorts[layout] = cohort
             self._note_sizes(cohort)
         return cohort
 
@@ -140,7 +143,8 @@ class Calibrations(Table[Calibration]):
         kind = self.kinds["sensor"]
         self.kinds["sensor"] = kind._replace(size=max(kind.size, record_bytes))
         kind = self.kinds["watch"]
-        self.kinds["watch"] = kind._replace(size=max(kind.size, _ACTIVITY_BYTES + 8 * cohort.recent.shape[1]))
+        numbers = cohort.recent.shape[1] + math.prod(cohort.recent_pairs.shape[1:])
+        self.kinds["watch"] = kind._replace(size=max(kind.size, _ACTIVITY_BYTES + 8 * numbers))
 
     def drop_empty_cohorts(self) -> None:
         """Keep events with ever new features from piling up memory."""
@@ -224,6 +228,15 @@ class Calibrations(Table[Calibration]):
         self.mark_edited(sensor)
         return self[sensor]
 
+    def mark_stepped(self, cohort: Cohort, rows: Integers) -> None:
+        """Note that the model has taken a step for these rows, which must all belong to a sensor."""
+        self.mark_sensors("watch", cohort.owners_of(rows))
+        self.mark_sensors("sensor", cohort.owners_of(rows[cohort.is_outdated(rows)]))
+
+    def edit(self, sensor: str) -> Calibration:
+        self.mark("watch", sensor)  # Its recent pairs go when its state is written.
+        return super().edit(sensor)
+
     def mark_edited(self, sensor: str) -> None:
         """Note that a calibration has changed other than by learning a pair."""
         self.mark("sensor", sensor)
@@ -242,12 +255,20 @@ class Calibrations(Table[Calibration]):
     def records_of(self, entry: Calibration) -> Iterable[tuple[str, int | None]]:
         return [("sensor", None), ("watch", None)]
 
+    def take_changes(self) -> Changes:
+        for sensor in self.changed_sensors("sensor"):
+            if calibration := self.entries.get(sensor):
+                calibration.cohort.recent_pair_counts[calibration.row] = 0
+        return super().take_changes()
+
     def to_record(self, entry: Calibration, kind: str, number: int | None) -> Struct:
         cohort, row = entry.cohort, entry.row
         if kind == "watch":
             has_check = not math.isnan(cohort.scored.item(row, 0))
             last_check = as_bytes(cohort.scored[row]) if has_check else b""
-            return ActivityRecord(cohort.activities[row].tobytes(), cohort.recent[row].tobytes(), last_check)
+            count = cohort.recent_pair_counts.item(row)
+            pairs = RecentPairs(cohort.recent_pairs[row, :count].tobytes(), cohort.regression.rules) if count else None
+            return ActivityRecord(cohort.activities[row].tobytes(), cohort.recent[row].tobytes(), last_check, pairs)
         learned_until, earlier = cohort.learned_until.item(row), entry.state_before_period
         return SensorRecord(
             cohort.layout,
@@ -295,10 +316,18 @@ class Calibrations(Table[Calibration]):
         by_cohort = defaultdict[Cohort, list[Loaded]](list)
         for record in records:
             by_cohort[self[record.sensor].cohort].append(record)
+        checked = []
         for cohort, group in by_cohort.items():
             rows = [self[record.sensor].row for record in group]
             key, stored = group[0].key, [record.content for record in group]
             activities = read_activities(key, stored, cohort.regression)
             recent = read_recent(key, stored, cohort.recent.shape[1])
             last_checks = read_last_checks(key, stored)
+            pairs = [each.recent_pairs for each in stored]
+            states = learn_recent_pairs(key, cohort.states[rows], pairs, cohort.regression)
+            checked.append((cohort, rows, activities, recent, last_checks, states, list(compress(rows, pairs))))
+        # Nothing is changed until all is known to be sound, or a second attempt would learn some pairs twice.
+        for cohort, rows, activities, recent, last_checks, states, with_pairs in checked:
             cohort.activities[rows], cohort.recent[rows], cohort.scored[rows] = activities, recent, last_checks
+            cohort.states[rows] = states
+            cohort.outdate(with_pairs)

@@ -9,8 +9,9 @@ import math
 import numpy as np
 
 from stream_blr.engine.models import Regression
+from stream_blr.engine.state.recent_pairs import TERMS_START
 from stream_blr.events.readings import Layout
-from stream_blr.events.rows import Mask, Objects
+from stream_blr.events.rows import Mask, Objects, ranks
 from stream_blr.model.contract import ACTIVITY_WIDTH, Estimates, Floats, Integers
 from stream_blr.model.recent import RECENT_WIDTH, SAMPLES
 
@@ -19,6 +20,11 @@ from stream_blr.model.recent import RECENT_WIDTH, SAMPLES
 LATEST_COLUMNS = ("time", "mean", "lower", "upper", "epistemic_variance", "aleatoric_variance")
 SCORED_COLUMNS = ("scored_prediction", "scored_lower", "scored_upper", "scored_reference", "scored_time")
 
+_ARRAYS = (
+    *("latest", "scored", "learned_until", "owners", "is_owned"),
+    *("recent_pairs", "recent_pair_counts", "recent", "activities", "states"),
+)
+
 
 def latest_columns(time: Floats, estimates: Estimates) -> Floats:
     """Return the `LATEST_COLUMNS` of each estimate."""
@@ -26,7 +32,7 @@ def latest_columns(time: Floats, estimates: Estimates) -> Floats:
 
 
 class Cohort:
-    def __init__(self, layout: Layout, regression: Regression, keeps_samples: bool = False) -> None:
+    def __init__(self, layout: Layout, regression: Regression, keeps_samples: bool, most_recent_pairs: int) -> None:
         self.layout, self.regression, self.model = layout, regression, regression.model
         self.keeps_samples = keeps_samples  # whether `recent` has room for them
         self.size = 0  # The rows from here on have never been used.
@@ -35,6 +41,9 @@ class Cohort:
         self.states: Floats = np.zeros((0, self.model.width), "<f8")
         self.activities: Floats = np.zeros((0, ACTIVITY_WIDTH), "<f8")
         self.recent: Floats = np.zeros((0, RECENT_WIDTH + keeps_samples * SAMPLES * len(regression.terms)), "<f8")
+        # The pairs since each stored state. A count beyond their room means that the state must be written instead.
+        self.recent_pairs: Floats = np.zeros((0, most_recent_pairs, TERMS_START + len(regression.terms)), "<f8")
+        self.recent_pair_counts: Integers = np.zeros(0, np.int64)
         self.latest: Floats = np.zeros((0, len(LATEST_COLUMNS)))
         self.scored: Floats = np.zeros((0, len(SCORED_COLUMNS)))
         self.learned_until: Floats = np.zeros(0)  # An imported calibration already holds the pairs up to here.
@@ -67,6 +76,21 @@ class Cohort:
         owners: list[str] = self.owners[np.unique(rows)].tolist()
         return owners
 
+    def add_recent_pairs(self, rows: Integers, pairs: Floats) -> None:
+        """Keep pairs that these rows have just learned, as far as there is room."""
+        places = self.recent_pair_counts[rows] + ranks(rows)
+        fits = places < self.recent_pairs.shape[1]
+        self.recent_pairs[rows[fits], places[fits]] = pairs[fits]
+        np.add.at(self.recent_pair_counts, rows, 1)
+
+    def outdate(self, rows: Integers | list[int]) -> None:
+        """Note that the recent pairs of these rows do not lead from their stored states to their present ones."""
+        self.recent_pair_counts[rows] = self.recent_pairs.shape[1] + 1
+
+    def is_outdated(self, rows: Integers) -> Mask:
+        has_no_room: Mask = self.recent_pair_counts[rows] > self.recent_pairs.shape[1]
+        return has_no_room
+
     def release(self, row: int) -> None:
         """Free a row for another use."""
         self.population -= bool(self.is_owned[row])
@@ -86,7 +110,7 @@ class Cohort:
 
     def _fill(self, rows: int | Integers, states: Floats) -> None:
         self.states[rows] = states
-        self.activities[rows] = self.recent[rows] = 0.0
+        self.activities[rows] = self.recent[rows] = self.recent_pair_counts[rows] = 0
         self.learned_until[rows] = -math.inf
         self.latest[rows] = self.scored[rows] = math.nan
 
@@ -94,7 +118,7 @@ class Cohort:
         """Make room for more rows. The arrays grow before `size` does, as the metrics thread takes no lock."""
         if (wanted := self.size + more) <= len(self.states):
             return
-        for name in ("latest", "scored", "learned_until", "owners", "is_owned", "recent", "activities", "states"):
+        for name in _ARRAYS:
             old = getattr(self, name)[: self.size]
             new = np.zeros((2 * wanted, *old.shape[1:]), old.dtype)  # Pages cost memory only once they are used.
             new[: self.size] = old

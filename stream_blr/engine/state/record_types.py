@@ -8,6 +8,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
+from stream_blr.engine.models import LearningRules
 from stream_blr.engine.state.meaning import Meaning
 from stream_blr.engine.state.services import ServiceRecord
 from stream_blr.events.periods import Span
@@ -34,12 +35,20 @@ class SensorRecord(Struct, array_like=True, gc=False):
     site: str | None = None  # where its latest pair was learned
 
 
+class RecentPairs(Struct, array_like=True, gc=False):
+    """The pairs that a sensor has learned since its `sensor` record was written. See `recent_pairs.py`."""
+
+    numbers: bytes
+    rules: LearningRules
+
+
 class ActivityRecord(Struct, array_like=True, gc=False):
     """`watch:NAME`: the few numbers that every reading changes, kept apart from the state so that they cost little."""
 
     numbers: bytes
     recent: bytes = b""  # as `model/recent.py` lays it out; empty in an import
     last_check: bytes = b""  # the `SCORED_COLUMNS` of its latest reference that had a prediction, if it has had one
+    recent_pairs: RecentPairs | None = None
 
 
 class HistoryRecord(Struct, array_like=True, gc=False):

@@ -122,6 +122,10 @@ class Table(Generic[Entry]):
             else:
                 changed[record] = None
 
+    def changed_sensors(self, kind: str) -> list[str]:
+        """List the sensor of each record of this kind that has changed or gone."""
+        return [sensor for sensor, _ in self._changed[kind]]
+
     @property
     def changed_bytes(self) -> int:
         """About how much `take_changes` would return."""
