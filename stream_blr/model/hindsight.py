@@ -12,7 +12,7 @@ from stream_blr.model.equations import mixed_equations, new_equations
 from stream_blr.model.tails import half_widths
 
 # The second run takes so many steps at a time. Without blocks, its temporaries would be as long as the whole input.
-BLOCK_STEPS = 1 << 16
+_BLOCK_STEPS = 1 << 16
 
 # The share of the fading variance that both sides have in common. The rest is each side's own. Without it, the two
 # errors would count as independent, and the interval would be too narrow.
@@ -23,50 +23,48 @@ SHARED_DISTURBANCE = 0.5
 _OF_BOTH_SIDES = int(Flag.WARMING_UP | Flag.EXTRAPOLATING | Flag.UNVERIFIED | Flag.DISPUTED | Flag.IMPLAUSIBLE)
 
 
-def hindsight(
-    model: Model,
-    initial: Floats,
-    rows: Integers,
-    design: Floats,
-    y: Floats,
-    y_variance: Floats,
-    time: Floats,
-    is_mean: Bools,
-    live: Estimates,
-    period_seconds: float = 0.0,
-    is_aside: Bools | None = None,
-    equations: Floats | None = None,
-) -> None:
-    """Overwrite `live`, the estimates of a finished run, with estimates that use later references too.
+class SecondRun:
+    """Goes back over a finished run. Call `improve` for each of its `blocks`, in their order.
 
-    The steps are that run's, in its order. initial[row] is a blank or warm-start state. A step with `is_mean` is the
-    pair of a period of `period_seconds`, stamped at its middle. No y enters its own estimate, or those of its period's
-    readings. A step that `is_aside` has no y, and no other estimate depends on it.
-
-    `equations`, if given, are those of the live estimates, and are overwritten likewise. They have one more column,
-    for the share of each that comes from the second run.
+    No y enters its own estimate, or those of its period's readings.
     """
-    is_aside = np.zeros(len(rows), np.bool_) if is_aside is None else is_aside
-    states = np.array(initial, float, order="C")
-    activities = np.zeros((len(initial), ACTIVITY_WIDTH))
-    # A warm start ages from the first reading in this direction too.
-    activities[:, MOVES] = 2
-    for is_seen in (is_aside, ~is_aside):  # Steps aside count only for a row that has no others.
-        activities[rows[is_seen][::-1], FIRST_SEEN] = -time[is_seen][::-1]
-    order = _backwards(time, is_mean, period_seconds)
-    for start in range(0, len(order), BLOCK_STEPS):
-        steps = order[start : start + BLOCK_STEPS]
-        given = design[steps], y[steps], y_variance[steps], -time[steps], is_mean[steps] | is_aside[steps]
+
+    def __init__(
+        self, model: Model, initial: Floats, rows: Integers, time: Floats, is_mean: Bools, is_aside: Bools
+    ) -> None:
+        """The steps are the first run's, in its order. initial[row] is a blank or warm-start state.
+
+        A step with `is_mean` is the pair of a period, stamped at its middle. A step that `is_aside` has no y, and no
+        other estimate depends on it.
+        """
+        self._model, self._rows, self._time, self._is_mean, self._is_aside = model, rows, time, is_mean, is_aside
+        self._states = np.array(initial, float, order="C")
+        self._activities = np.zeros((len(initial), ACTIVITY_WIDTH))
+        # A warm start ages from the first reading in this direction too.
+        self._activities[:, MOVES] = 2
+        for is_seen in (is_aside, ~is_aside):  # Steps aside count only for a row that has no others.
+            self._activities[rows[is_seen][::-1], FIRST_SEEN] = -time[is_seen][::-1]
+
+    def blocks(self, period_seconds: float) -> list[Integers]:
+        """List the places of the steps, block by block."""
+        order = _backwards(self._time, self._is_mean, period_seconds)
+        return [order[start : start + _BLOCK_STEPS] for start in range(0, len(order), _BLOCK_STEPS)]
+
+    def improve(
+        self, steps: Integers, design: Floats, y: Floats, y_variance: Floats, live: Estimates, equations: Floats | None
+    ) -> tuple[Estimates, Floats]:
+        """Return one block's estimates from both sides, and the share of each that comes from this run.
+
+        `equations`, if given, are those of the `live` estimates, and are overwritten with those of the new ones.
+        """
+        is_out_of_sequence = self._is_mean[steps] | self._is_aside[steps]
+        given = self._rows[steps], design, y, y_variance, -self._time[steps], is_out_of_sequence
         later = None if equations is None else new_equations(len(steps), design.shape[1])
-        backward = model.step(states, activities, rows[steps], *given, equations=later)
-        forward = Estimates._make(column[steps] for column in live)
-        combined, later_share = _combine(forward, backward, model.coverage)
-        for column, values in zip(live, combined, strict=True):
-            column[steps] = values
+        backward = self._model.step(self._states, self._activities, *given, equations=later)
+        combined, later_share = _combine(live, backward, self._model.coverage)
         if equations is not None and later is not None:
-            equations[steps] = np.column_stack(
-                [mixed_equations(equations[steps, :-1], later, later_share), later_share]
-            )
+            equations[:] = mixed_equations(equations, later, later_share)
+        return combined, later_share
 
 
 def _backwards(time: Floats, is_mean: Bools, period_seconds: float) -> Integers:

@@ -1,6 +1,6 @@
 """Holds a whole run back, and then gives it out with estimates from the references on both sides of each reading.
 
-Only the numbers that the model needs stay in memory. The rest of each batch waits in a temporary file. The network's
+Only the units and the times stay in memory, to order the steps by. All else waits in temporary files. The network's
 terms are taken out of the live estimates, and put back in as far as the later references have not made them needless.
 """
 
@@ -17,12 +17,13 @@ from stream_blr.events.flags import ONLY_PREDICTED
 from stream_blr.events.predictions import EQUATION, LATER_SHARE, NETWORK_TERM, NETWORK_VARIANCE, Predictions
 from stream_blr.events.readings import Layout, Pairs, Readings, Steps
 from stream_blr.events.rows import distinct
-from stream_blr.model.contract import Estimates, Floats, blank_estimates
-from stream_blr.model.equations import as_bytes_by_row
-from stream_blr.model.hindsight import hindsight
+from stream_blr.model.contract import Estimates, blank_estimates
+from stream_blr.model.equations import as_bytes_by_row, new_equations
+from stream_blr.model.hindsight import SecondRun
 from stream_blr.model.network.terms import share_in_hindsight, with_terms
 from stream_blr.settings.schema import Settings
 from stream_blr.transport.local.batch_file import BatchFile
+from stream_blr.transport.local.record_file import RecordFile, Records
 
 SomeSteps = TypeVar("SomeSteps", Readings, Pairs)
 
@@ -34,44 +35,63 @@ class _HeldSteps:
         self._regression = regressions_under(settings)(layout.names)
         self._period_seconds = settings.reference.period_seconds if settings.reference else 0.0
         self._units: dict[tuple[str, str | None], int] = {}
-        self._parts: list[list[NDArray[Any]]] = []  # the columns of each batch
-        self._estimates = blank_estimates(0)
+        self._parts: list[list[NDArray[Any]]] = []  # for each batch, the columns by which its steps are ordered
         self._is_audited = settings.output.audit
-        self._equations: Floats | None = None
+        self._record = _record_type(len(self._regression.terms), self._is_audited)
+        self._file = RecordFile(self._record, "hindsight")
         self._taken = 0  # how many of the estimates have been given back
+
+    def close(self) -> None:
+        self._file.close()
 
     def add(self, found: Predictions[Steps]) -> None:
         """Keep what the model needs to take these steps again, and their live estimates."""
         steps = found.steps
         units, places = distinct(list(zip(steps.sensor.tolist(), steps.serial.tolist(), strict=True)))
         rows = np.array([self._units.setdefault(unit, len(self._units)) for unit in units])[places]
-        y = np.where(found.is_learned, steps.y, np.nan)
-        is_mean = np.full(len(steps), steps.is_mean)
-        given = rows, self._regression.design(steps), y, steps.y_variance, steps.time, is_mean
-        self._parts.append([*given, steps.flagged(ONLY_PREDICTED), *found.estimates])
+        self._parts.append([rows, steps.time, np.full(len(steps), steps.is_mean), steps.flagged(ONLY_PREDICTED)])
+        records = np.zeros(len(steps), self._record)
+        records["design"], records["y_variance"] = self._regression.design(steps), steps.y_variance
+        records["y"] = np.where(found.is_learned, steps.y, np.nan)
+        _put_estimates(records, found.estimates)
         if self._is_audited:
-            equations = np.frombuffer(b"".join(found.added[EQUATION]), "<f8").reshape(len(found), -1)
-            self._parts[-1].append(np.column_stack([equations, np.zeros(len(found))]))
+            records[EQUATION] = np.frombuffer(b"".join(found.added[EQUATION]), "<f8").reshape(len(found), -1)
+        self._file.add(records)
 
     def look_back(self) -> None:
         """Replace the live estimates with those that draw on both sides."""
-        # Column by column, so that no more than one is held twice.
-        columns = []
-        while self._parts[0]:
-            columns.append(np.concatenate([part.pop(0) for part in self._parts]))
-        self._equations = columns.pop() if self._is_audited else None
-        rows, design, y, variance, time, is_mean, is_aside, *live = columns
-        self._estimates = Estimates._make(live)
         initial = np.array([self._regression.initial_state(sensor) for sensor, _ in self._units])
-        given = rows, design, y, variance, time, is_mean, self._estimates
-        hindsight(self._regression.model, initial, *given, self._period_seconds, is_aside, self._equations)
+        run = SecondRun(self._regression.model, initial, *map(np.concatenate, zip(*self._parts, strict=True)))
+        self._parts = []
+        for steps in run.blocks(self._period_seconds):
+            with self._file.changing(steps) as records:
+                given = records["design"], records["y"], records["y_variance"], _estimates_in(records)
+                better, later_share = run.improve(steps, *given, records[EQUATION] if self._is_audited else None)
+                _put_estimates(records, better)
+                if self._is_audited:
+                    records[LATER_SHARE] = later_share
 
-    def take(self, count: int) -> tuple[Estimates, Floats | None]:
-        """Return the next estimates and, with the audit, their equations."""
-        rows = slice(self._taken, self._taken + count)
+    def take(self, count: int) -> Records:
+        """Return the next records."""
         self._taken += count
-        equations = None if self._equations is None else self._equations[rows]
-        return Estimates._make(column[rows] for column in self._estimates), equations
+        return self._file.read(self._taken - count, count)
+
+
+def _record_type(terms: int, is_audited: bool) -> np.dtype[Any]:
+    fields: list[Any] = [("design", float, (terms,)), ("y", float), ("y_variance", float)]
+    fields += [(name, column.dtype) for name, column in blank_estimates(0)._asdict().items()]
+    if is_audited:
+        fields += [(EQUATION, float, new_equations(0, terms).shape[1:]), (LATER_SHARE, float)]
+    return np.dtype(fields)
+
+
+def _estimates_in(records: Records) -> Estimates:
+    return Estimates._make(records[name] for name in Estimates._fields)
+
+
+def _put_estimates(records: Records, estimates: Estimates) -> None:
+    for name, values in estimates._asdict().items():
+        records[name] = values
 
 
 class Hindsight:
@@ -82,6 +102,8 @@ class Hindsight:
 
     def close(self) -> None:
         self._file.close()
+        for steps in self._held.values():
+            steps.close()
 
     def hold(self, learned: Learned) -> None:
         """Keep one batch's results until the end of the run."""
@@ -127,12 +149,12 @@ class Hindsight:
         if EQUATION in held.added:
             found = found.with_field(LATER_SHARE, np.zeros(len(held)))
         for layout, rows in held.steps.by_layout():
-            better, equations = self._held[channel, layout].take(len(rows))
-            for column, values in zip(estimates, better, strict=True):
+            records = self._held[channel, layout].take(len(rows))
+            for column, values in zip(estimates, _estimates_in(records), strict=True):
                 column[rows] = values
-            if equations is not None:
-                found.added[EQUATION][rows] = as_bytes_by_row(equations[:, :-1])
-                found.added[LATER_SHARE][rows] = equations[:, -1]
+            if EQUATION in held.added:
+                found.added[EQUATION][rows] = as_bytes_by_row(records[EQUATION])
+                found.added[LATER_SHARE][rows] = records[LATER_SHARE]
         if NETWORK_TERM not in held.added:
             return found
         share = share_in_hindsight(estimates)

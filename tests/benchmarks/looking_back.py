@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_blr.model.contract import Estimates, Model
-from stream_blr.model.hindsight import hindsight
+from stream_blr.model.hindsight import SecondRun
 from tests.benchmarks import accuracy_scoring as scoring
 from tests.benchmarks import accuracy_series as data
 from tests.benchmarks.accuracy_scoring import Schedule
@@ -13,9 +13,14 @@ from tests.benchmarks.accuracy_series import Series
 def both_estimates(model: Model, series: Series, shown_y: np.ndarray) -> tuple[Estimates, Estimates]:
     """The live estimates, and those of hindsight."""
     size, live = len(shown_y), scoring.estimate(model, series, shown_y)
-    steps = np.column_stack([np.ones(size), series.x]), shown_y, np.zeros(size), series.time, np.zeros(size, bool)
+    design, neither = np.column_stack([np.ones(size), series.x]), np.zeros(size, bool)
+    run = SecondRun(model, model.initial_state()[np.newaxis], np.zeros(size, np.int64), series.time, neither, neither)
     later = Estimates._make(column.copy() for column in live)
-    hindsight(model, model.initial_state()[np.newaxis], np.zeros(size, np.int64), *steps, later)
+    for steps in run.blocks(period_seconds=0):
+        own = Estimates._make(column[steps] for column in live)
+        better, _ = run.improve(steps, design[steps], shown_y[steps], np.zeros(len(steps)), own, None)
+        for column, values in zip(later, better, strict=True):
+            column[steps] = values
     return live, later
 
 

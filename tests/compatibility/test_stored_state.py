@@ -13,14 +13,15 @@ import numpy as np
 import pytest
 
 from stream_blr.daemon.routing.routed import decode_routed
+from stream_blr.engine.exports import stored_calibrations
 from stream_blr.engine.priors import Board, Summary
 from stream_blr.engine.state.keys import KINDS
-from stream_blr.engine.state.record_types import Imported
+from stream_blr.engine.state.record_types import ActivityRecord, Imported
 from stream_blr.events.readings import Source
 from stream_blr.records import FORMAT, EarlierInput, unpack
 from stream_blr.transport.kafka.control import CommandRecord, _Routing, _StateTopic, _Summary
 from stream_blr.transport.kafka.markers import Marker
-from tests.support.in_process import listed
+from tests.support.in_process import listed, plain
 from tests.support.product import json_lines, stream_blr
 
 HERE = Path(__file__).parent
