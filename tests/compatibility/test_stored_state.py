@@ -180,5 +180,5 @@ def test_the_records_that_only_kafka_holds_open_from_format_2():
 def test_pairs_that_format_3_stored_in_place_of_a_state_are_learned():
     sample = json.loads((HERE / "format-3/recent-pairs.json").read_text())
     records = {key.encode(): bytes.fromhex(value) for key, value in sample["records"].items()}
-    assert unpack(b"watch:s0", records[b"watch:s0"], ActivityRecord).recent_pairs
+    assert unpack(b"watch:s1", records[b"watch:s1"], ActivityRecord).recent_pairs
     assert_close(plain(list(stored_calibrations(records, None, False))), sample["calibrations"])
