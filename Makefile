@@ -57,6 +57,7 @@ bench: .venv-bench/.ready
 	.venv-bench/bin/python -m tests.benchmarks.pipeline_speed
 	.venv-bench/bin/python -m tests.benchmarks.shapes
 	.venv-bench/bin/python -m tests.benchmarks.status
+	.venv-bench/bin/python -m tests.benchmarks.growth
 
 image-test: .venv/.dev
 	$(BIN)/pytest -v -s tests/deploy/image_checks.py
