@@ -46,7 +46,7 @@ def test_each_recipe_reads_its_sample_directly_and_after_send(title, samples, se
 
 def test_the_docs_have_every_recipe_and_reason():
     assert len(RECIPES) == 6
-    assert table_keys((DOCS / "events.md").read_text().split("## Rejections")[1]) == set(REASONS)
+    assert table_keys((DOCS / "events.md").read_text().split("## Reasons for a rejection")[1]) == set(REASONS)
 
 
 @pytest.mark.parametrize(

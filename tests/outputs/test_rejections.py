@@ -76,7 +76,7 @@ def test_the_table_has_just_the_reasons_that_the_code_gives():
 
 
 def test_the_docs_give_the_same_advice_and_its_settings_exist():
-    section = (ROOT / "docs/events.md").read_text().split("## Rejections")[1].split("\n## ")[0]
+    section = (ROOT / "docs/events.md").read_text().split("## Reasons for a rejection")[1].split("\n## ")[0]
     assert dict(re.findall(r"^\| (\w+) \| .* \| (.*\.) \|$", section.replace("`", ""), re.MULTILINE)) == WHAT_TO_DO
     settings = Settings(reference={"stamp": "start"}, schema_registry={"url": "http://registry"})
     for section, name in re.findall(r"(\w+)\.(\w+)", " ".join(WHAT_TO_DO.values())):
