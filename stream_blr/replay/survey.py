@@ -23,6 +23,7 @@ from stream_blr.model.clock import LONGEST_GAP_SECONDS
 from stream_blr.replay.guesses import Guesses, SeriesName, row_keys
 from stream_blr.replay.segments import Series
 from stream_blr.replay.wrong_clocks import Stretch, wrong_stretches
+from stream_blr.settings.fields import InputSettings
 
 # These bound the memory that a survey takes.
 _MOST_SENSORS_FOLLOWED = _MOST_SEGMENTS = 500_000
@@ -43,6 +44,7 @@ class Survey:
         self.goes_back_for_good = False  # whether neither a wrong clock nor one stray row explains such a step
         self.guesses = Guesses({})
         self._long, self._decoder = settings.long, decoder
+        self._has_services = isinstance(settings, InputSettings) and settings.has_services
         self._interleaves = interleaves  # whether time must not go far back from one sensor to the next either
 
     def take(self, scan: Scan) -> Iterator[None]:
@@ -52,6 +54,8 @@ class Survey:
         stretches = yield from self._find_wrong_clocks(scan)
         self.guesses = Guesses(stretches, is_long=bool(self._long))
         yield from self._guess_and_judge_order(scan)
+        # A service that is noted late changes every reading since, so there even one stray row is put in its place.
+        self.goes_back_for_good |= self.steps_back and self._has_services
 
     def _is_plainly_in_order(self, scan: Scan) -> Generator[None, None, bool]:
         """Say whether time never falls, and has no room for an absurd stamp. This is quick, since it reads no names."""

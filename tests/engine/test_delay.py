@@ -8,6 +8,7 @@ import pytest
 from pydantic import ValidationError
 
 from stream_blr import Calibrator
+from stream_blr.engine.exports import prepare_import, stored_calibrations
 from stream_blr.engine.stages.delay import pasts
 from stream_blr.errors import Failure
 from stream_blr.events.flags import EngineFlag
@@ -317,3 +318,13 @@ def test_tags_are_delayed_and_carried_as_the_wide_table_is():
     found = Calibrator({"input": settings | {"long": {"name": "tag", "value": "value"}}}).process(tags)
     assert_same_estimates(found, Calibrator({"input": settings}).process(wide.assign(asset="007")))
     assert found["carried"].tolist() == [{"asset": "007"}] * 195
+
+
+@pytest.mark.parametrize(("learned", "wanted"), [({"a": 60}, {}), ({}, {"a": 60}), ({"a": 60}, {"a": 120})])
+def test_a_calibration_is_imported_only_under_its_own_delays(learned, wanted):
+    partition = Partition(input={"x": ["a"], "delay": learned})
+    partition.feed(*({"time": 1_772_000_000 + 60 * step, "a": step % 5, "y": step % 7} for step in range(20)))
+    (calibration,) = stored_calibrations(partition.checkpoint(), None, with_state=True)
+    assert prepare_import(calibration, partition.settings).record.layout.names == ("a",)
+    with pytest.raises(Failure, match=r"input\.delay was"):
+        prepare_import(calibration, Settings(input={"x": ["a"], "delay": wanted}))

@@ -126,3 +126,12 @@ def test_a_query_about_the_future_holds_back_no_reading_in_the_router():
     merge.add(0, Readings.of(2, time=[1e9, 1], flags=[EngineFlag.QUERY, 0], **alike), stamps)
     merge.add(1, Readings.of(2, time=[2, 3], partition=1, **alike), stamps)
     assert merge.ready([], {0: 2, 1: 2}, 10).time.tolist() == [1e9, 1, 2, 3]
+
+
+def test_a_single_service_at_the_end_of_a_file_is_put_in_its_place():
+    frame = measurements(random.Random(0), None).assign(state="run").query("sensor == 'a'")
+    service = pd.DataFrame({"sensor": ["a"], "time": [START + 600 * 100 + 1], "state": ["cleaned"]}, index=[-1])
+    settings = {"input": {"x": ["raw"], "mode": MODES}}
+    appended = Calibrator(settings).process(pd.concat([frame, service]))
+    in_place = Calibrator(settings).process(pd.concat([frame, service]).sort_values("time"))
+    pd.testing.assert_frame_equal(appended, in_place)

@@ -67,7 +67,7 @@ class Describer:
     """Describes calibrations that were learned with the given settings."""
 
     def __init__(self, meaning: Meaning) -> None:
-        self._model = meaning.model
+        self._model, self._delay = meaning.model, meaning.source.get("input.delay", {})
         model = ModelSettings(**meaning.model_section)
         self.regression_for = regressions_for(model, _ANY_COVERAGE, meaning.has_services)
 
@@ -95,6 +95,7 @@ class Describer:
             last_learned=None if last_pair_time is None else to_datetime(last_pair_time),
             recent_coverage=_finite(vitals.recent_coverage[0]),
             recent_rmse=_finite(vitals.recent_rmse[0]),
+            delay=self._delay,
             family=record.family,
             site=record.site,
             retracted=[(to_datetime(start), to_datetime(end)) for start, end in stored.retracted],

@@ -37,7 +37,7 @@ def prepare_import(calibration: Calibration, settings: Settings) -> Imported:
     meaning = Meaning.of(settings)
     if not 0 < len(calibration.sensor.encode()) <= MAX_NAME_BYTES:
         raise _refusal(calibration, f"its name is empty or longer than {MAX_NAME_BYTES} bytes")
-    if differences := Meaning(calibration.model, {}).differences(meaning):
+    if differences := Meaning(calibration.model, {"input.delay": calibration.delay}).differences(meaning):
         raise _refusal(calibration, "; ".join(differences))
     layout = _layout_under(settings.input, calibration)
     if layout.names != calibration.features:

@@ -39,6 +39,7 @@ class Calibration(Struct, omit_defaults=True):
     recent_coverage: float | None
     recent_rmse: float | None
     correction: dict[str, float | None] | None = None  # what the latest pairs add to each coefficient; it fades
+    delay: dict[str, str] = {}  # the `input.delay` that it was learned with
     channel: str | None = None
     unit: str | None = None
     family: str | None = None

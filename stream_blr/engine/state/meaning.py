@@ -59,7 +59,6 @@ class Meaning(Struct):
         return [f"{name} was {before[name]!r} and is now {after[name]!r}" for name in changed]
 
     def _by_setting(self) -> dict[str, Any]:
-        # No delay is stored as none at all. An export says nothing of its source, and so nothing of delays.
-        unset: dict[str, Any] = {"input.delay": {}} if self.source else {}
+        unset: dict[str, Any] = {"input.delay": {}}  # No delay is stored as none at all.
         services = {"input.mode.serviced": "set" if self.has_services else "unset"}
         return {f"model.{name}": value for name, value in self.model_section.items()} | unset | self.source | services
