@@ -30,9 +30,15 @@ def has_calibration(records: Mapping[bytes, bytes], channel: str | None, sensor:
     return _calibration_key(channel, sensor) in records
 
 
+def is_heard(records: Mapping[bytes, bytes], channel: str | None, sensor: str) -> bool:
+    """Say whether this sensor has lately sent readings, and so is on the visit list even without a calibration."""
+    return channel_prefix(channel) + key_for("clock", sensor) in records
+
+
 def hide_calibration(records: dict[bytes, bytes], channel: str | None, sensor: str) -> None:
-    """Take a sensor's calibration out of records that are only to be described. Its other records stay."""
+    """Take a sensor's calibration and clock out of records that are only to be described. Its other records stay."""
     records.pop(_calibration_key(channel, sensor), None)
+    records.pop(channel_prefix(channel) + key_for("clock", sensor), None)
 
 
 def _calibration_key(channel: str | None, sensor: str) -> bytes:

@@ -52,6 +52,12 @@ def test_a_state_file_as_json_csv_and_a_table(tmp_path):
     assert shown["reference_age_seconds"] == rows[0]["reference_age_seconds"] == 40 * HOUR
 
 
+def test_a_retired_sensor_that_never_had_a_reference_can_be_taken_off_the_list(tmp_path):
+    options = replayed(tmp_path, SETTINGS)
+    stream_blr("reset", "never", *options)
+    assert "never" not in stream_blr("status", *options).stdout
+
+
 def test_channels_share_one_list_which_needs_no_settings_and_outlives_damage(tmp_path):
     channels = {"loose": {"x": "x", "y": "y", "tolerance": 20}, "strict": {"x": "x", "y": "y"}}
     options = replayed(tmp_path, SETTINGS | {"channels": channels, "model": {"kind": "exact"}})
