@@ -3,6 +3,7 @@
 It is also the way to be rid of one damaged calibration, so it neither restores the state nor needs fitting settings.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stream_blr.admin.deployment import Deployment
@@ -34,6 +35,6 @@ class ResetSensor:
             store.submit([Reset(channel, self.sensor) for channel in channels])
         deployment.say(f"reset {self.sensor!r}")
 
-    def _is_heard(self, store: StateStore, channels: list[str | None]) -> bool:
+    def _is_heard(self, store: StateStore, channels: Sequence[str | None]) -> bool:
         partitions = store.records(self.sensor)
         return any(is_heard(records, channel, self.sensor) for records in partitions for channel in channels)
