@@ -43,11 +43,16 @@ def test_the_readme_goes_from_raw_readings_to_a_report(tmp_path):
     (shell := Shell(tmp_path)).run(block.replace(". .venv/bin/activate\n", ""))
     assert "<svg" in (shell.folder / "report.html").read_text()
     assert 92 <= float(re.search(r"coverage ([\d.]+)%", shell.log)[1]) <= 98
+    ours, raw = (float(re.search(rf"{lead} is (\d+\.\d+)", shell.log)[1]) for lead in (r"\(RMSE\)", "raw value it"))
+    assert f"from {raw:.1f} to {ours:.1f} µg/m³" in PAGES[0].read_text()
+    assert "no better than a static fit" in shell.log
 
 
 def test_the_bench_page_shows_what_it_says(tmp_path):
-    (block,) = blocks((ROOT / "docs/bench.md").read_text())
+    page = (ROOT / "docs/bench.md").read_text()
+    (block,) = blocks(page)
     rows = list(csv.reader(Shell(tmp_path).run(block).splitlines()[:6]))
+    assert [f"{float(row[3]):.2f}" for row in rows] == re.findall(r"^\| \w+ \| ([\d.]+) \|", page, re.MULTILINE)
     assert [row[-1] for row in rows] == ["", "outlier", "shifted disputed", "", "", ""]
     assert float(rows[-1][4]) < 60 < float(rows[-1][5]) < 60.1
 
