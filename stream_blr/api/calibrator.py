@@ -77,7 +77,7 @@ class Calibrator:
     def __init__(self, settings: SettingsSource = None) -> None:
         self._settings = settings_from({} if settings is None else settings)
         check_model_settings(self._settings)
-        self._engine = Engine(self._settings)
+        self._engine = Engine(self._settings, storage="file")
         self._results: list[Results] = []  # of the last call
         self._had_hindsight = False
         self._records: dict[bytes, bytes] = {}  # what `save` writes, once the engine's changes are added
@@ -97,7 +97,7 @@ class Calibrator:
         calibrator._bookmark = Bookmark(markers, "")
         if _CALLS_KEY in markers:
             calibrator._calls = unpack(_CALLS_KEY, markers[_CALLS_KEY], _Calls).count
-        calibrator._engine = Engine(calibrator._settings, records)
+        calibrator._engine = Engine(calibrator._settings, records, storage="file")
         return calibrator
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -85,9 +85,7 @@ class ControlCommands:
         if applied is None:
             entries = _standing_retractions(entries)
         resets = [Reset(record.channel, sensor) for _, sensor, record in entries if record.kind == "reset"]
-        engine = Engine(
-            self._settings, records, resets=resets, imports=self.imports, boards=boards, stores_recent_pairs=True
-        )
+        engine = Engine(self._settings, records, resets=resets, imports=self.imports, boards=boards, storage="topic")
         self.apply(engine, entries)
         return engine
 

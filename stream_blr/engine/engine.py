@@ -11,10 +11,11 @@ import numpy as np
 from msgspec import Struct, structs
 
 from stream_blr.engine.commands import Command, Import, Reset, Retract
-from stream_blr.engine.pipeline import Pipeline
+from stream_blr.engine.pipeline import Pipeline, Storage
 from stream_blr.engine.priors import Board, Summary
 from stream_blr.engine.results import Results
 from stream_blr.engine.snapshot import Snapshot
+from stream_blr.engine.stages.earlier_runs import EarlierRuns
 from stream_blr.engine.stages.fleet_prior import FleetPriorLooks
 from stream_blr.engine.stages.imports import Imports
 from stream_blr.engine.stages.network.stage import Network
@@ -54,7 +55,7 @@ class Engine:
         importing: Collection[str | None] = (),
         imports: Mapping[str | None, Mapping[str, Imported]] | None = None,
         boards: Mapping[str | None, Board] | None = None,
-        stores_recent_pairs: bool = False,
+        storage: Storage = None,
     ) -> None:
         """Restore an engine from stored records, which are taken out of `records`, or start a blank one.
 
@@ -64,14 +65,14 @@ class Engine:
         - `importing` names the channels for which an `Import` is about to be applied.
         - `imports` has the calibrations on offer, by channel and sensor. The caller may go on changing it.
         - `boards` are where each channel's fleet priors and stations are posted, if several engines share them.
-        - `stores_recent_pairs` writes less to a log, as `state/recent_pairs.py` explains. A file would gain nothing.
+        - `storage` decides what is stored: a topic gets `state/recent_pairs.py`, and a file `stages/earlier_runs.py`.
         """
         stored, imports = split_channels({} if records is None else records), imports or {}
         self._must_store_names = check_channel_names(settings, stored, [*importing, *filter(imports.get, imports)])
         self._pipelines: dict[str | None, Pipeline] = {}
         for name, own in settings.by_channel().items():
             board = (boards or {}).get(name) or Board(own.input.raw)
-            pipeline = Pipeline(own, name, imports.get(name, {}), board, hider, stores_recent_pairs)
+            pipeline = Pipeline(own, name, imports.get(name, {}), board, hider, storage)
             self._pipelines[name] = pipeline
             pipeline.checkpoints.restore(stored.get(name, {}), {each.sensor for each in resets if each.channel == name})
         self.snapshots = {name: Snapshot(pipeline) for name, pipeline in self._pipelines.items()}
@@ -132,6 +133,8 @@ class Engine:
                 pipeline.forget(sensor)
             case Import(_, sensor, imported):
                 pipeline.stages_of(Imports)[0].adopt(sensor, imported)
+                for earlier_runs in pipeline.stages_of(EarlierRuns):
+                    earlier_runs.forget(sensor)
                 for servicing in pipeline.stages_of(Servicing):
                     servicing.adopt(sensor, imported)
                 if pipeline.audit:

@@ -6,7 +6,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from msgspec import Struct, structs
@@ -22,6 +22,7 @@ from stream_blr.engine.stages.audit.stage import Auditing
 from stream_blr.engine.stages.clipping import Clipping
 from stream_blr.engine.stages.clock.stage import Timekeeping, lateness_seconds
 from stream_blr.engine.stages.delay.stage import Delaying
+from stream_blr.engine.stages.earlier_runs import EarlierRuns
 from stream_blr.engine.stages.exceedance import Exceedance
 from stream_blr.engine.stages.fleet_prior import FleetPriorLooks
 from stream_blr.engine.stages.history import Recording, Revising
@@ -52,6 +53,9 @@ from stream_blr.events.readings import Events
 from stream_blr.events.tags import EndOfInput, Waited
 from stream_blr.settings.schema import Settings
 
+# Where the caller keeps the state, if anywhere.
+Storage = Literal["topic", "file"] | None
+
 SomeStage = TypeVar("SomeStage", bound=Stage)
 Labelled = TypeVar("Labelled", bound=Struct)
 
@@ -64,11 +68,11 @@ class Pipeline:
         imports: Mapping[str, Imported],
         board: Board,
         hider: Hider | None,
-        stores_recent_pairs: bool,
+        storage: Storage,
     ) -> None:
         self.settings, self.channel, self.board = settings, channel, board
         # The tables that several stages share.
-        self.calibrations = calibrations = Calibrations(settings, stores_recent_pairs)
+        self.calibrations = calibrations = Calibrations(settings, stores_recent_pairs=storage == "topic")
         self.histories = histories = Histories(settings, calibrations)
         self.join = join = _join_for(settings, calibrations)
         retractions = Retractions(calibrations, histories)
@@ -81,6 +85,7 @@ class Pipeline:
 
         learning: list[Stage | None] = [
             self.assembly,
+            EarlierRuns("new_input" in settings.recovery.accept) if storage == "file" else None,
             # A service counts even if its reading is rejected, so it is noted before any other stage can do that.
             Servicing(services, calibrations) if services else None,
             Delaying(settings) if settings.input.delay else None,

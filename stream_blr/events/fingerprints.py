@@ -4,12 +4,14 @@ Two readings that differ have the same fingerprint about once in 2^64. Fingerpri
 on every machine and in every release.
 """
 
+import hashlib
 import zlib
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_blr.events.readings import Readings
+from stream_blr.events.rows import Distinct
 
 Fingerprints = NDArray[np.uint64]
 
@@ -37,3 +39,9 @@ def mixed_with(prints: Fingerprints, bits: Fingerprints) -> Fingerprints:
         mixed = (mixed ^ (mixed >> _HALF_OF_THE_BITS)) * _SPREADER
     mixed ^= mixed >> _HALF_OF_THE_BITS
     return mixed
+
+
+def name_hashes(names: Distinct[str]) -> Fingerprints:
+    """Return a hash of each row's name. Python's own would differ from run to run."""
+    digests = (hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=8).digest() for name in names.values)
+    return np.frombuffer(b"".join(digests), "<u8")[names.places]

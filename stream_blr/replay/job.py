@@ -50,7 +50,7 @@ class ReplayJob:
         if windows:
             windows.resume(markers)
         self.bookmark = Bookmark(markers, file.name)
-        self.engine = Engine(settings, records, hider=windows)
+        self.engine = Engine(settings, records, hider=windows, storage="file" if store else None)
         self.run = Run(settings, self.engine, listeners, hindsight, file.is_pipe)
         self.order = RowOrder(settings.input, self.run.decoder, self.run.finder, settings.has_network)
         self.is_finished = False

@@ -5,14 +5,12 @@ sensor, channel, stamp, x and y. A row without a time of its own is never a repe
 predicted. Each distinct row takes 8 bytes.
 """
 
-import hashlib
-
 import numpy as np
 
-from stream_blr.events.fingerprints import Fingerprints, fingerprints, mixed_with
+from stream_blr.events.fingerprints import Fingerprints, fingerprints, mixed_with, name_hashes
 from stream_blr.events.flags import ONLY_PREDICTED, EngineFlag
 from stream_blr.events.readings import Readings
-from stream_blr.events.rows import Distinct, Mask, distinct
+from stream_blr.events.rows import Mask, distinct
 
 
 class SeenReadings:
@@ -54,13 +52,7 @@ class SeenReadings:
 
 def _whose_and_what(readings: Readings) -> Fingerprints:
     """Return fingerprints that also stand for each reading's sensor and channel."""
-    prints = mixed_with(fingerprints(readings), _hashes(readings.sensors))
+    prints = mixed_with(fingerprints(readings), name_hashes(readings.sensors))
     if readings.channel[0]:  # Either all readings have a channel, or none has.
-        prints = mixed_with(prints, _hashes(distinct(readings.channel.tolist())))
+        prints = mixed_with(prints, name_hashes(distinct(readings.channel.tolist())))
     return prints
-
-
-def _hashes(names: Distinct[str]) -> Fingerprints:
-    """Return a hash of each row's name. Python's own would differ from run to run."""
-    digests = (hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=8).digest() for name in names.values)
-    return np.frombuffer(b"".join(digests), np.uint64)[names.places]

@@ -110,7 +110,7 @@ def kafka_records(folder):
 
 def with_recent_pairs():
     """A partition whose calibrations, as on Kafka, have yet to learn their latest pairs, and what they then are."""
-    partition = Partition(stores_recent_pairs=True)
+    partition = Partition(storage="topic")
     for event in fleet_events(SEEN, 2):
         partition.feed(event)
         partition.checkpoint()

@@ -31,7 +31,7 @@ def with_recent_pairs(partition):
 @pytest.mark.parametrize("seed", range(12))
 def test_restarts_at_any_moment_give_the_results_of_whole_states(seed):
     (sections, stream), draw = random_stream(seed, count=200), random.Random(seed)
-    whole, lean = Partition(**sections), Partition(stores_recent_pairs=True, **sections)
+    whole, lean = Partition(**sections), Partition(storage="topic", **sections)
     channel = next(iter(whole.settings.by_channel()))
     while stream:
         size, restarts = draw.randint(1, 8), draw.random() < 0.2
@@ -46,9 +46,9 @@ def test_restarts_at_any_moment_give_the_results_of_whole_states(seed):
     assert exported(lean) == exported(whole)
 
 
-def learned_singly(stores_recent_pairs, count=100, **sections):
+def learned_singly(storage, count=100, **sections):
     """One sensor with three features, and a checkpoint after each pair. Also gives the bytes that those wrote."""
-    partition, written = Partition(stores_recent_pairs=stores_recent_pairs, **sections), 0
+    partition, written = Partition(storage=storage, **sections), 0
     for number, event in enumerate(fleet_events(count, sensors=1)):
         partition.feed(event | {"x": event["x"] | {"temp": number % 9}, "y": event.get("y", 10)})
         written += sum(len(record) for key, record in partition.checkpoint().items() if key.endswith(b":s0"))
@@ -56,8 +56,8 @@ def learned_singly(stores_recent_pairs, count=100, **sections):
 
 
 def test_a_pair_writes_under_half_of_what_a_state_takes():
-    partition, per_pair = learned_singly(True)
-    assert with_recent_pairs(partition) and per_pair < 1290 < learned_singly(False)[1] / 2
+    partition, per_pair = learned_singly("topic")
+    assert with_recent_pairs(partition) and per_pair < 1290 < learned_singly(None)[1] / 2
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_a_pair_writes_under_half_of_what_a_state_takes():
 )
 def test_pairs_are_learned_under_the_settings_of_their_own_run(then):
     now = {"model": {"kind": then["model"].get("kind", "adaptive")}}
-    (whole, _), (lean, _) = (learned_singly(each, count=26, **then) for each in (False, True))
+    (whole, _), (lean, _) = (learned_singly(each, count=26, **then) for each in (None, "topic"))
     assert with_recent_pairs(lean) and exported(lean) == exported(whole)
     whole, lean = (Partition(each.stored, **now) for each in (whole, lean))
     reading = {"sensor": "s0", "time": 1_772_000_100, "x": {"raw": 9, "rh": 50, "temp": 3}}
@@ -79,7 +79,7 @@ def test_pairs_are_learned_under_the_settings_of_their_own_run(then):
 
 @pytest.mark.parametrize("numbers", [b"short", b"\xff" * 56])
 def test_damaged_pairs_stop_a_restore_and_a_second_attempt_learns_the_others_once(numbers):
-    partition = Partition(stores_recent_pairs=True)
+    partition = Partition(storage="topic")
     for event in fleet_events(40, sensors=3):
         partition.feed(event | ({"x": 1.5} if event["sensor"] == "s0" else {}))
         partition.checkpoint()

@@ -63,8 +63,8 @@ def listed(readings):
 class Partition:
     """An event with a `site` and no `sensor` is a reference. `stored` is what a transport would hold."""
 
-    def __init__(self, stored=None, stores_recent_pairs=False, **sections):
-        self.settings, self._stores_recent_pairs = Settings(**sections), stores_recent_pairs
+    def __init__(self, stored=None, storage=None, **sections):
+        self.settings, self._storage = Settings(**sections), storage
         self.stored = dict(stored or {})
         self.offset = 0
         self.predictions, self.rejections, self.periods, self.outcomes = [], [], [], {}
@@ -75,9 +75,7 @@ class Partition:
         self._restore()
 
     def _restore(self):
-        self.engine = Engine(
-            self.settings, dict(self.stored), imports=self.imports, stores_recent_pairs=self._stores_recent_pairs
-        )
+        self.engine = Engine(self.settings, dict(self.stored), imports=self.imports, storage=self._storage)
 
     def reset(self, sensor, channel=None):
         self.engine.apply(Reset(channel, sensor))

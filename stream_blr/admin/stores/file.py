@@ -56,7 +56,7 @@ class FileStore(StateStore):
         records = self._read()
         # `replay --audit` needs no setting, so only the state shows that its commands are to be recorded.
         settings = self._settings.with_audit() if is_audited(records) else self._settings
-        engine = Engine(settings, records, resets=resets, importing=importing)
+        engine = Engine(settings, records, resets=resets, importing=importing, storage="file")
         if not self._settings.recovery.accept:
             fresh_starts = [command for command in commands if not isinstance(command, Retract)]
             engine.spare_obsolete_records(fresh_starts)

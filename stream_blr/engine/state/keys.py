@@ -25,6 +25,7 @@ KINDS = {
     "sensor": _Kind(),
     "watch": _Kind(),
     "clock": _Kind(is_learned=False),
+    "had": _Kind(is_numbered=True, is_learned=False),
     "tags": _Kind(is_learned=False, outlives_other_settings=True),
     "fleet-time": _Kind(is_learned=False),
     "timeline": _Kind(),

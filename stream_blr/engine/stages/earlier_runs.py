@@ -1,0 +1,105 @@
+"""Flags the pairs that an earlier run on the same state file has had, as when each night's export holds 30 days.
+
+The clock stage remembers only a sensor's last few readings, and `replay` finds the repeats within one input. This stage
+keeps a fingerprint of every pair, so it is there only for a state file. Readings without a y teach nothing, and are
+left out.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+from msgspec import Struct
+
+from stream_blr.engine.batch import Batch
+from stream_blr.engine.stage import Stage
+from stream_blr.engine.state.table import Loaded, RecordKind, Table
+from stream_blr.events.fingerprints import Fingerprints, fingerprints, mixed_with, name_hashes
+from stream_blr.events.flags import ONLY_PREDICTED, EngineFlag
+from stream_blr.events.readings import Readings
+from stream_blr.events.rows import find_runs
+from stream_blr.model.contract import Integers
+from stream_blr.records import DamagedRecord
+
+# A checkpoint writes each sensor's last block again, so a block is small.
+_BLOCK_BYTES = 8 * 128
+# These hold about a million pairs of one sensor. Without a limit, the state of a live pipe would grow for ever.
+_MOST_BLOCKS = 8192
+
+
+class Block(Struct, array_like=True, gc=False):
+    """`had:N:NAME`."""
+
+    prints: bytes  # little-endian uint64
+
+
+class _Blocks(Table[dict[int, bytes]]):
+    """A sensor's entry has its blocks by number, the oldest first."""
+
+    def __init__(self) -> None:
+        super().__init__(RecordKind("had", Block, _BLOCK_BYTES))
+        self.of_earlier_runs: Fingerprints = np.zeros(0, np.uint64)  # of all sensors, sorted
+
+    def add(self, sensor: str, prints: bytes) -> None:
+        blocks = self.get(sensor) or self.hold(sensor, {0: b""})
+        number = next(reversed(blocks))
+        prints = blocks[number] + prints
+        for start in range(0, len(prints), _BLOCK_BYTES):
+            blocks[number] = prints[start : start + _BLOCK_BYTES]
+            self.mark("had", sensor, number)
+            if blocks.pop(number - _MOST_BLOCKS, None) is not None:
+                self.mark("had", sensor, number - _MOST_BLOCKS)
+            number += 1
+
+    def size_of(self, entry: dict[int, bytes]) -> int:
+        return 0
+
+    def records_of(self, entry: dict[int, bytes]) -> Iterable[tuple[str, int | None]]:
+        return [("had", number) for number in entry]
+
+    def to_record(self, entry: dict[int, bytes], kind: str, number: int | None) -> Struct | None:
+        return Block(entry[number]) if number in entry else None
+
+    def load(self, kind: str, records: list[Loaded]) -> list[bytes]:
+        for record in records:
+            if len(record.content.prints) % 8:
+                raise DamagedRecord(record.key, "it holds no whole number of fingerprints")
+        for record in records:
+            blocks = self.get(record.sensor) or self.hold(record.sensor, {})
+            blocks[record.number] = record.content.prints
+        return []
+
+    def finish_loading(self) -> list[bytes]:
+        self.entries = {sensor: dict(sorted(blocks.items())) for sensor, blocks in self.entries.items()}
+        stored = b"".join(block for blocks in self.entries.values() for block in blocks.values())
+        self.of_earlier_runs = np.sort(np.frombuffer(stored, "<u8"))
+        return []
+
+
+class EarlierRuns(Stage):
+    def __init__(self, takes_all_as_new: bool) -> None:
+        self._blocks, self._takes_all_as_new = _Blocks(), takes_all_as_new
+        self.tables = [self._blocks]
+
+    def process(self, batch: Batch) -> Iterator[Batch]:
+        readings = batch.readings
+        is_pair = ~np.isnan(readings.y) & readings.is_stamped & ~readings.flagged(ONLY_PREDICTED | EngineFlag.DUPLICATE)
+        if is_pair.any():
+            prints, earlier = _whose_and_what(readings), self._blocks.of_earlier_runs
+            if len(earlier) and not self._takes_all_as_new:
+                is_repeat = is_pair & (earlier.take(earlier.searchsorted(prints), mode="clip") == prints)
+                batch = replace(batch, readings=readings.with_flag(EngineFlag.DUPLICATE, is_repeat))
+                is_pair &= ~is_repeat
+            self._remember(readings, np.flatnonzero(is_pair), prints)
+        yield batch
+
+    def _remember(self, readings: Readings, rows: Integers, prints: Fingerprints) -> None:
+        sensors, places = readings.sensors
+        order, starts = find_runs(places[rows])
+        stored, ends = prints[rows[order]].astype("<u8").tobytes(), [*starts[1:].tolist(), len(rows)]
+        for place, start, end in zip(places[rows[order][starts]].tolist(), starts.tolist(), ends, strict=False):
+            self._blocks.add(sensors[place], stored[8 * start : 8 * end])
+
+
+def _whose_and_what(readings: Readings) -> Fingerprints:
+    return mixed_with(fingerprints(readings), name_hashes(readings.sensors))
