@@ -54,7 +54,7 @@ MECHANISMS = {
     "Widening for a young sensor": [Switch("adaptive/bank.py", "YOUTH_PAIRS", "0.0", "short[0]) * ")],
     "Widening while in dispute": [Switch("adaptive/kernel.py", "row[header.DISPUTED]", "0.0", "if ")],
     "Widening beyond the checked span": [Switch("departure.py", "ERROR_SHARE", "0.0", "error = ")],
-    "Widening for a spike": [Switch("spikes.py", "_is_leap(row, level, mean)", "False", "if ")],
+    "Widening for a spike": [Switch("spikes.py", "may_doubt", "False", "if ")],
 }
 
 

@@ -35,7 +35,7 @@ def test_a_state_file_as_json_csv_and_a_table(tmp_path):
     rows = json.loads(stream_blr("status", "--json", *options).stdout)
     assert [(row["sensor"], row["reasons"]) for row in rows] == EXPECTED
     assert datetime.fromisoformat(rows[3]["as_of"]).timestamp() == START + 99 * HOUR
-    assert rows[2]["due"] is None and rows[3]["due"] > rows[3]["as_of"]
+    assert rows[1]["due"] is None and rows[3]["due"] > rows[3]["as_of"]
 
     cells = list(csv.DictReader(stream_blr("status", "--format", "csv", *options).stdout.splitlines()))
     assert [each["sensor"] for each in cells] == [f"'{HOSTILE}", "off", "never", "007"]

@@ -221,12 +221,12 @@ def test_about_95_percent_of_the_dots_lie_in_their_band_with_a_late_reference(de
                     producer.send(deployment.input, as_bytes(event), event["sensor"].encode())
                 time.sleep(0.4)
         panel = next(each for each in PANELS if each["title"].startswith("References against"))
-        inside = []
+        inside, ended = [], time.time()
         for sensor in range(sensors):
             drawn = {}
             for target in panel["targets"]:
                 query = filled(target["expr"].replace("${sensor:raw}", f"s{sensor}").replace("$channel", ""))
-                (line,) = prometheus.api("query_range", query=query, start=started, end=time.time(), step=1)["result"]
+                (line,) = prometheus.api("query_range", query=query, start=started, end=ended, step=1)["result"]
                 drawn[target["legendFormat"]] = {at: float(value) for at, value in line["values"]}
             inside += [drawn["lower"][at] <= y <= drawn["upper"][at] for at, y in drawn["reference"].items()]
         learned = next(each for each in QUERIES if "reference_periods_total" in each)
