@@ -49,14 +49,14 @@ _SET_BITS = np.array([bits.bit_count() for bits in range(2**JUDGED_READINGS)])
 Forecast = Callable[[Cohort, Integers], Floats]
 
 
-def calibration_signs(cohort: Cohort, rows: Integers, forecast: Forecast | None) -> Floats:
+def calibration_signs(cohort: Cohort, rows: Integers, forecast: Forecast | None) -> list[Floats]:
     """Return the `CALIBRATION_SIGNS` of some rows of a cohort."""
     recent = dict(zip(RECENT_FIELDS, cohort.recent[rows, :RECENT_WIDTH].T, strict=True))
     due = np.full(len(rows), math.nan)
     if forecast:
         for start in range(0, len(rows), _FORECAST_AT_ONCE):
             due[start : start + _FORECAST_AT_ONCE] = forecast(cohort, rows[start : start + _FORECAST_AT_ONCE])
-    columns = [
+    return [
         np.where(recent["readings"] > 0, recent["last_reading"], math.nan),
         _if_positive(recent["longest_gap"]),
         _if_positive(recent["usual_pause"]),
@@ -65,10 +65,9 @@ def calibration_signs(cohort: Cohort, rows: Integers, forecast: Forecast | None)
         _if_positive(cohort.states[rows, CADENCE]),
         due,
     ]
-    return np.column_stack(columns)
 
 
-def clock_signs(sensors: list[str], clocks: Clocks, fleet: FleetTime) -> Floats:
+def clock_signs(sensors: list[str], clocks: Clocks, fleet: FleetTime) -> list[Floats]:
     """Return the `CLOCK_SIGNS` of some sensors."""
     rows = np.fromiter(map(clocks.entries.get, sensors, repeat(-1)), np.int64, len(sensors))
     numbers = np.full((len(rows), CLOCK_WIDTH), math.nan)
@@ -80,14 +79,13 @@ def clock_signs(sensors: list[str], clocks: Clocks, fleet: FleetTime) -> Floats:
     is_wrong = clock["rival_support"] > 0
     last_heard = np.where(is_wrong, fleet.time - (fleet.seconds - clock["heard"]), math.nan)
     longest_gap = np.fmax(clock["longest_gap"], clock["landing"] - clock["left"])
-    columns = [
+    return [
         np.fmax(clock["latest"], last_heard),
         _if_positive(longest_gap),
         np.maximum(clock["absence"], is_wrong * DAY),
         np.full(len(rows), fleet.time if fleet.seconds else math.nan),
         np.full(len(rows), fleet.seconds),
     ]
-    return np.column_stack(columns)
 
 
 def forecaster(calibrations: Calibrations, board: Board, tolerance: float) -> Forecast:

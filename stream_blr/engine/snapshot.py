@@ -74,15 +74,15 @@ class Snapshot:
         calibration = self._calibrations.get(sensor)
         return calibration.cohort.model.coefficients(calibration.state) if calibration else None
 
-    def sensor_numbers(self) -> tuple[list[str], Floats]:
-        """Return the sensors' names, and a row of `SENSOR_COLUMNS` for each. Some have no calibration."""
+    def sensor_numbers(self) -> tuple[list[str], dict[str, Floats]]:
+        """Return the sensors' names, and each of the `SENSOR_COLUMNS`. Some sensors have no calibration."""
         tolerance = self.settings.output.tolerance
         forecast = forecaster(self._calibrations, self._pipeline.board, tolerance) if tolerance else None
-        names, tables = list[str](), []
+        names, parts = list[str](), []
         for cohort in list(self._calibrations.cohorts.values()):
-            owners, table = _numbers_of(cohort, forecast)
+            owners, columns = _numbers_of(cohort, forecast)
             names += owners
-            tables.append(table)
+            parts.append(columns)
 
         (timekeeping,), (uncalibrated,) = self._pipeline.stages_of(Timekeeping), self._pipeline.stages_of(Uncalibrated)
         # Only its clock is stored of a sensor without a calibration, so it is listed for as long as it has one.
@@ -91,8 +91,9 @@ class Snapshot:
         for row in compress(count(), map(latest.__contains__, others)):
             table[row, : len(LATEST_COLUMNS)] = latest[others[row]]
         names += others
+        numbers = joined_columns([*parts, dict(zip(_CALIBRATION_COLUMNS, table.T, strict=True))])
         of_clocks = clock_signs(names, timekeeping.clocks, timekeeping.fleet_times.copy())
-        return names, np.column_stack([np.concatenate([*tables, table]), of_clocks])
+        return names, numbers | dict(zip(CLOCK_SIGNS, of_clocks, strict=True))
 
     def join_progress(self) -> dict[str, JoinProgress]:
         """Say where each sensor stands among the reference's periods. It is empty without a reference section."""
@@ -140,11 +141,16 @@ class Snapshot:
         return (calibration.site if calibration else None) or sensor
 
 
-def _numbers_of(cohort: Cohort, forecast: Forecast | None) -> tuple[list[str], Floats]:
+def _numbers_of(cohort: Cohort, forecast: Forecast | None) -> tuple[list[str], dict[str, Floats]]:
     size = cohort.size
     owners = cohort.owners[:size].tolist()
-    vitals = cohort.model.vitals(cohort.states[:size], cohort.activities[:size])
-    table = np.column_stack([cohort.latest[:size], cohort.scored[:size], *vitals])
     rows = np.flatnonzero([isinstance(owner, str) for owner in owners])
-    table = np.column_stack([table[rows], calibration_signs(cohort, rows, forecast)])
-    return [owner for owner in owners if isinstance(owner, str)], table
+    vitals = cohort.model.vitals(cohort.states[:size], cohort.activities[:size])
+    columns = [column[rows] for column in (*cohort.latest[:size].T, *cohort.scored[:size].T, *vitals)]
+    columns += calibration_signs(cohort, rows, forecast)
+    return [owner for owner in owners if isinstance(owner, str)], dict(zip(_CALIBRATION_COLUMNS, columns, strict=True))
+
+
+def joined_columns(parts: list[dict[str, Floats]]) -> dict[str, Floats]:
+    """Put parts one after another. They are emptied on the way, so that a large fleet is not held twice."""
+    return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}

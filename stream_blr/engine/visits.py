@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_blr.engine.snapshot import SENSOR_COLUMNS, Snapshot
+from stream_blr.engine.snapshot import SENSOR_COLUMNS, Snapshot, joined_columns
 from stream_blr.events.rows import Mask
 from stream_blr.model.contract import Floats, Integers
 from stream_blr.model.timing.limits import DAY
@@ -54,12 +54,12 @@ class Visits(NamedTuple):
 def gather_numbers(partitions: Iterable[Snapshot]) -> tuple[list[str], dict[str, Floats]]:
     """Return the names and the numbers of one channel's sensors, from every partition."""
     names: list[str] = []
-    tables = [np.zeros((0, len(SENSOR_COLUMNS)))]
+    parts = [dict.fromkeys(SENSOR_COLUMNS, np.zeros(0))]
     for snapshot in partitions:
-        own_names, table = snapshot.sensor_numbers()
+        own_names, columns = snapshot.sensor_numbers()
         names += own_names
-        tables.append(table)
-    return names, dict(zip(SENSOR_COLUMNS, np.concatenate(tables).T, strict=True))
+        parts.append(columns)
+    return names, joined_columns(parts)
 
 
 def plan_visits(names: list[str], numbers: Numbers, at: float | None = None) -> Visits:
@@ -86,7 +86,7 @@ def plan_visits(names: list[str], numbers: Numbers, at: float | None = None) -> 
     gravity = np.zeros(len(names), np.int64)
     for holds in reasons.values():
         gravity = 2 * gravity + holds
-    by_name = np.array(sorted(range(len(names)), key=names.__getitem__), np.int64)
+    by_name = np.array(names, object).argsort()
     keys = np.array([np.nan_to_num(last_reference, nan=-math.inf), numbers["due"], -gravity])
     order = by_name[np.lexsort(keys[:, by_name])]
     return Visits(now, reasons, gravity, numbers["due"], last_reading, last_reference, keys, order)

@@ -75,7 +75,7 @@ def take_snapshot(partitions: Iterable[Snapshot]) -> FleetSnapshot:
     names, numbers = gather_numbers(snapshots)
     limits = snapshots[0].settings.output.limits if snapshots else (-math.inf, math.inf)
     for name in _CLIPPED:
-        numbers[name] = numbers[name].clip(*limits)
+        numbers[name].clip(*limits, out=numbers[name])
     visits = plan_visits(names, numbers)
     return FleetSnapshot(names, _by_metric(numbers, visits), visits)
 

@@ -38,7 +38,7 @@ def test_a_state_file_as_json_csv_and_a_table(tmp_path):
     assert rows[1]["due"] is None and rows[3]["due"] > rows[3]["as_of"]
 
     cells = list(csv.DictReader(stream_blr("status", "--format", "csv", *options).stdout.splitlines()))
-    assert [each["sensor"] for each in cells] == [f"'{HOSTILE}", "off", "never", "007"]
+    assert [each["sensor"] for each in cells] == [f"'{HOSTILE}", "never", "off", "007"]
     assert [each["due"] for each in cells] == [row["due"] or "" for row in rows]
 
     table = stream_blr("status", *options).stdout

@@ -154,7 +154,7 @@ def test_duplicates_are_neither_stuck_nor_suspect_and_restart_nothing():
         return partition.engine.process(Events.of_readings(readings)).predictions
 
     assert not repeat("b", EngineFlag.DUPLICATE).flagged(Flag.STUCK | Flag.SUSPECT_TIME).any()
-    assert partition.engine.snapshots[None].sensor_numbers()[1][0].tolist().count(START + 3) == 0
+    assert START + 3 not in [column[0] for column in partition.engine.snapshots[None].sensor_numbers()[1].values()]
     repeat("a", EngineFlag.DUPLICATE)
     assert records(partition) == before
     assert repeat("b", 0).flagged(Flag.SUSPECT_TIME)[0]

@@ -212,7 +212,7 @@ class Learning(Stage):
 def _keep_for_storing(cohort: Cohort, work: _Work, found: Estimates, has_learned: Mask) -> None:
     """Keep the pairs that can be stored in place of their sensors' states."""
     # Until a sensor has had a reference, what it learns may also depend on when it was first heard.
-    is_kept = has_learned & ~np.isnan(found.reference_age) & (cohort.recent_pairs.shape[1] > 0)
+    is_kept = has_learned & ~np.isnan(found.reference_age) & (len(cohort.recent_pairs) > 0)
     cohort.outdate(work.state_row[has_learned & ~is_kept])
     if is_kept.any():
         pairs = as_recent_pairs(work.time, work.y, work.y_variance, work.design)

@@ -143,7 +143,7 @@ class Calibrations(Table[Calibration]):
         kind = self.kinds["sensor"]
         self.kinds["sensor"] = kind._replace(size=max(kind.size, record_bytes))
         kind = self.kinds["watch"]
-        numbers = cohort.recent.shape[1] + math.prod(cohort.recent_pairs.shape[1:])
+        numbers = cohort.recent.shape[1] + len(cohort.recent_pairs) * cohort.recent_pairs.shape[2]
         self.kinds["watch"] = kind._replace(size=max(kind.size, _ACTIVITY_BYTES + 8 * numbers))
 
     def drop_empty_cohorts(self) -> None:
@@ -267,7 +267,7 @@ class Calibrations(Table[Calibration]):
             has_check = not math.isnan(cohort.scored.item(row, 0))
             last_check = as_bytes(cohort.scored[row]) if has_check else b""
             count = cohort.recent_pair_counts.item(row)
-            pairs = RecentPairs(cohort.recent_pairs[row, :count].tobytes(), cohort.regression.rules) if count else None
+            pairs = RecentPairs(cohort.recent_pairs[:count, row].tobytes(), cohort.regression.rules) if count else None
             return ActivityRecord(cohort.activities[row].tobytes(), cohort.recent[row].tobytes(), last_check, pairs)
         learned_until, earlier = cohort.learned_until.item(row), entry.state_before_period
         return SensorRecord(

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from stream_blr.engine.models import Regression
+from stream_blr.engine.state.growing import with_room
 from stream_blr.engine.state.recent_pairs import TERMS_START
 from stream_blr.events.readings import Layout
 from stream_blr.events.rows import Mask, Objects, ranks
@@ -21,8 +22,8 @@ LATEST_COLUMNS = ("time", "mean", "lower", "upper", "epistemic_variance", "aleat
 SCORED_COLUMNS = ("scored_prediction", "scored_lower", "scored_upper", "scored_reference", "scored_time")
 
 _ARRAYS = (
-    *("latest", "scored", "learned_until", "owners", "is_owned"),
-    *("recent_pairs", "recent_pair_counts", "recent", "activities", "states"),
+    *("latest", "scored", "learned_until", "owners", "is_owned", "recent_pair_counts"),
+    *("recent", "activities", "states"),
 )
 
 
@@ -42,7 +43,8 @@ class Cohort:
         self.activities: Floats = np.zeros((0, ACTIVITY_WIDTH), "<f8")
         self.recent: Floats = np.zeros((0, RECENT_WIDTH + keeps_samples * SAMPLES * len(regression.terms)), "<f8")
         # The pairs since each stored state. A count beyond their room means that the state must be written instead.
-        self.recent_pairs: Floats = np.zeros((0, most_recent_pairs, TERMS_START + len(regression.terms)), "<f8")
+        # The first index is the pair's place among them, so that places which no sensor has reached cost no memory.
+        self.recent_pairs: Floats = np.zeros((most_recent_pairs, 0, TERMS_START + len(regression.terms)), "<f8")
         self.recent_pair_counts: Integers = np.zeros(0, np.int64)
         self.latest: Floats = np.zeros((0, len(LATEST_COLUMNS)))
         self.scored: Floats = np.zeros((0, len(SCORED_COLUMNS)))
@@ -79,16 +81,16 @@ class Cohort:
     def add_recent_pairs(self, rows: Integers, pairs: Floats) -> None:
         """Keep pairs that these rows have just learned, as far as there is room."""
         places = self.recent_pair_counts[rows] + ranks(rows)
-        fits = places < self.recent_pairs.shape[1]
-        self.recent_pairs[rows[fits], places[fits]] = pairs[fits]
+        fits = places < len(self.recent_pairs)
+        self.recent_pairs[places[fits], rows[fits]] = pairs[fits]
         np.add.at(self.recent_pair_counts, rows, 1)
 
     def outdate(self, rows: Integers | list[int]) -> None:
         """Note that the recent pairs of these rows do not lead from their stored states to their present ones."""
-        self.recent_pair_counts[rows] = self.recent_pairs.shape[1] + 1
+        self.recent_pair_counts[rows] = len(self.recent_pairs) + 1
 
     def is_outdated(self, rows: Integers) -> Mask:
-        has_no_room: Mask = self.recent_pair_counts[rows] > self.recent_pairs.shape[1]
+        has_no_room: Mask = self.recent_pair_counts[rows] > len(self.recent_pairs)
         return has_no_room
 
     def release(self, row: int) -> None:
@@ -118,8 +120,6 @@ class Cohort:
         """Make room for more rows. The arrays grow before `size` does, as the metrics thread takes no lock."""
         if (wanted := self.size + more) <= len(self.states):
             return
+        self.recent_pairs = with_room(self.recent_pairs, self.size, wanted, axis=1)
         for name in _ARRAYS:
-            old = getattr(self, name)[: self.size]
-            new = np.zeros((2 * wanted, *old.shape[1:]), old.dtype)  # Pages cost memory only once they are used.
-            new[: self.size] = old
-            setattr(self, name, new)
+            setattr(self, name, with_room(getattr(self, name), self.size, wanted))

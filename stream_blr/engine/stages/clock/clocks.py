@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from msgspec import Struct
 
+from stream_blr.engine.state.growing import with_room
 from stream_blr.engine.state.record_types import ClockRecord, FleetTimeRecord, as_bytes
 from stream_blr.engine.state.table import Loaded, RecordKind, Table
 from stream_blr.model.contract import Floats, Integers
@@ -38,8 +39,8 @@ class Clocks(Table[int]):
             self._owners[row] = sensor
             return self.hold(sensor, row)
         if self.size == len(self.numbers):
-            more = [(0, self.size // 2 + 16), (0, 0)]
-            self.numbers, self.recent_prints = np.pad(self.numbers, more), np.pad(self.recent_prints, more)
+            self.numbers = with_room(self.numbers, self.size, self.size + 1)
+            self.recent_prints = with_room(self.recent_prints, self.size, self.size + 1)
         self._owners.append(sensor)
         return self.hold(sensor, self.size - 1)
 
