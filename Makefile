@@ -54,6 +54,7 @@ bench: .venv-bench/.ready
 	.venv-bench/bin/python -m tests.benchmarks.accuracy
 	.venv-bench/bin/python -m tests.benchmarks.ablation
 	.venv-bench/bin/python -m tests.benchmarks.model_speed
+	.venv-bench/bin/python -m tests.benchmarks.first_start
 	.venv-bench/bin/python -m tests.benchmarks.pipeline_speed
 	.venv-bench/bin/python -m tests.benchmarks.shapes
 	.venv-bench/bin/python -m tests.benchmarks.status

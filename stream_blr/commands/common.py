@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stream_blr.errors import UsageError
-from stream_blr.observe.logs import announce_compilation, configure_logs, printable
+from stream_blr.observe.logs import configure_logs, printable
 
 if TYPE_CHECKING:
     from stream_blr.admin.deployment import Deployment
@@ -46,15 +46,17 @@ def start(config: Path | None, runs_model: bool = False) -> "Settings":
     settings = load_settings(config)
     configure_logs(settings.log.format, settings.log.level)
     if runs_model:
+        from stream_blr.observe.compilation import announce_compilation
+
         announce_compilation()
     return settings
 
 
-def deployment_of(config: Path | None, state: Path | None, runs_model: bool = False) -> "Deployment":
+def deployment_of(config: Path | None, state: Path | None) -> "Deployment":
     """Do what `start` does, and return the deployment that `--config` and `--state` name."""
     from stream_blr.admin.deployment import Deployment
 
-    return Deployment(start(config, runs_model), state, say)
+    return Deployment(start(config, runs_model=True), state, say)
 
 
 def reference_settings(settings: "Settings") -> "ReferenceSettings":

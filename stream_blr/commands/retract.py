@@ -21,4 +21,4 @@ def retract(
     """Unlearn the pairs of a range of time, and any that arrive for it later. It needs a history."""
     from stream_blr.admin.retract import RetractPairs
 
-    RetractPairs(since, until, sensor, site, channel).run(deployment_of(config, state, runs_model=True))
+    RetractPairs(since, until, sensor, site, channel).run(deployment_of(config, state))

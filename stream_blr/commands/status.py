@@ -35,7 +35,7 @@ def status(
     forms = {form, as_json and Format.JSON, as_csv and Format.CSV} - {None, False}
     if len(forms) > 1:
         raise UsageError("--format, --json and --csv name different formats: choose one")
-    found = ListStatus(channel, at).run(deployment_of(config, state, runs_model=True))
+    found = ListStatus(channel, at).run(deployment_of(config, state))
     if Format.JSON in forms:
         sys.stdout.buffer.write(export.as_json(found.rows))
     elif Format.CSV in forms:

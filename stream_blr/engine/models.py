@@ -170,13 +170,15 @@ def load_kernels_for(settings: Settings) -> None:
     """Compile or load the kernels that these settings need, and no others, since each takes a while."""
     from stream_blr.model.compiling import compile_kernels
 
-    needed = {"clock", "recent", *(own.model.kind for own in settings.by_channel().values())}
-    if settings.output.periods or settings.reference:
-        needed.add("periods")
-    if settings.has_network:
-        needed.add("network")
-    if settings.input.long:
-        needed.add("tags")
-    if any(own.input.delay for own in settings.by_channel().values()):
-        needed.add("delays")
+    needed = {"clock", "recent"}
+    for own in settings.by_channel().values():
+        uses = {
+            "fleet_prior": own.model.fleet_prior,
+            "equations": own.output.audit,
+            "periods": own.output.periods or own.reference,
+            "network": own.model.network,
+            "tags": own.input.long,
+            "delays": own.input.delay,
+        }
+        needed |= {own.model.kind, *(part for part, is_used in uses.items() if is_used)}
     compile_kernels(*needed)

@@ -6,6 +6,7 @@ also compile the kernel again, so all are converted to the same types.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,9 @@ from stream_blr.model.contract import ACTIVITY_WIDTH, Bools, Drift, Estimates, F
 from stream_blr.model.departure import departure_at
 from stream_blr.model.equations import new_equations
 from stream_blr.model.factors import OVERFLOW
-from stream_blr.model.fleet_prior.estimate import new_scratch
+from stream_blr.model.fleet_prior.estimate import blend_in_fleet_prior, new_scratch
 from stream_blr.model.fleet_prior.packing import packed_width
+from stream_blr.model.jit import load
 from stream_blr.model.limits import MAX_FEATURES
 from stream_blr.model.outputs import as_estimates, new_outputs
 from stream_blr.model.spikes import MOST_DOUBTED, level_at
@@ -47,6 +49,9 @@ class CompiledModel(ABC):
     """What the kinds of model share: a row that starts with the header, and a kernel that steps it."""
 
     kind: str
+    # The `optional` functions that the kernel calls when it is given fleet priors, and when it is asked for equations.
+    _for_priors: tuple[Callable[..., object], ...] = (blend_in_fleet_prior,)
+    _for_equations: tuple[Callable[..., object], ...] = ()
 
     def __init__(self, columns: int, intercept: bool, width: int, drift: Drift | None) -> None:
         most = MAX_FEATURES[self.kind]
@@ -101,8 +106,14 @@ class CompiledModel(ABC):
             equations = self._no_equations
         elif equations.shape != (steps, self._no_equations.shape[1]) or not equations.flags.carray:
             raise ValueError("equations must come from new_equations, with a row for each step")
+        self.load_options(has_priors=len(prior_arrays[0]) > 0, has_equations=len(equations) > 0)
         self._run_kernel(states, activities, rows, is_mean, *inputs, *prior_arrays, *outputs, equations)
         return as_estimates(*outputs)
+
+    def load_options(self, has_priors: bool, has_equations: bool) -> None:
+        """Compile or load what the kernel needs for fleet priors and for equations, which most jobs do without."""
+        for function in self._for_priors * has_priors + self._for_equations * has_equations:
+            load(function)
 
     def _prior_arrays(
         self, steps: int, priors: Floats | None, prior_rows: Integers | None

@@ -16,7 +16,7 @@ def compile_kernels(*parts: str) -> None:
     """Compile kernels, or load them from numba's cache.
 
     Each part is a kind of model, "clock", "recent", "network", "tags", "delays", or "periods" for means over time.
-    With none, all are compiled.
+    "fleet_prior" and "equations" add to the kinds of model that are named. With no part, all are compiled.
     """
     design, values = np.ones((1, 1)), np.ones(1)
     exact = ExactModel(1, intercept=True, coverage=0.95, prior_variance=None, noise_variance=None, forgetting=1)
@@ -24,6 +24,7 @@ def compile_kernels(*parts: str) -> None:
         if model.kind in parts or not parts:
             states, activities = model.initial_state()[np.newaxis], np.zeros((1, ACTIVITY_WIDTH))
             model.step(states, activities, np.zeros(1, np.int64), design, values, values, values)
+            model.load_options("fleet_prior" in parts or not parts, "equations" in parts or not parts)
     if "clock" in parts or not parts:
         _compile_clock()
     if "recent" in parts or not parts:

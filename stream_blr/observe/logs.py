@@ -33,24 +33,6 @@ class _Formatter(logging.Formatter):
         return f"{time} {record.levelname:<7} {printable(message)}"
 
 
-def announce_compilation() -> None:
-    """Arrange for one log line when numba begins to compile, since the first start would otherwise look hung."""
-    from numba.core import event
-
-    class Announcer(event.Listener):  # type: ignore[misc]
-        has_spoken = False
-
-        def on_start(self, _: object) -> None:
-            if not self.has_spoken:
-                logging.getLogger(__name__).info("compiling the model's kernels; later starts find them cached")
-                self.has_spoken = True
-
-        def on_end(self, _: object) -> None:
-            pass
-
-    event.register("numba:compile", Announcer())
-
-
 def configure_logs(style: str, level: str) -> None:
     """Send the log to standard error, in the style "text" or "json". A second call replaces the first."""
     handler = logging.StreamHandler()

@@ -12,11 +12,23 @@ from stream_blr.model.adaptive.static_fit import static_share
 from stream_blr.model.contract import Floats
 from stream_blr.model.equations import parts_of, std_of_column
 from stream_blr.model.factors import diagonal_at, dot, packed_size, project
-from stream_blr.model.jit import helper, part
+from stream_blr.model.jit import Matrix, helper, optional, part
+
+
+@optional
+def write_equation(
+    row: Floats, columns: int, noise: float, steps: float, lean: float, work: Matrix, equation: Floats
+) -> None:
+    """Write the equation of the prediction just made, so many steps ahead. `lean` is the static fit's share of it."""
+    if at.fields_of(row, columns).learned == 0:
+        _write_warm_up_equation(columns, noise, work, equation)
+    else:
+        _write_bank_equation(row, columns, steps, work, equation)
+    _lean_equation(row, columns, lean, equation)
 
 
 @helper
-def write_warm_up_equation(columns: int, noise: float, work: Floats, equation: Floats) -> None:
+def _write_warm_up_equation(columns: int, noise: float, work: Floats, equation: Floats) -> None:
     """Write the fit to the buffered pairs, which the workspace holds in terms of u = x − origin."""
     values, stds, _ = parts_of(equation, columns)
     fit, origin, factors = work[ws.FIT_MEAN], work[ws.FIT_ORIGIN], work[ws.FIT_FACTORS]
@@ -58,7 +70,7 @@ def _passing_term(row: Floats, columns: int, member: int, column: int) -> float:
 
 
 @helper
-def write_bank_equation(row: Floats, columns: int, steps: float, work: Floats, equation: Floats) -> None:
+def _write_bank_equation(row: Floats, columns: int, steps: float, work: Floats, equation: Floats) -> None:
     """Write the equation of `bank.predict`, which mixes each member's θ and what is left of its φ."""
     values, stds, _ = parts_of(equation, columns)
     late, static = handover(steps), at.static_fit_of(row, columns).mean
@@ -79,7 +91,7 @@ def write_bank_equation(row: Floats, columns: int, steps: float, work: Floats, e
 
 
 @helper
-def lean_equation(row: Floats, columns: int, share: float, equation: Floats) -> None:
+def _lean_equation(row: Floats, columns: int, share: float, equation: Floats) -> None:
     """Move an equation's values so far towards the static fit's."""
     values, static = parts_of(equation, columns)[0], at.static_fit_of(row, columns).mean
     for j in range(columns if share > 0 else 0):

@@ -15,7 +15,7 @@ from stream_blr.model.header import (
     WARM_START_DEGREES,
     first_estimate_pairs,
 )
-from stream_blr.model.jit import helper
+from stream_blr.model.jit import helper, hot
 from stream_blr.model.quantiles import FEWEST_DEGREES
 
 # The least variance of a column that has moved. Without it, dividing by a tiny one would overflow.
@@ -49,14 +49,15 @@ FAULT_NOISE_RATIO = 100.0
 def _median(values: Floats, count: int) -> float:
     """Return the median, or the lower of two middle values. The values are sorted in place, by insertion."""
     for end in range(1, count):
-        i = end
-        while i > 0 and values[i] < values[i - 1]:
-            values[i], values[i - 1] = values[i - 1], values[i]
+        i, value = end, values[end]
+        while i > 0 and value < values[i - 1]:
+            values[i] = values[i - 1]
             i -= 1
+        values[i] = value
     return float(values[(count - 1) // 2])
 
 
-@helper
+@hot
 def _drop_gross_values(row: Floats, columns: int, count: int, limit: float, work: Floats) -> None:
     """Leave out each pair whose y, or any x, is more than `limit` deviations from the median."""
     values = work[ws.SORTED]
@@ -173,7 +174,7 @@ def _set_prior(row: Floats, x: Floats, intercept: bool, prior_noise: float, flat
         mean[0] = moments(row, columns, columns, intercept, work)[0]
 
 
-@helper
+@hot
 def _fit(row: Floats, x: Floats, intercept: bool, prior_noise: float, flat: float, work: Floats) -> tuple[float, float]:
     """Fit the kept pairs into the workspace. Return the sum of e²/s, and its degrees of freedom."""
     columns = len(x)

@@ -12,7 +12,7 @@ from stream_blr.model.adaptive import bank, warm_up
 from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive import workspace as ws
 from stream_blr.model.adaptive.changes import disputed_variance, judge
-from stream_blr.model.adaptive.equation import lean_equation, write_bank_equation, write_warm_up_equation
+from stream_blr.model.adaptive.equation import write_equation
 from stream_blr.model.adaptive.first_fit import screen_alone
 from stream_blr.model.adaptive.inputs import track_x, track_y
 from stream_blr.model.adaptive.lifecycle import start_bank
@@ -35,7 +35,7 @@ from stream_blr.model.fleet_prior.estimate import (
     is_consulted,
     write_fit_as_evidence,
 )
-from stream_blr.model.jit import entry_point, helper, inlined, part
+from stream_blr.model.jit import Matrix, entry_point, inlined, optional, part
 from stream_blr.model.outputs import FLAGS, write_context, write_estimate, write_persistence, write_refusal, write_tails
 from stream_blr.model.quantiles import half_width
 from stream_blr.model.rounding import steady_constants
@@ -88,9 +88,9 @@ def _take_pair(
     return 0, (pair.y - work[ws.MEANS, 0]) ** 2 / (static_variance + pair.y_variance)
 
 
-@helper
-def _write_evidence(
-    row: Floats, x: Floats, options: at.Options, work: Floats, scratch: Floats
+@optional
+def write_evidence(
+    row: Floats, x: Floats, options: at.Options, work: Matrix, scratch: Floats
 ) -> tuple[int, float, float]:
     """Write the sensor's own pairs for the fleet prior: those in the buffer, and after warm-up the static fit.
 
@@ -168,11 +168,7 @@ def step_adaptive(
         if ahead > 1:
             mean, epistemic, lean = lean_on_static_fit(row, x, mean, epistemic, aleatoric, ahead)
         if len(equations) and not math.isnan(degrees):
-            if is_buffering:
-                write_warm_up_equation(columns, aleatoric, work, equations[step])
-            else:
-                write_bank_equation(row, columns, ahead, work, equations[step])
-            lean_equation(row, columns, lean, equations[step])
+            write_equation(row, columns, aleatoric, ahead, lean, work, equations[step])
         if is_look:
             continue
         if not is_buffering:
@@ -205,7 +201,7 @@ def step_adaptive(
         write_tails(numbers, step, degrees)
         write_persistence(numbers, step, correction, fading, fading_steps * row[CADENCE], row[CADENCE])
         if is_consulted(row, prior_rows[step]):
-            evidence = _write_evidence(row, x, options, work, scratch)
+            evidence = write_evidence(row, x, options, work, scratch)
             prior = priors[prior_rows[step]]
             if blend_in_fleet_prior(prior, row, x, evidence, drift, curve, scratch, numbers, equations, step):
                 flags = flag_fleet_prior(row, activity, flags, unchecked)

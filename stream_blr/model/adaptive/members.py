@@ -13,7 +13,7 @@ from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive import workspace as ws
 from stream_blr.model.contract import Floats
 from stream_blr.model.factors import OVERFLOW, diagonal_at, packed_size
-from stream_blr.model.jit import helper, inlined, part
+from stream_blr.model.jit import helper, hot, inlined, part
 
 # Each table has an entry for each member: a stable sensor, persistent errors, such errors under white noise, and slow
 # drift. Time is counted in steps, which are the sensor's typical gap between pairs. The last member counts slow
@@ -64,7 +64,7 @@ def drift_share(column: int, columns: int, intercept: bool) -> float:
     return (1 - OFFSET_SHARE) / (columns - 1) if column else OFFSET_SHARE
 
 
-@helper
+@hot
 def forecast(row: Floats, columns: int, member: int, steps: float, exposure: float, work: Floats) -> None:
     """Write the member's mean and state variance, `steps` ahead, into the workspace.
 
@@ -127,7 +127,7 @@ def _drift(row: Floats, columns: int, intercept: bool, member: int, steps: float
             gain[0] -= pull * moved
 
 
-@helper
+@hot
 def update(
     row: Floats, columns: int, intercept: bool, member: int, steps: float, y: float, noise: float, work: Floats
 ) -> None:

@@ -8,7 +8,8 @@ import numpy as np
 from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive import workspace as ws
 from stream_blr.model.adaptive.coefficients import read_coefficients
-from stream_blr.model.adaptive.kernel import step_adaptive
+from stream_blr.model.adaptive.equation import write_equation
+from stream_blr.model.adaptive.kernel import step_adaptive, write_evidence
 from stream_blr.model.adaptive.rescaling import MARKED_COLUMNS
 from stream_blr.model.compiled_model import CompiledModel, is_count
 from stream_blr.model.contract import Coefficients, Drift, Floats
@@ -22,6 +23,8 @@ class AdaptiveModel(CompiledModel):
     """A bank of a static regression and three drifting ones. It has nothing to tune."""
 
     kind = "adaptive"
+    _for_priors = (write_evidence, *CompiledModel._for_priors)
+    _for_equations = (write_equation,)
 
     def __init__(
         self,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from stream_blr.model.contract import Floats
 from stream_blr.model.factors import packed_size
 from stream_blr.model.header import header_size, warm_up_pairs
-from stream_blr.model.jit import helper, inlined, part, struct_view, view
+from stream_blr.model.jit import helper, inlined, part, struct_view
 
 # Member 0 is static, and the others drift. `members.py` has an entry for each in its tables.
 MEMBERS = 4
@@ -174,7 +174,7 @@ def trial_of(row: Floats, columns: int) -> Trial:
     return _trial_at(row, _body_start(columns))
 
 
-@view
+@inlined
 def trial_pair(row: Floats, columns: int, index: int) -> Floats:
     """Return a view of a pair on trial: x, y, the reference's variance, and its log density if nothing has changed."""
     return part(row, _body_start(columns) + _TRIAL + index * (columns + 3), columns + 3)
@@ -214,7 +214,7 @@ def pool_of(row: Floats, columns: int) -> Pool:
     return _pool_at(row, member_start(columns, MEMBERS))
 
 
-@view
+@inlined
 def pooled_x_of(row: Floats, columns: int) -> Floats:
     return part(row, member_start(columns, MEMBERS) + _POOL, columns)
 
@@ -231,7 +231,7 @@ def prior_of(row: Floats, columns: int) -> tuple[Floats, Floats]:
     return part(row, _body_start(columns), columns), part(row, _body_start(columns) + columns, columns)
 
 
-@view
+@inlined
 def buffered_pair(row: Floats, columns: int, index: int) -> Floats:
     """Return a view of a pair that is buffered during warm-up: x, then y, then the reference's own variance."""
     return part(row, _pair_start(columns, index), columns + 2)

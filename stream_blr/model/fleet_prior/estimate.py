@@ -15,7 +15,7 @@ from stream_blr.model.contract import Floats
 from stream_blr.model.equations import blend_equation
 from stream_blr.model.factors import OVERFLOW, condition, diagonal_at, dot, packed_size, project
 from stream_blr.model.fleet_prior.packing import head_of, unpack
-from stream_blr.model.jit import helper, inlined, part, view
+from stream_blr.model.jit import Matrix, helper, inlined, optional, part
 from stream_blr.model.outputs import (
     ALEATORIC,
     CORRECTION,
@@ -50,7 +50,7 @@ def new_scratch(columns: int) -> Floats:
     return np.full(3 * columns + packed_size(columns) + header.warm_up_pairs(columns) * (columns + 2), math.nan)
 
 
-@view
+@inlined
 def evidence_row(scratch: Floats, columns: int, index: int) -> Floats:
     """Return a view of one of the sensor's own pairs in the scratch: x, y, and its variance in units of the noise."""
     return part(scratch, 3 * columns + packed_size(columns) + index * (columns + 2), columns + 2)
@@ -123,7 +123,7 @@ def _fleet_estimate(
     return estimate, widening * max(variance, 0.0), widening * head.noise
 
 
-@helper
+@optional
 def blend_in_fleet_prior(
     prior: Floats,
     row: Floats,
@@ -132,8 +132,8 @@ def blend_in_fleet_prior(
     drift: tuple[float, float],
     curve: Floats,
     scratch: Floats,
-    numbers: Floats,
-    equations: Floats,
+    numbers: Matrix,
+    equations: Matrix,
     step: int,
 ) -> bool:
     """Blend the prior's estimate into the one written for this step, and say whether it has a say.

@@ -14,6 +14,7 @@ The rules:
 - The readers stop at anything unusual, and leave it to the client.
 - Every index is checked, since the bytes are anyone's.
 - The kernels allocate nothing. They fill in the arrays that they are given.
+- No helper is passed a constant. To numba each is a type of its own, for which it compiles the helper again.
 - numba's cache notices changes to this file only, so everything that the kernels use is defined or passed in here.
 """
 
@@ -86,10 +87,10 @@ def _unchecked(function: Function) -> Function:
 
 
 @_helper
-def _signed(data: Bytes, at: int, size: int) -> int:
-    """Read a signed big-endian integer of `size` bytes."""
-    number = np.int64(np.int8(data[at]))
-    for place in range(at + 1, at + size):
+def _signed(data: Bytes, start: int, end: int) -> int:
+    """Read the signed big-endian integer between two places."""
+    number = np.int64(np.int8(data[start]))
+    for place in range(start + 1, end):
         number = number << 8 | data[place]
     return number  # type: ignore[return-value]
 
@@ -144,17 +145,17 @@ def find_batches(data: Bytes, at: int, least_offset: int, most_bytes: int, most_
             return number
         batch = batches[number]
         batch.start = at
-        batch.end = at + 12 + _signed(data, at + 8, 4)  # The length counts from the end of its own four bytes.
+        batch.end = at + 12 + _signed(data, at + 8, at + 12)  # The length counts from the end of its own four bytes.
         batch.body = at + HEAD_BYTES
         batch.body_end = batch.end
-        batch.first_offset = _signed(data, at, 8)
-        batch.epoch = _signed(data, at + 12, 4)
-        batch.crc = _signed(data, at + 17, 4) & 0xFFFFFFFF
-        batch.attributes = _signed(data, at + 21, 2)
-        batch.last_offset = batch.first_offset + _signed(data, at + 23, 4)
-        batch.first_time = _signed(data, at + 27, 8)
-        batch.last_time = _signed(data, at + 35, 8)
-        batch.records = _signed(data, at + 57, 4)
+        batch.first_offset = _signed(data, at, at + 8)
+        batch.epoch = _signed(data, at + 12, at + 16)
+        batch.crc = _signed(data, at + 17, at + 21) & 0xFFFFFFFF
+        batch.attributes = _signed(data, at + 21, at + 23)
+        batch.last_offset = batch.first_offset + _signed(data, at + 23, at + 27)
+        batch.first_time = _signed(data, at + 27, at + 35)
+        batch.last_time = _signed(data, at + 35, at + 43)
+        batch.records = _signed(data, at + 57, at + 61)
         if not (
             batch.body <= batch.end <= len(data)
             and least_offset <= batch.first_offset < 2**62
@@ -261,7 +262,7 @@ def write_records(keys: Bytes, values: Bytes, outputs: Table, room: int, out: By
 
     Return how many records that is, and how many bytes. `keys` and `values` hold those of the outputs, joined.
     """
-    at = 0
+    at: Any = np.int64(0)
     for number in range(len(outputs)):
         output = outputs[number]
         key_size = max(output.key_size, 0)
