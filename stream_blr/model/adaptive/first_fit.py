@@ -15,7 +15,7 @@ from stream_blr.model.header import (
     WARM_START_DEGREES,
     first_estimate_pairs,
 )
-from stream_blr.model.jit import helper, hot
+from stream_blr.model.jit import helper, hot, inlined
 from stream_blr.model.quantiles import FEWEST_DEGREES
 
 # The least variance of a column that has moved. Without it, dividing by a tiny one would overflow.
@@ -45,7 +45,7 @@ ABSURD = 1000.0
 FAULT_NOISE_RATIO = 100.0
 
 
-@helper
+@inlined
 def _median(values: Floats, count: int) -> float:
     """Return the median, or the lower of two middle values. The values are sorted in place, by insertion."""
     for end in range(1, count):
@@ -142,7 +142,7 @@ def moments(row: Floats, columns: int, column: int, centred: bool, work: Floats)
     return mean, max(squares / count, SMALLEST_VARIANCE) if squares > 0 else 0.0
 
 
-@helper
+@hot
 def _set_prior(row: Floats, x: Floats, intercept: bool, prior_noise: float, flat: float, work: Floats) -> None:
     """Write the prior in coordinates centred on the kept pairs, in units of σ².
 

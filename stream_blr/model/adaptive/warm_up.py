@@ -14,12 +14,12 @@ from stream_blr.model.adaptive.lifecycle import FIRST_FIT_DOUBT, start_bank
 from stream_blr.model.adaptive.members import WALK, walked
 from stream_blr.model.clock import CADENCE, JUMP_CADENCES
 from stream_blr.model.contract import Floats
-from stream_blr.model.jit import helper
+from stream_blr.model.jit import helper, hot
 from stream_blr.model.rounding import is_same
 from stream_blr.model.verification import follows_pause
 
 
-@helper
+@hot
 def steady_repeats(row: Floats, x: Floats) -> None:
     """Replace each value of x by a buffered one from which it differs only by rounding.
 
