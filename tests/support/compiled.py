@@ -10,7 +10,8 @@ def split_symbol(symbol):
         end = found.end() + int(found[2])
         names += [] if found[1] else [rest[found.end() : end]]
         rest = rest[end:]
-    return ".".join(names), rest
+    # A struct's type is known by a number, which differs between the processes that have filled the cache.
+    return ".".join(names), re.sub(r"RecordILi\d+", "Record", rest)
 
 
 def functions_in(kernel):
