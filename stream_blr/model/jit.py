@@ -5,9 +5,9 @@ lets it drop reference counting, the main cost of slicing a state row.
 
 Left to itself, numba treats each helper as a program. It links in all that the helper calls, optimises that, makes
 machine code of it, and does so again for each set of options that the helper inherits from a caller. Here a helper is
-translated once, and only a whole kernel is optimised and made into machine code. numba has no public way to ask for
-that, so this file uses its private parts, and no other in the package does. Before moving numba's pin, run
-`tests/model` and `tests/benchmarks/first_start.py`.
+translated to LLVM's language once, and only a whole kernel is optimised and made into machine code. numba has no
+public way to ask for that, so this file uses its private parts, and no other in the package does. Before moving
+numba's pin, run `tests/model`, `tests/engine/test_kernels.py` and `tests/benchmarks/first_start.py`.
 """
 
 import ctypes
@@ -136,10 +136,8 @@ class _Lower(lowering.Lower):  # type: ignore[misc]
             indices = [*zip(kinds, cgutils.unpack_tuple(builder, indices[0][1], len(kinds)), strict=True)]
         offset = None
         for axis, (kind, value) in enumerate(indices):
-            place, size = (
-                self.context.cast(builder, value, kind, types.intp),
-                builder.extract_value(values, [_SHAPE, axis]),
-            )
+            place = self.context.cast(builder, value, kind, types.intp)
+            size = builder.extract_value(values, [_SHAPE, axis])
             if kind.signed and getattr(kind, "literal_value", -1) < 0:  # A negative index counts from the end.
                 place = builder.select(builder.icmp_signed("<", place, place.type(0)), builder.add(place, size), place)
             offset = place if offset is None else builder.add(builder.mul(offset, size), place)
@@ -171,6 +169,8 @@ class _Compiler(compiler.Compiler):  # type: ignore[misc]
 
 
 class _KernelCompiler(_Compiler):
+    """Compiles an entry point, and meanwhile those of its helpers that no other has needed yet."""
+
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
@@ -235,7 +235,7 @@ def entry_point(function: Function) -> Function:
 
 
 def _load_cached(kernel_cache: Any, signature: Any, target: Any) -> Any:
-    """Load a kernel as numba does, but without first importing all that numba can compile, which a warm start skips."""
+    """Load a kernel as numba does, but without first importing all that numba can compile, which is slow."""
     rtsys.initialize(target)
     with kernel_cache._guard_against_spurious_io_errors():
         return kernel_cache._load_overload(signature, target)
