@@ -1,7 +1,10 @@
 """What the engine makes of an `implausible` reading."""
 
+import numpy as np
+import pandas as pd
 import pytest
 
+from stream_blr import Calibrator
 from stream_blr.engine.state.record_types import ActivityRecord
 from stream_blr.records import pack, unpack
 from tests.support.in_process import Partition
@@ -54,3 +57,15 @@ def test_a_lasting_leap_stays_doubted_while_the_reference_contradicts_it(y, expe
     found = target.feed(*(each | {"x": 900 + place % 3, "y": y + place / 50} for place, each in enumerate(leap)))
     assert doubted(found) == expected
     assert all(each["lower"] < each["y"] < each["upper"] for each in found if "implausible" in each["flags"])
+
+
+@pytest.mark.parametrize(("minute", "size"), [(150, 2000), (330, 2000), (330, 6000)])
+def test_a_spike_within_one_of_the_first_hourly_means_does_not_bend_the_calibration(minute, size):
+    random, minutes = np.random.default_rng(0), np.arange(60 * 48)
+    air = 15 + 8 * np.sin(minutes / 200) + 3 * np.sin(minutes / 47)
+    raw = np.where(minutes == minute, size, 2 * air + random.normal(0, 1, len(air)))
+    means = air.reshape(-1, 60).mean(axis=1) + random.normal(0, 0.5, 48)
+    calibrator = Calibrator({"input": {"x": ["raw"]}, "reference": {"stamp": "start"}})
+    references = pd.DataFrame({"site": "default", "time": START + 3600 * np.arange(48), "y": means})
+    calibrator.process(pd.DataFrame({"time": START + 60 * minutes, "raw": raw}), references)
+    assert calibrator.calibrations()[0]["coefficients"]["raw"]["value"] == pytest.approx(0.5, abs=0.03)

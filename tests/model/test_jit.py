@@ -13,7 +13,7 @@ from tests.support.compiled import functions_in
 
 
 def uncached(function):
-    return njit(pipeline_class=jit._KernelCompiler, **jit._OPTIONS)(function)
+    return njit(pipeline_class=jit.KernelCompiler, **jit._OPTIONS)(function)
 
 
 @helper

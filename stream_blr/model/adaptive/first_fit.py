@@ -44,6 +44,13 @@ ABSURD = 1000.0
 # of y would stay in the fit.
 FAULT_NOISE_RATIO = 100.0
 
+# This ratio is enough for one pair whose x lies beyond the others' by the share `APART` of their range. The fit bends
+# towards such a pair, which hides most of its error. Without it, a spike within an hour's mean x would flatten a slope.
+LONE_NOISE_RATIO, APART = 10.0, 0.5
+
+# With no more degrees of freedom than these, sound pairs would reach that ratio by chance.
+LONE_DEGREES = 6
+
 
 @inlined
 def _median(values: Floats, count: int) -> float:
@@ -265,6 +272,21 @@ def interim_fit(row: Floats, x: Floats, options: at.Options, work: Floats) -> tu
 
 
 @helper
+def _stands_apart(row: Floats, columns: int, index: int, kept: Floats) -> bool:
+    """Say whether a buffered pair's x lies well outside the range of the kept ones, in a column that varies."""
+    is_apart = False
+    for j in range(columns):
+        lowest, highest = math.inf, -math.inf
+        for i in range(int(at.fields_of(row, columns).buffered)):
+            if kept[i] > 0:
+                value = at.buffered_pair(row, columns, i)[j]
+                lowest, highest = min(lowest, value), max(highest, value)
+        value = at.buffered_pair(row, columns, index)[j]
+        is_apart |= max(lowest - value, value - highest) > APART * (highest - lowest) > 0
+    return is_apart
+
+
+@helper
 def final_fit(row: Floats, x: Floats, options: at.Options, work: Floats) -> tuple[float, float]:
     """Fit the whole buffer. Return the sum of e²/s, and its degrees of freedom."""
     columns, intercept = len(x), options.intercept
@@ -288,7 +310,9 @@ def final_fit(row: Floats, x: Floats, options: at.Options, work: Floats) -> tupl
             for i in range(start, start + length):
                 saved[i], kept[i] = kept[i], 0.0
             rest, rest_degrees = _fit(row, x, intercept, prior_noise, FLAT_PRIOR, work)
-            if FAULT_NOISE_RATIO * (rest + given) * degrees < squares * (rest_degrees + given_degrees):
+            is_lone = length == 1 and degrees > LONE_DEGREES and _stands_apart(row, columns, start, kept)
+            ratio = LONE_NOISE_RATIO if is_lone else FAULT_NOISE_RATIO
+            if ratio * (rest + given) * degrees < squares * (rest_degrees + given_degrees):
                 return rest + given, rest_degrees + given_degrees
             for i in range(start, start + length):
                 kept[i] = saved[i]
