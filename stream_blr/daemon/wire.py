@@ -6,21 +6,18 @@ has one `Wire`, so that what it has learned from the schema registry outlasts it
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import msgspec
 
-from stream_blr.daemon.schemas import Schemas, load_library
+from stream_blr.daemon.schemas import Schemas
 from stream_blr.daemon.source_topic import SourceTopic
 from stream_blr.errors import UsageError
 from stream_blr.events.ambiguities.ambiguity import Report
 from stream_blr.events.ambiguities.finder import AmbiguityFinder
+from stream_blr.formats.avro_writer import AvroWriter
 from stream_blr.formats.framing import frame
 from stream_blr.outputs.table import Output, as_json_lines, enabled_outputs
 from stream_blr.settings.schema import Settings
-
-if TYPE_CHECKING:
-    from stream_blr.formats.avro_writer import AvroWriter
 
 
 class Wire:
@@ -34,17 +31,13 @@ class Wire:
             self.reference = SourceTopic(settings.reference, "reference", self._schemas, finder(settings.reference))
         self.outputs = enabled_outputs(settings)
         self._avro_writers: dict[str, AvroWriter] = {}  # by the name of their output
-        if settings.output.format == "avro":
-            load_library("AVRO")
-            if not self._schemas.has_registry:
-                raise UsageError("output.format avro needs schema_registry.url")
+        if settings.output.format == "avro" and not self._schemas.has_registry:
+            raise UsageError("output.format avro needs schema_registry.url")
 
     def register(self) -> None:
         """Register the Avro schemas that are not yet, as TOPIC-value. Raise Unavailable if the registry is down."""
         if self._settings.output.format != "avro":
             return
-        from stream_blr.formats.avro_writer import AvroWriter
-
         for output in self.outputs:
             if output.is_always_json or output.name in self._avro_writers:
                 continue
