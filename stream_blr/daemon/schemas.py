@@ -8,13 +8,12 @@ A schema is remembered under its subject as well as its id, since one id can mea
 
 import time
 from collections import Counter
-from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from stream_blr.errors import Unusable, UsageError, require
 from stream_blr.formats.framing import LARGEST_ID, Reader, Schema, SchemaId
-from stream_blr.formats.json import parse
+from stream_blr.formats.json import read_bodies
 from stream_blr.settings.fields import SourceSettings
 from stream_blr.settings.kafka import RegistrySettings
 
@@ -54,7 +53,7 @@ def _reader(schema: Schema) -> Reader:
         from stream_blr.formats import protobuf
 
         return protobuf.reader(schema)
-    return lambda body, _: parse(body)
+    return read_bodies
 
 
 def reader_from_file(settings: SourceSettings, section: str) -> Reader | None:
@@ -88,15 +87,17 @@ class Schemas:
 
         return Registry(self._settings)
 
-    def find(self, identities: Iterable[SchemaId | None], subject: str) -> dict[SchemaId | None, Known | Unusable]:
-        """Give each id its reader, or the reason to reject it. Raise Unavailable while the registry cannot say."""
+    def find(self, counts: Counter[SchemaId], subject: str) -> dict[SchemaId, Known | Unusable]:
+        """Give each id its reader, or the reason to reject it. Raise Unavailable while the registry cannot say.
+
+        `counts` says how many of the present messages name each id.
+        """
         if time.monotonic() > self._window_end or len(self._unknown) > _MOST_UNKNOWN:
             self._window_end = time.monotonic() + _WINDOW_SECONDS
             self._unknown.clear()
             self._misses.clear()
         # The commonest ids go first, so that they are looked up before the limit is reached.
-        counted = Counter(identities).most_common()
-        return {identity: self._find(identity, subject, count) for identity, count in counted if identity is not None}
+        return {identity: self._find(identity, subject, count) for identity, count in counts.most_common()}
 
     def _find(self, identity: SchemaId, subject: str, count: int) -> Known | Unusable:
         """Find one id, which `count` of the present messages name."""

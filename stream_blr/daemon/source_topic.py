@@ -6,20 +6,24 @@
 """
 
 import logging
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import repeat
 from typing import Any
 
-from stream_blr.daemon.schemas import Schemas, load_library, reader_from_file
+from stream_blr.daemon.schemas import Known, Schemas, load_library, reader_from_file
 from stream_blr.daemon.transforming import TopicTransform
 from stream_blr.errors import Unreadable, Unusable, UsageError
 from stream_blr.events.ambiguities.finder import AmbiguityFinder
 from stream_blr.events.decoder import Decoded, Decoder, Origin, SomeRows
 from stream_blr.events.values import read_name
 from stream_blr.formats.applicable import Kind, check_applicable
-from stream_blr.formats.framing import Reader, schema_id, unframed
-from stream_blr.formats.json import checked, parse
+from stream_blr.formats.bodies import Bodies
+from stream_blr.formats.envelope import Parsed
+from stream_blr.formats.framing import SchemaId, content_or_problem, schema_id
+from stream_blr.formats.json import parse, read_bodies
+from stream_blr.formats.selection import EVERYTHING
 from stream_blr.formats.wanted import FileSettings
 from stream_blr.transport.kafka.client import Partition
 from stream_blr.transport.kafka.columns import Column, Messages
@@ -53,39 +57,45 @@ class SourceTopic:
         self._finder.note_columns(fields, origin, decoder)
         return decoder.decode(fields, origin, self._finder)
 
-    def _values(self, topic: str, messages: Messages) -> list[Any] | None:
-        """Return what each value holds, or None if all are plain JSON, which the decoder opens itself."""
+    def _values(self, topic: str, messages: Messages) -> Parsed:
+        """Return the function that reads the values, or None if all are plain JSON, which the decoder opens itself."""
         if self._file_reader:
-            return [_content_or_problem(_read_unframed, self._file_reader, value) for value in messages.values]
+            bodies = Bodies(messages.values)
+            bodies.add_unframed(bodies.usable_rows, self._file_reader)
+            return bodies.read
         kind = self._settings.format.upper()
         if kind == "JSON" and not _has_any_frame(messages.values):
             return None
         # This is the subject under which a registry's serializers keep a topic's schemas by default.
-        return self._read_framed(messages.values, messages.value_schema_ids, kind, f"{topic}-value")
+        return self._framed(messages.values, messages.value_schema_ids, kind, f"{topic}-value").read
 
-    def _read_framed(
-        self, values: Sequence[bytes | None], headers: Column | None, kind: str | None, subject: str
-    ) -> list[Any]:
-        """Read each value by the schema that it names, which must be of this `kind` unless that is None."""
-        pairs = list(zip(values, headers or repeat(None), strict=False))
-        identities = [schema_id(value, header) if value else None for value, header in pairs]
-        known = self._schemas.find(identities, subject) if self._schemas.has_registry else {}
+    def _framed(self, values: Sequence[bytes | None], headers: Column | None, kind: str | None, subject: str) -> Bodies:
+        """Give each value the reader of the schema that it names, which must be of this `kind` unless that is None."""
+        bodies = Bodies(values)
+        groups = [
+            (schema_id(start, header), header, rows) for (header, start), rows in bodies.by_frame(headers).items()
+        ]
+        counts: Counter[SchemaId] = Counter()
+        for identity, _, rows in groups:
+            if identity is not None:
+                counts[identity] += len(rows)
+        known = self._schemas.find(counts, subject) if self._schemas.has_registry else {}
 
-        def read(value: bytes | None, header: bytes | None, identity: Any) -> Any:
-            value, schema = checked(value), known.get(identity)
+        for identity, header, rows in groups:
+            schema: Known | Unusable | None = None if identity is None else known.get(identity)
             if isinstance(schema, Unusable):
-                raise schema
-            if schema is None:
-                if identity is None and kind == "JSON":
-                    return parse(value)
-                # JSON can be read without its schema. A value that names none is refused by `unframed`.
-                body, _ = unframed(value, header, False)
-                return parse(body)
-            if kind not in (None, schema.kind):
-                raise Unusable("bad_schema", f"its schema is {schema.kind}, and {self._section}.format says otherwise")
-            return schema.read(*unframed(value, header, schema.kind == "PROTOBUF"))
-
-        return [_content_or_problem(read, *pair, identity) for pair, identity in zip(pairs, identities, strict=True)]
+                bodies.reject(rows, schema)
+            elif identity is None and kind == "JSON":
+                bodies.add_unframed(rows, read_bodies)
+            elif schema is None:
+                # JSON can be read without its schema. A value that names none is refused for its frame.
+                bodies.add_framed(rows, header, read_bodies, has_indexes=False)
+            elif kind not in (None, schema.kind):
+                message = f"its schema is {schema.kind}, and {self._section}.format says otherwise"
+                bodies.reject(rows, Unusable("bad_schema", message))
+            else:
+                bodies.add_framed(rows, header, schema.read, has_indexes=schema.kind == "PROTOBUF")
+        return bodies
 
     def _keys(self, messages: Messages, subject: str) -> Column:
         """Return the name that each key holds, as UTF-8. Each distinct key is read once."""
@@ -95,9 +105,9 @@ class SourceTopic:
         distinct = [(key, header) for key, header in dict.fromkeys(pairs) if key]
         keys = [key for key, _ in distinct]
         if self._settings.key_format == "json":
-            contents = [_content_or_problem(parse, key) for key in keys]
+            contents = [content_or_problem(parse, key) for key in keys]
         else:
-            contents = self._read_framed(keys, [header for _, header in distinct], None, subject)
+            contents = self._framed(keys, [header for _, header in distinct], None, subject).read(EVERYTHING)
         names: dict[Any, bytes] = dict(zip(distinct, map(_as_name, keys, contents), strict=True))
         return [names.get(pair, pair[0]) for pair in pairs]
 
@@ -106,18 +116,6 @@ def _has_any_frame(values: Column) -> bool:
     """Say whether any value starts with a zero byte, as a registry's frame does and JSON never can."""
     smallest = min(filter(None, values), default=b"{")
     return smallest[0] == 0
-
-
-def _content_or_problem(read: Callable[..., Any], *given: Any) -> Any:
-    """Return what `read` returns, or else the Unusable that it raises."""
-    try:
-        return read(*given)
-    except Unusable as problem:
-        return problem.with_traceback(None)  # A traceback would keep the whole poll in memory.
-
-
-def _read_unframed(read: Reader, value: bytes | None) -> Any:
-    return read(checked(value), ())
 
 
 def _as_name(key: bytes, content: Any) -> bytes:

@@ -6,9 +6,8 @@ their results to `fields`, so that no message is transformed twice.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
-from stream_blr.formats.envelope import Envelope
+from stream_blr.formats.envelope import Envelope, Parsed
 from stream_blr.formats.fields import Fields
 from stream_blr.formats.transform import InTransit
 from stream_blr.settings.fields import SourceSettings
@@ -16,7 +15,7 @@ from stream_blr.transport.kafka.columns import Messages
 from stream_blr.transport.transform.worker import TransformWorker
 
 # Returns what the value of each of a topic's messages holds, or None if the values are plain JSON.
-Parse = Callable[[str, Messages], list[Any] | None]
+Parse = Callable[[str, Messages], Parsed]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,19 +1,24 @@
 """Avro bodies to what the same events would be in JSON. It needs fastavro.
 
-A body is read by the schema that wrote it. A schema that cannot be used, or a body that does not fit, raises Unusable.
-No body can exhaust the stack or the memory.
+A body is read by the schema that wrote it. A schema that cannot be used raises Unusable, and a body that does not fit
+becomes one. No body can exhaust the stack or the memory.
+
+`avro_columns` reads the usual bodies of a run all at once. The library reads the others, one by one.
 """
 
 import json
 from base64 import b64encode
+from collections.abc import Sequence
 from io import BytesIO
 from typing import Any
 
 import fastavro
 
 from stream_blr.errors import Unusable
+from stream_blr.formats.avro_columns import FEWEST_BODIES, read_usual
 from stream_blr.formats.avro_logical import logical_attributes
-from stream_blr.formats.framing import MAX_NESTING, TOO_DEEP, Reader, Schema
+from stream_blr.formats.framing import MAX_NESTING, TOO_DEEP, Reader, Schema, content_or_problem
+from stream_blr.formats.selection import Selection
 
 # The library reads a record within itself by recursion in C, so such a body must be too short to overflow the stack.
 _LARGEST_RECURSIVE_BODY = 4096
@@ -29,12 +34,13 @@ def reader(schema: Schema) -> Reader:
         # The library remembers referenced types only for a record, and a schema may be a union or an array.
         # A record of one field has the same bytes as that field.
         content = {"name": "content", "type": _for_reading(json.loads(schema.text))}
-        parsed = fastavro.parse_schema({"type": "record", "name": "stream_blr_message", "fields": [content]}, named)
+        record = {"type": "record", "name": "stream_blr_message", "fields": [content]}
+        parsed: Any = fastavro.parse_schema(record, named)
         is_recursive = _is_recursive(parsed, named, (), {})
     except Exception as error:  # The library has no error of its own for a schema that is not one.
         raise Unusable("bad_schema", f"the Avro schema cannot be used: {str(error)[:200]}") from None
 
-    def read(body: bytes, _: tuple[int, ...]) -> Any:
+    def read_one(body: bytes) -> Any:
         if is_recursive and len(body) > _LARGEST_RECURSIVE_BODY:
             raise Unusable("too_large", f"its schema is recursive, and it has over {_LARGEST_RECURSIVE_BODY} bytes")
         stream = BytesIO(body)
@@ -45,6 +51,14 @@ def reader(schema: Schema) -> Reader:
         if stream.tell() < len(body):
             raise Unusable("bad_body", "the message goes on beyond the end of its Avro schema")
         return _as_json(wrapper["content"], MAX_NESTING)
+
+    def read(bodies: Sequence[bytes], _: tuple[int, ...], selection: Selection) -> list[Any]:
+        if is_recursive or len(bodies) < FEWEST_BODIES:
+            return [content_or_problem(read_one, body) for body in bodies]
+        contents, unusual_rows = read_usual(bodies, parsed["fields"][0]["type"], named, selection.paths)
+        for row in unusual_rows:
+            contents[row] = content_or_problem(read_one, bodies[row])
+        return contents
 
     return read
 

@@ -7,15 +7,17 @@ fastavro has one table of readers for the whole process. Ours go there under nam
 of the library see no change.
 """
 
+from base64 import b64encode
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 from uuid import UUID
 
+import numpy as np
 from fastavro.read import LOGICAL_READERS
 
 from stream_blr.formats.connect import scaled
-from stream_blr.formats.framing import invalid
+from stream_blr.formats.framing import FIRST_SECOND, LAST_SECOND, invalid
 from stream_blr.formats.numbers import shortest_float
 
 # From a value of the underlying type, and the schema of its type, to what JSON would hold.
@@ -31,6 +33,13 @@ _TIME_TYPES = (
     ("long", "local-timestamp-millis"),
     ("long", "local-timestamp-micros"),
 )
+# The microseconds in each timestamp's unit, and how its text ends.
+_TIMESTAMPS = {
+    "timestamp-millis": (1000, "+00:00"),
+    "timestamp-micros": (1, "+00:00"),
+    "local-timestamp-millis": (1000, ""),
+    "local-timestamp-micros": (1, ""),
+}
 
 
 def logical_attributes(schema: dict[str, Any]) -> dict[str, Any]:
@@ -40,6 +49,21 @@ def logical_attributes(schema: dict[str, Any]) -> dict[str, Any]:
     if (underlying, logical) not in _CONVERSIONS:
         return {}
     return {"logicalType": _OWN_PREFIX + logical, "scale": schema.get("scale", 0)}
+
+
+def as_json_column(values: list[Any], schema: dict[str, Any]) -> list[Any]:
+    """Return values of an underlying type as JSON would hold them. `schema` has the `logical_attributes`."""
+    if "logicalType" not in schema:
+        return [b64encode(value).decode() for value in values] if schema["type"] in ("bytes", "fixed") else values
+    logical = schema["logicalType"].removeprefix(_OWN_PREFIX)
+    convert = _CONVERSIONS[schema["type"], logical]
+    if logical not in _TIMESTAMPS:
+        return [convert(value, schema) for value in values]
+    unit, zone = _TIMESTAMPS[logical]
+    if min(values) * unit < FIRST_SECOND * 10**6 or max(values) * unit > LAST_SECOND * 10**6:
+        return [convert(value, schema) for value in values]
+    texts = np.datetime_as_string((np.array(values, np.int64) * unit).view("datetime64[us]")).tolist()
+    return [text.removesuffix(".000000") + zone for text in texts]
 
 
 def _time(read: Callable[..., Any], count: int, schema: dict[str, Any]) -> Any:

@@ -28,11 +28,14 @@ from stream_blr.errors import Unusable
 from stream_blr.formats.connect import DECIMAL, with_decimals
 from stream_blr.formats.fields import AllColumns, Fields, column_at
 from stream_blr.formats.framing import TOO_DEEP
-from stream_blr.formats.json import Decode, decode_whole, dump, dump_parsed, is_too_deep, may_be_too_deep, parse_all
-from stream_blr.formats.outline import outline_decoder
+from stream_blr.formats.json import Decode, dump, dump_parsed, is_too_deep, may_be_too_deep, parse_all
+from stream_blr.formats.selection import EVERYTHING, Selection
 from stream_blr.formats.transform import InTransit
 from stream_blr.formats.whole_numbers import read_jq_float
 from stream_blr.settings.fields import SourceSettings
+
+# What messages hold, if they are not plain JSON: as a list, or from a function that reads at least what is selected.
+Parsed = list[Any] | Callable[[Selection], list[Any]] | None
 
 MAX_BATCH = 10_000
 
@@ -52,19 +55,19 @@ class Envelope:
         self._base64_field = settings.base64
         self._batch_field = settings.batch
         self._has_transform = settings.transform is not None
-        self._decode = decode_whole
+        self._selection = EVERYTHING
         if only and not settings.transform:
-            self._decode = outline_decoder(filter(None, [*only, settings.base64]), settings.batch)
+            self._selection = Selection.of(filter(None, [*only, settings.base64]), settings.batch)
 
-    def read(self, messages: Sequence[bytes | None], parsed: list[Any] | None = None) -> Fields:
+    def read(self, messages: Sequence[bytes | None], parsed: Parsed = None) -> Fields:
         """Return the events in these messages. If they are not plain JSON, `parsed` gives what each holds."""
         assert not self._has_transform, "these messages must go through the transform first"
-        return self._fields(messages, parsed, self._open(messages, parsed, self._decode))
+        return self._fields(messages, parsed, self._open(messages, parsed, self._selection))
 
-    def transform_inputs(self, messages: Sequence[bytes | None], parsed: list[Any] | None = None) -> list[InTransit]:
+    def transform_inputs(self, messages: Sequence[bytes | None], parsed: Parsed = None) -> list[InTransit]:
         """Return what the transform is given for each message. `parsed` is as for `read`."""
         write = dump_parsed if parsed is None else dump
-        return [_transform_input(content, write) for content in self._unwrap(messages, parsed, decode_whole)]
+        return [_transform_input(content, write) for content in self._unwrap(messages, parsed, EVERYTHING)]
 
     def read_transformed(self, messages: Sequence[bytes | None], results: Sequence[InTransit]) -> Fields:
         """Return the events that the transform has made of these messages."""
@@ -86,13 +89,13 @@ class Envelope:
         """
         if self._has_transform:
             # The transform's events are all sealed, so a message without the seal is one that it has rejected.
-            (content,) = self._unwrap([message], None, decode_whole)
+            (content,) = self._unwrap([message], None, EVERYTHING)
             event = content[_TRANSFORMED] if _is_sealed(content) else None
         else:
-            (event,) = self._open([message], None, decode_whole)
+            (event,) = self._open([message], None, EVERYTHING)
         return self.seal(dump(event | changes)) if type(event) is dict else message
 
-    def _fields(self, messages: Sequence[bytes | None], parsed: list[Any] | None, contents: list[Any]) -> Fields:
+    def _fields(self, messages: Sequence[bytes | None], parsed: Parsed, contents: list[Any]) -> Fields:
         """Give each event a row. `contents` holds an event, a list of them or an Unusable for each message."""
         events = contents
         message = np.arange(len(messages))
@@ -112,11 +115,16 @@ class Envelope:
             place = np.arange(len(events)) - first_rows[message]
 
         @cache
+        def whole_contents() -> list[Any] | None:
+            return parsed(EVERYTHING) if callable(parsed) else parsed
+
+        @cache
         def whole_batch(at: int) -> Any:
             """Return a message's events with all their members, also those that were left unread."""
-            if self._decode is decode_whole:
+            if self._selection is EVERYTHING:
                 return contents[at]
-            return self._open([messages[at]], parsed and [parsed[at]], decode_whole)[0]
+            whole = whole_contents()
+            return self._open([messages[at]], whole and [whole[at]], EVERYTHING)[0]
 
         def original(row: int) -> bytes:
             at = message.item(row)
@@ -126,16 +134,16 @@ class Envelope:
             return self.seal(dump(whole_batch(at)[place[row]]))
 
         def all_columns() -> AllColumns:
-            if self._decode is decode_whole:
+            if self._selection is EVERYTHING:
                 return AllColumns.of_events(events)
-            return Envelope(self._settings).read(messages, parsed).all_columns()
+            return Envelope(self._settings).read(messages, whole_contents()).all_columns()
 
         column = partial(column_at, events)
         return Fields(column, message, place, original, problems, messages, None, filtered, all_columns)
 
-    def _open(self, messages: Sequence[bytes | None], parsed: list[Any] | None, decode: Decode) -> list[Any]:
+    def _open(self, messages: Sequence[bytes | None], parsed: Parsed, selection: Selection) -> list[Any]:
         """Return for each message its one event, the list of its events, or an Unusable."""
-        contents = self._unwrap(messages, parsed, decode)
+        contents = self._unwrap(messages, parsed, selection)
         if not self._batch_field:
             return contents
         batches = column_at(contents, self._batch_field)
@@ -146,17 +154,19 @@ class Envelope:
             for content, batch in zip(contents, batches, strict=True)
         ]
 
-    def _unwrap(self, messages: Sequence[bytes | None], parsed: list[Any] | None, decode: Decode) -> list[Any]:
+    def _unwrap(self, messages: Sequence[bytes | None], parsed: Parsed, selection: Selection) -> list[Any]:
         """Return each message's JSON value, with decimals and base64 decoded, or an Unusable."""
         has_decimals = DECIMAL.encode() in b"".join(filter(None, messages))
-        contents = parsed
-        if contents is None:
-            # A decimal's scale is in the schema, which is among the members that `decode` may skip.
-            contents = parse_all(messages, decode_whole if has_decimals else decode)
+        # A decimal's scale is in the schema, which is among the members that may not be selected.
+        outer = EVERYTHING if has_decimals else selection
+        if parsed is None:
+            contents = parse_all(messages, outer.decode_json)
+        else:
+            contents = parsed(outer) if callable(parsed) else parsed
         if has_decimals:
             contents = list(map(_with_decimal_payload, contents))
         if self._base64_field:
-            contents = self._inside_base64(contents, self._base64_field, decode)
+            contents = self._inside_base64(contents, self._base64_field, selection.decode_json)
         return contents
 
     def _inside_base64(self, contents: list[Any], field: str, decode: Decode) -> list[Any]:

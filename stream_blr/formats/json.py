@@ -14,6 +14,7 @@ import numpy as np
 
 from stream_blr.errors import Unreadable, Unusable
 from stream_blr.formats.framing import MAX_NESTING, TOO_DEEP
+from stream_blr.formats.selection import EVERYTHING, Selection
 
 Decode = Callable[[bytes], Any]
 
@@ -21,7 +22,7 @@ MAX_EVENT_BYTES = 2**20
 _LONGEST_NUMBER = b"0" * 4300  # that Python reads as an integer
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
-decode_whole: Decode = msgspec.json.Decoder().decode
+decode_whole: Decode = EVERYTHING.decode_json
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 
 
@@ -66,6 +67,11 @@ def parse_all(values: Sequence[Any], decode: Decode) -> list[Any]:
         except Unusable as problem:
             contents.append(problem.with_traceback(None))
     return contents
+
+
+def read_bodies(bodies: Sequence[bytes], _: tuple[int, ...], selection: Selection) -> list[Any]:
+    """Be the `framing.Reader` of JSON, which has no use for a schema."""
+    return parse_all(bodies, selection.decode_json)
 
 
 def _are_within_limits(values: Sequence[bytes]) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 LONGEST_NUMBER = 400  # in characters, of a number that an event holds as text
 
@@ -43,3 +44,8 @@ def parse_column(texts: Sequence[str]) -> list[Any] | None:
 def shortest_float(single: float) -> float:
     """Return a 32-bit float as its sender would write it in JSON: 14.1, and not the 14.100000381 that it widens to."""
     return float(str(np.float32(single)))
+
+
+def shortest_floats(singles: NDArray[np.float32]) -> list[float]:
+    """Do what `shortest_float` does, for a whole column."""
+    return list(map(float, map(str, singles)))
