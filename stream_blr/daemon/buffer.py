@@ -80,7 +80,7 @@ class Buffer:
         keys = [(row.sensor or "").encode() for row in rows]
         values = self._wire.encode(output, rows)
         self.outputs.append(Outputs(topic.name, partitions_for(keys, topic.partition_count), keys, values))
-        self.size += sum(map(len, values))
+        self.size += int(values.lengths.sum())
 
     def _count_unused(self, rejections: list[Rejection], filtered: int) -> None:
         self.tally.add_unused(rejections, filtered)

@@ -18,6 +18,7 @@ from stream_blr.formats.avro_writer import AvroWriter
 from stream_blr.formats.framing import frame
 from stream_blr.outputs.table import Output, as_json_lines, enabled_outputs
 from stream_blr.settings.schema import Settings
+from stream_blr.transport.kafka.packed import Packed
 
 
 class Wire:
@@ -45,8 +46,8 @@ class Wire:
             identity = self._schemas.registry.register(f"{output.topic(self._settings)}-value", schema)
             self._avro_writers[output.name] = AvroWriter(schema, output.schema_fields(self._settings), frame(identity))
 
-    def encode(self, output: Output, rows: Sequence[msgspec.Struct]) -> list[bytes]:
+    def encode(self, output: Output, rows: Sequence[msgspec.Struct]) -> Packed:
         """Return the value of a message for each row. Call `register` first."""
         if output.name in self._avro_writers:
-            return self._avro_writers[output.name].encode(rows)
-        return as_json_lines(rows).splitlines()
+            return Packed.of(self._avro_writers[output.name].encode(rows))
+        return Packed.of_lines(as_json_lines(rows))

@@ -15,6 +15,7 @@ from stream_blr.errors import Unreadable
 from stream_blr.settings.kafka import KafkaSettings
 from stream_blr.transport.kafka import batches, client, kernels, seams
 from stream_blr.transport.kafka.columns import Messages, Outputs
+from stream_blr.transport.kafka.packed import Packed
 from tests.transport.record_batches import Fetch, Row, batch, record
 
 Theirs, Ours = Fetcher.PartitionRecords, seams.whole_partition_records(kafka)
@@ -194,3 +195,22 @@ def test_a_client_that_does_not_fit_gets_the_public_path_and_one_warning(change,
     assert not client.uses_whole_batches(KafkaSettings(whole_batches=False)) and not warnings
     assert [client.uses_whole_batches(KafkaSettings(whole_batches=True)) for _ in range(2)] == [not change] * 2
     assert len(warnings) == bool(change)
+
+
+def test_lines_and_lists_join_into_one_column_for_each_topic():
+    lines = Packed.of_lines(b'{"a":1}\n\n{"b":"\\n"}\n')
+    parts = [
+        Outputs("one", [2, 0], [None, b""], [None, b"first\n"]),
+        Outputs("none", [], [], Packed.of_lines(b"")),
+        Outputs("one", [0, 2, 0], [b"a", b"b", b"c"], lines),
+    ]
+    (joined,) = Outputs.by_topic(parts)
+    plain = Outputs(
+        "one", [2, 0, 0, 2, 0], [None, b"", b"a", b"b", b"c"], [None, b"first\n", b'{"a":1}', b"", b'{"b":"\\n"}']
+    )
+    assert (joined.topic, *map(list, joined[1:])) == plain
+
+    def packed(outputs):
+        return [(*head, bytes(body)) for *head, body in batches.batch_bodies(outputs, 1000)]
+
+    assert packed(joined) == packed(plain)

@@ -9,9 +9,7 @@
 "Record" is meant here in Kafka's sense: a message as it lies in a batch.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from typing import cast
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from crc32c import crc32c
@@ -26,7 +24,8 @@ from stream_blr.transport.kafka.columns import (
     Outputs,
 )
 from stream_blr.transport.kafka.expansion import Codec
-from stream_blr.transport.kafka.kernels import CHECKED_FROM, CODEC_BITS, HEAD_BYTES, Bytes, Integers, Table
+from stream_blr.transport.kafka.kernels import CHECKED_FROM, CODEC_BITS, HEAD_BYTES, Bytes, Table
+from stream_blr.transport.kafka.packed import Packed
 
 # How much of a fetch is opened at once, which bounds the reader's memory.
 _MOST_BYTES = 2**20  # the last batch may go beyond this
@@ -166,45 +165,16 @@ def batch_bodies(outputs: Outputs, batch_bytes: int) -> Iterator[tuple[int, int,
     partitions = np.array(outputs.partitions, np.int64)
     order = partitions.argsort(kind="stable")
     partitions = partitions[order]
-    keys = np.fromiter(outputs.keys, object, len(order))[order]
-    values = np.fromiter(outputs.values, object, len(order))[order]
+    keys, values = Packed.of(outputs.keys), Packed.of(outputs.values)
     table = np.empty(len(order), kernels.OUTPUT)
-    table["key_size"] = _sizes(outputs.keys)[order]
-    table["value_size"] = _sizes(outputs.values)[order]
-
-    key_lengths = np.maximum(table["key_size"], 0)
-    value_lengths = np.maximum(table["value_size"], 0)
-    least_sizes = key_lengths + value_lengths + kernels.LEAST_RECORD_FRAMING
-    total_sizes = least_sizes.cumsum()
-    out = np.empty(max(batch_bytes, int(least_sizes.max()) + kernels.MOST_RECORD_FRAMING), np.uint8)
+    table["key"], table["key_size"] = keys.starts[order], keys.sizes[order]
+    table["value"], table["value_size"] = values.starts[order], values.sizes[order]
+    largest = int((keys.lengths + values.lengths).max()) + kernels.LEAST_RECORD_FRAMING + kernels.MOST_RECORD_FRAMING
+    out = np.empty(max(batch_bytes, largest), np.uint8)
 
     start = 0
     while start < len(order):
-        # The kernel is offered a little more than can fit. Joining no more than that keeps it in the processor's cache.
-        batch_end = total_sizes.searchsorted(total_sizes[start] + batch_bytes)
-        partition_end = partitions.searchsorted(partitions[start], "right")
-        rows = slice(start, min(batch_end, partition_end))
-        table["key"][rows] = _starts(key_lengths[rows])
-        table["value"][rows] = _starts(value_lengths[rows])
-        count, size = kernels.write_records(
-            _joined(keys[rows].tolist()), _joined(values[rows].tolist()), table[rows], batch_bytes - HEAD_BYTES, out
-        )
+        rows = table[start : partitions.searchsorted(partitions[start], "right")]
+        count, size = kernels.write_records(_array(keys.data), _array(values.data), rows, batch_bytes - HEAD_BYTES, out)
         yield int(partitions[start]), count, out[:size].data
         start += count
-
-
-def _sizes(column: Sequence[bytes | None]) -> Integers:
-    """Return the size of each field, with -1 for a null."""
-    with suppress(TypeError):  # This is the quick way, which works unless there is a null.
-        return np.fromiter(map(len, cast(Sequence[bytes], column)), np.int64, len(column))
-    return np.array([-1 if field is None else len(field) for field in column], np.int64)
-
-
-def _joined(column: Column) -> Bytes:
-    return _array(b"".join(filter(None, column)))
-
-
-def _starts(lengths: Integers) -> Integers:
-    """Return where each field starts once fields of these lengths are joined."""
-    starts: Integers = lengths.cumsum() - lengths
-    return starts

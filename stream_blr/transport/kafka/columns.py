@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_blr.transport.kafka.packed import Packed
+
 # The only headers that are kept. A schema registry's serializers may name the schema there.
 KEY_SCHEMA_HEADER = "__key_schema_id"
 VALUE_SCHEMA_HEADER = "__value_schema_id"
@@ -113,8 +115,8 @@ class Outputs(NamedTuple):
 
     topic: str
     partitions: Sequence[int]
-    keys: Sequence[bytes | None]
-    values: Sequence[bytes | None]
+    keys: Sequence[bytes | None] | Packed
+    values: Sequence[bytes | None] | Packed
 
     @classmethod
     def of(cls, messages: Iterable[Outgoing]) -> list["Outputs"]:
@@ -135,13 +137,14 @@ class Outputs(NamedTuple):
     @classmethod
     def by_topic(cls, parts: Iterable["Outputs"]) -> list["Outputs"]:
         """Join the parts into one `Outputs` for each topic that has any messages."""
-        topics: dict[str, tuple[list[int], Column, Column]] = {}
-        for topic, partitions, keys, values in parts:
-            if not len(partitions) == len(keys) == len(values):
-                raise ValueError(f"the columns for {topic} differ in length")
-            if values:
-                all_partitions, all_keys, all_values = topics.setdefault(topic, ([], [], []))
-                all_partitions.extend(partitions)
-                all_keys.extend(keys)
-                all_values.extend(values)
-        return [cls(topic, *columns) for topic, columns in topics.items()]
+        topics: dict[str, list[Outputs]] = {}
+        for part in parts:
+            if not len(part.partitions) == len(part.keys) == len(part.values):
+                raise ValueError(f"the columns for {part.topic} differ in length")
+            if part.values:
+                topics.setdefault(part.topic, []).append(part)
+        joined = []
+        for topic, own in topics.items():
+            _, partitions, keys, values = zip(*own, strict=True)
+            joined.append(cls(topic, list(chain(*partitions)), Packed.joined(keys), Packed.joined(values)))
+        return joined

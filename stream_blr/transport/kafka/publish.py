@@ -7,7 +7,7 @@
 """
 
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from time import monotonic, time
 from typing import Any
@@ -19,6 +19,7 @@ from stream_blr.transport.kafka.client import GroupMetadata, Partition, Producer
 from stream_blr.transport.kafka.cluster import Cluster
 from stream_blr.transport.kafka.columns import Outgoing as Outgoing
 from stream_blr.transport.kafka.columns import Outputs
+from stream_blr.transport.kafka.packed import Packed
 from stream_blr.transport.kafka.workarounds import TransactionSteps
 
 # Hands one topic's messages to the client, with a timestamp in milliseconds, and returns the client's futures.
@@ -42,19 +43,11 @@ def _batch_bytes(limits: dict[str, int]) -> int:
     return min([_LARGEST_BATCH, *(24 * limit // 25 for limit in limits.values())])
 
 
-def _longest(column: Sequence[bytes | None]) -> int:
-    return max(map(len, filter(None, column)), default=0)
-
-
 def _check_sizes(outputs: Outputs, limit: int) -> None:
     """Raise Failure if any of the messages is too large for a topic whose max.message.bytes is `limit`."""
     topic, _, keys, values = outputs
-    room = room_in(limit)
-    # This bound is much quicker to find than the largest message, and nearly always settles the matter.
-    if _longest(keys) + _longest(values) <= room:
-        return
-    size = max(len(key or b"") + len(value or b"") for key, value in zip(keys, values, strict=True))
-    if size > room:
+    size = int((Packed.of(keys).lengths + Packed.of(values).lengths).max())
+    if size > room_in(limit):
         raise Failure(
             f"a record of {size:,} bytes does not fit the topic {topic}, whose max.message.bytes is "
             f"{limit:,}: raise it. Nothing is lost."
