@@ -23,8 +23,8 @@ from stream_blr.formats.selection import Paths, is_wanted, within_items, within_
 
 Integers = NDArray[np.int64]
 
-# With fewer bodies, the library is quicker than numpy's calls.
-FEWEST_BODIES = 24
+# With fewer bodies, numpy's calls for each item of a list cost more than the library's reading.
+FEWEST_BODIES = 100
 _PRIMITIVES = ("null", "boolean", "int", "long", "float", "double", "bytes", "string")
 
 

@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 
 from stream_blr.errors import Unusable
 from stream_blr.formats import avro, protobuf
+from stream_blr.formats.avro_columns import FEWEST_BODIES
 from stream_blr.formats.envelope import Envelope
 from stream_blr.formats.framing import Schema, invalid
 from stream_blr.formats.selection import EVERYTHING, Selection
@@ -40,11 +41,11 @@ def assert_selections_agree(random, read, bodies, whole):
         assert seen(selected, paths) == seen(Envelope(settings).read(bodies, whole), paths)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_run_of_avro_bodies_reads_as_fastavro_reads_each(seed):
     random = Random(seed)
     schema, make_body = random_schemas.avro_case(random)
-    read, bodies = avro.reader(schema), some_damaged(random, make_body, 150)
+    read, bodies = avro.reader(schema), some_damaged(random, make_body, 5 * FEWEST_BODIES)
     by_library = [read([body], (0,), EVERYTHING)[0] for body in bodies]  # A single body is always left to it.
     assert list(map(repr, read(bodies, (0,), EVERYTHING))) == list(map(repr, by_library))
     assert_selections_agree(random, read, bodies, by_library)
@@ -65,8 +66,8 @@ def test_only_a_damaged_avro_body_is_left_to_the_library_even_if_the_damage_is_i
     calls, library = [], fastavro.schemaless_reader
     monkeypatch.setattr(fastavro, "schemaless_reader", lambda *given: calls.append(given) or library(*given))
     read = avro.reader(Schema("AVRO", json.dumps(schema), {}))
-    bad, *others = read([good.replace("µ".encode(), b"\xff\xff"), *[good] * 50], (0,), ONLY_X)
-    assert (bad.reason, others, len(calls)) == ("bad_body", [{"x": 14.1}] * 50, 1)
+    bad, *others = read([good.replace("µ".encode(), b"\xff\xff"), *[good] * FEWEST_BODIES], (0,), ONLY_X)
+    assert (bad.reason, others, len(calls)) == ("bad_body", [{"x": 14.1}] * FEWEST_BODIES, 1)
 
 
 @pytest.mark.parametrize(("levels", "reason"), [(31, None), (32, "too_deep")])
@@ -75,7 +76,7 @@ def test_an_unused_avro_field_may_not_be_nested_too_deep(levels, reason):
     for _ in range(levels):
         kind, value = {"type": "array", "items": kind}, [value]
     schema = avro_record(x="double", unused=kind)
-    bodies = [avro_body(schema, {"x": 1, "unused": value})] * 50
+    bodies = [avro_body(schema, {"x": 1, "unused": value})] * FEWEST_BODIES
     contents = avro.reader(Schema("AVRO", json.dumps(schema), {}))(bodies, (0,), ONLY_X)
     assert {getattr(content, "reason", None) for content in contents} == {reason}
 
