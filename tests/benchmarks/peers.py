@@ -79,6 +79,24 @@ def river_csv(path):
             write(encode(calibrate(models[sensor], event, path, 0, offset)) + b"\n")
 
 
+def river_parquet(path):
+    import numpy as np
+    from pyarrow.parquet import ParquetFile
+
+    def rows():
+        for batch in ParquetFile(path).iter_batches(20_000, use_threads=False):
+            sensors, moments, *numbers = (column.to_numpy(zero_copy_only=False) for column in batch.columns)
+            # Several times quicker than pyarrow's own datetimes.
+            texts = np.datetime_as_string(moments, "s", "UTC")
+            yield from zip(*(column.tolist() for column in (sensors, texts, *numbers)), strict=True)
+
+    models, write = river_models(), sys.stdout.buffer.write
+    calm_the_collector()
+    for offset, (sensor, moment, raw, rh, temp, y) in enumerate(rows()):
+        event = {"sensor": sensor, "time": moment, "x": {"raw": raw, "rh": rh, "temp": temp}, "y": y}
+        write(encode(calibrate(models[sensor], event, path, 0, offset)) + b"\n")
+
+
 def river_confluent(address, source, target):
     from confluent_kafka import Consumer, Producer
 

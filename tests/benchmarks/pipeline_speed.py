@@ -18,6 +18,7 @@ from tests.benchmarks.workload import (
     PARTITIONS,
     Bench,
     Load,
+    as_parquet,
     cost_at_exit,
     events,
     launch,
@@ -55,15 +56,19 @@ def replay(bench):
     for count in (SHORT, LONG):
         lines = [value for _, value in events(count, 1000)]
         (bench.folder / f"{count}.jsonl").write_bytes(b"".join(line + b"\n" for line in lines))
-        write_csv(bench.folder / f"{count}.csv", count)
+        as_parquet(write_csv(bench.folder / f"{count}.csv", count))
 
     def measure(suffix, options, name, count):
         file = bench.folder / f"{count}.{suffix}"
         command = [*bench.commands[name], "replay", file, *options] if name in bench.commands else peer(name, file)
         return cost_at_exit(launch(command))
 
-    for suffix, options, river in (("jsonl", [], "river_file"), ("csv", ["--config", config], "river_csv")):
-        show(f"replay of {suffix}", compare([OURS, EARLIER, river], partial(measure, suffix, options), 2 * REPEATS - 1))
+    for suffix, options, others in (
+        ("jsonl", [], [EARLIER, "river_file"]),
+        ("csv", ["--config", config], [EARLIER, "river_csv"]),
+        ("parquet", ["--config", config], ["river_parquet"]),  # The earlier release reads no Parquet.
+    ):
+        show(f"replay of {suffix}", compare([OURS, *others], partial(measure, suffix, options), 2 * REPEATS - 1))
 
 
 def compare_runs(bench, names, load):

@@ -16,6 +16,8 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+import pyarrow.csv
+import pyarrow.parquet
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from tests.support import earlier_release
@@ -23,7 +25,7 @@ from tests.support.deployment import Deployment
 from tests.support.product import COMMAND, clean_environment
 
 PARTITIONS, START = 4, 1_772_000_000
-OURS, EARLIER = "stream-blr", earlier_release.COMMITS[1]
+OURS, EARLIER = "stream-blr", earlier_release.COMMITS[2]
 # Peers run on one thread too, or idle BLAS threads would be counted against them.
 ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
 
@@ -60,6 +62,13 @@ def write_csv(path, count):
         writer.writerow(("sensor", "time", "raw", "rh", "temp", "y"))
         decoded = (msgspec.json.decode(value) for _, value in events(count, 1000))
         writer.writerows((e["sensor"], e["time"], *e["x"].values(), e["y"]) for e in decoded)
+    return path
+
+
+def as_parquet(csv_file):
+    """The same table beside it, with times as timestamps and numbers as doubles."""
+    path = csv_file.with_suffix(".parquet")
+    pyarrow.parquet.write_table(pyarrow.csv.read_csv(csv_file), path)
     return path
 
 
@@ -107,7 +116,7 @@ class Bench:
 
     def __init__(self, address, folder):
         self.address, self.folder = address, folder
-        self.commands = {OURS: COMMAND, EARLIER: earlier_release.unpack(folder / "earlier", 1)}
+        self.commands = {OURS: COMMAND, EARLIER: earlier_release.unpack(folder / "earlier", 2)}
         self._topics = {}
 
     def deployment(self, source=None):
