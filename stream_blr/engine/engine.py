@@ -29,7 +29,7 @@ from stream_blr.engine.state.stations import Stations
 from stream_blr.errors import Unusable
 from stream_blr.events.readings import Events, Readings
 from stream_blr.events.rejections import Rejection
-from stream_blr.events.rows import Mask, Rows
+from stream_blr.events.rows import Distinct, Rows, distinct
 from stream_blr.events.tags import EndOfInput, Waited
 from stream_blr.outputs.table import PERIOD_MEANS, Output, PeriodMean
 from stream_blr.records import Changes
@@ -80,9 +80,10 @@ class Engine:
     def learn(self, events: Events) -> Learned:
         """Do the first half of `process`. Hindsight calls the halves apart, and improves the predictions between."""
         learned, is_unknown = {}, np.ones(len(events.readings), np.bool_)
+        of_readings, of_references = _channels_of(events.readings), _channels_of(events.references)
         for name, pipeline in self._pipelines.items():
-            is_own = _is_of_channel(events.readings, name)
-            references = events.references[_is_of_channel(events.references, name)]
+            is_own = of_readings.rows_with(name)
+            references = events.references[of_references.rows_with(name)]
             learned[name] = pipeline.learn(Events(events.readings[is_own], references))
             is_unknown &= ~is_own
         if is_unknown.any():
@@ -92,7 +93,7 @@ class Engine:
 
     def publish(self, learned: Learned) -> Results:
         """Do the second half of `process`: add the period means, clip, and join the channels."""
-        return Results.of_all_channels([self._pipelines[name].publish(results) for name, results in learned.items()])
+        return Results.of_all_channels({name: self._pipelines[name].publish(own) for name, own in learned.items()})
 
     def unfinished_rows(self, output: Output) -> Sequence[Struct]:
         """Return what an output still holds back, when a file or a frame ends. It then counts as published."""
@@ -223,9 +224,9 @@ class Engine:
                 table.drop_changes()
 
 
-def _is_of_channel(rows: Rows, name: str | None) -> Mask:
-    is_own: Mask = rows.channel == name if name else ~rows.channel.astype(np.bool_)
-    return is_own
+def _channels_of(rows: Rows) -> Distinct[str | None]:
+    channels = rows.channel.tolist()
+    return distinct(channels) if any(channels) else Distinct([None], np.zeros(len(rows), np.int64))
 
 
 def _reject_unknown(readings: Readings) -> list[Rejection]:

@@ -1,8 +1,8 @@
 """What the engine gives back for a batch of events."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -56,6 +56,8 @@ class Results:
     new_sensors: list[str]
     references: int  # how many came in
     outcomes: Counter[str]
+    # The parts that `of_all_channels` has joined. Results that are derived from these do not inherit them.
+    _by_channel: dict[str | None, "Results"] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def rows_of(self, output: Output, model: str) -> list[Any]:
         """Return what is to be published in one output. `model` is the name that predictions give their model."""
@@ -83,6 +85,8 @@ class Results:
         """Return the same with only one channel's predictions."""
         if channel is None:
             return self
+        if own := self._by_channel.get(channel):
+            return replace(self, predictions=own.predictions, pair_predictions=own.pair_predictions)
         return replace(
             self,
             predictions=self.predictions[self.predictions.steps.channel == channel],
@@ -90,12 +94,13 @@ class Results:
         )
 
     @classmethod
-    def of_all_channels(cls, parts: Sequence["Results"]) -> "Results":
+    def of_all_channels(cls, by_channel: Mapping[str | None, "Results"]) -> "Results":
         """Join the results of one batch's channels, with the predictions back in the order of their readings."""
+        parts = list(by_channel.values())
         if len(parts) == 1:
             return parts[0]
         predictions = Predictions.joined([part.predictions for part in parts])
-        return cls(
+        joined = cls(
             predictions[np.argsort(predictions.steps.position, kind="stable")],
             Predictions.joined([part.pair_predictions for part in parts]),
             list(chain(*(part.rejections for part in parts))),
@@ -104,3 +109,5 @@ class Results:
             sum(part.references for part in parts),
             sum((part.outcomes for part in parts), Counter()),
         )
+        joined._by_channel.update(by_channel)
+        return joined

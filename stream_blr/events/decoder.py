@@ -23,7 +23,7 @@ from stream_blr.events.ambiguities.finder import AmbiguityFinder
 from stream_blr.events.readings import Received, Source
 from stream_blr.events.rejections import Rejection
 from stream_blr.events.row_checks import RowChecks, absent
-from stream_blr.events.rows import Mask
+from stream_blr.events.rows import Mask, distinct
 from stream_blr.events.tags import TagReader
 from stream_blr.events.values import read_name
 from stream_blr.formats.envelope import Envelope
@@ -115,7 +115,7 @@ class Decoder(ABC, Generic[SomeRows]):
         # 2. Find each event's name and time, which all channels share.
         names, time = self._identify(shared, fields, origin)
         shared_columns: dict[str, Any] = {
-            "sensor": np.array(names, object),
+            "sensor": distinct(names),
             "topic": origin.topic,
             "partition": origin.partition,
             "offset": origin.offsets[fields.message],
@@ -172,14 +172,7 @@ class Decoder(ABC, Generic[SomeRows]):
         """
         checks = self._start_checks(fields)
         names, time = self._identify(checks, fields, origin)
-        return names, np.where(checks.is_open, time, np.nan), self._has_own_time(fields)
-
-    def _has_own_time(self, fields: Fields) -> Mask:
-        values = self.time_values(fields)
-        has_own_time = np.ones(len(values), np.bool_) if all(values) else ~absent(values)
-        if fields.seconds is not None:
-            has_own_time |= ~np.isnan(fields.seconds)
-        return has_own_time
+        return names, np.where(checks.is_open, time, np.nan), checks.has_own_time
 
     def times(self, fields: Fields) -> Floats:
         """Return the time of every row, wanted or not: 0 where the transport would give it, and NaN where it is bad."""
@@ -270,6 +263,8 @@ class Decoder(ABC, Generic[SomeRows]):
         A time that the format has read already stands. If the settings name no time field, an event that has no field
         `time` gets its message's timestamp.
         """
+        if fields.seconds is not None and not np.isnan(fields.seconds).any():
+            return fields.seconds.copy()
         field = " + ".join(self._settings.time_fields)
         values = self.time_values(fields)
 
@@ -282,8 +277,10 @@ class Decoder(ABC, Generic[SomeRows]):
                 raise Unusable("bad_time", f"the field {field!r} {error}") from None
 
         seconds = np.full(len(values), np.nan) if fields.seconds is None else fields.seconds.copy()
-        if self._settings.time is None and not all(values):
-            takes_timestamp = absent(values) & np.isnan(seconds) & (timestamps >= 0) & (timestamps < _YEAR_9999)
+        if not all(values):
+            checks.has_own_time = ~(absent(values) & np.isnan(seconds))
+        if self._settings.time is None and not checks.has_own_time.all():
+            takes_timestamp = ~checks.has_own_time & (timestamps >= 0) & (timestamps < _YEAR_9999)
             seconds = np.where(takes_timestamp, timestamps / 1000, seconds)
         unread = np.flatnonzero(np.isnan(seconds) & checks.is_open)
         unread_values = values if len(unread) == len(values) else [values[row] for row in unread.tolist()]

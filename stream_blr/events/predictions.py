@@ -5,7 +5,7 @@ one that a stage has added with `with_field`, or else one of the estimates, or e
 is there only with a setting is left out of a prediction whose value is None.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import repeat
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from stream_blr.events.flags import UNLEARNED, EngineFlag, flag_names
 from stream_blr.events.readings import Layout, Readings, Steps
-from stream_blr.events.rows import Mask, Selection
+from stream_blr.events.rows import Mask, Selection, each_of, selected
 from stream_blr.formats.times import to_datetimes
 from stream_blr.model.contract import Estimates, Floats, blank_estimates
 from stream_blr.model.network.terms import with_terms
@@ -69,8 +69,11 @@ class Predictions(Generic[SomeSteps]):
         return len(self.steps)
 
     def __getitem__(self, rows: Selection) -> "Predictions[SomeSteps]":
+        steps = self.steps[rows]
+        if steps is self.steps:
+            return self
         estimates = Estimates._make(column[rows] for column in self.estimates)
-        return Predictions(self.steps[rows], estimates, {name: column[rows] for name, column in self.added.items()})
+        return Predictions(steps, estimates, {name: column[rows] for name, column in self.added.items()})
 
     @property
     def is_learned(self) -> Mask:
@@ -111,13 +114,21 @@ class Predictions(Generic[SomeSteps]):
 
 
 def as_records(predictions: Predictions[Readings], model: str) -> list[Prediction]:
-    """Make the published predictions. This works column by column, so that no Python code runs per event."""
+    """Make all the published predictions."""
+    return list(each_record(predictions, model))
+
+
+def each_record(predictions: Predictions[Readings], model: str) -> Iterator[Prediction]:
+    """Make the published predictions one by one, from their columns, so that no Python code runs per event.
+
+    Encoding each as it comes takes half the time of making them all first, since its memory is then used again.
+    """
     if not len(predictions):
-        return []
+        return iter(())
     columns = [_values(predictions, each, model) for each in PREDICTIONS.all_fields]
     while columns[-1] is _LEFT_OUT:  # The Struct's own defaults are quicker.
         columns.pop()
-    return list(map(Prediction, *columns))
+    return map(Prediction, *columns)
 
 
 _LEFT_OUT = repeat(msgspec.UNSET)
@@ -134,7 +145,7 @@ def _values(predictions: Predictions[Readings], published: Field, model: str) ->
         case "source":
             return readings.sources()
         case "flags":
-            return map(flag_names, predictions.estimates.flags.tolist())
+            return map(flag_names, each_of(predictions.estimates.flags))
         case "channel" if not readings.channel[0]:  # Either all readings have a channel, or none has.
             return _LEFT_OUT
         case "carried" if not any(readings.carried):
@@ -145,24 +156,24 @@ def _values(predictions: Predictions[Readings], published: Field, model: str) ->
         return _LEFT_OUT
     if published.kind is TIME:
         return to_datetimes(column)
-    values: list[Any] = column.tolist()
-    if published.only_with and published.name != CALIBRATION and not all(values):
-        return [msgspec.UNSET if value is None else value for value in values]
-    return values
+    if published.only_with and published.name != CALIBRATION and not all(each_of(column)):
+        return [msgspec.UNSET if value is None else value for value in each_of(column)]
+    return each_of(column)
 
 
-def _features(readings: Readings) -> list[Any]:
-    """Return each reading's x, in the shape that it came in."""
-    features = np.empty(len(readings), object)
-    for layout, rows in readings.by_layout():
-        features[rows] = np.fromiter(_in_shape(layout, readings.x[rows]), object, len(rows))
-    listed: list[Any] = features.tolist()
-    return listed
+def _features(readings: Readings) -> Iterator[Any]:
+    """Give each reading's x, in the shape that it came in."""
+    by_layout = {
+        readings.layout[rows[0]]: _in_shape(layout, selected(readings.x, rows)) for layout, rows in readings.by_layout()
+    }
+    if len(by_layout) == 1:
+        return by_layout[readings.layout[0]]
+    return map(next, map(by_layout.__getitem__, readings.layout))
 
 
-def _in_shape(layout: Layout, x: Floats) -> Iterable[Any]:
+def _in_shape(layout: Layout, x: Floats) -> Iterator[Any]:
     """Give each row of x as a number, a list or an object, as the layout says."""
-    columns: list[list[float]] = x.T[: len(layout.names)].tolist()
+    columns = list(map(each_of, x.T[: len(layout.names)]))
     if layout.shape == "number":
         return columns[0]
     if layout.shape == "list":

@@ -118,7 +118,7 @@ class ReadingDecoder(Decoder[Readings]):
         is_learned = checks.is_open & checks.is_telling & ~np.isnan(y)
         self._reject_heavy_messages(checks, fields, names, np.where(is_learned, feature_counts, 0))
         # A time field that the settings name is required, so only the default one can be absent.
-        stamps = {"time": time, "is_stamped": self._settings.time is not None or self._has_own_time(fields)}
+        stamps = {"time": time, "is_stamped": self._settings.time is not None or checks.has_own_time}
         numbers = {"layouts": layouts, "layout": row_layouts, "x": x, "y": y}
         return {**numbers, "flags": flags, "carried": carried, **stamps, **labels}
 
@@ -149,8 +149,9 @@ class ReadingDecoder(Decoder[Readings]):
 
     def _single_group(self, rows: Integers, xs: list[Any]) -> _Group | None:
         """Return all rows as one group if they are objects with the same members, as is usual. Else return None."""
-        if set(map(type, xs)) == {dict} and len(set(map(len, xs))) == 1:
-            with suppress(KeyError, Unusable):
+        # Only an object can give the first one's members, and if all do, the sum of the lengths shows any others.
+        with suppress(KeyError, TypeError, Unusable):
+            if xs and type(xs[0]) is dict and sum(map(len, xs)) == len(xs) * len(xs[0]):
                 layout = self._layout(tuple(xs[0]))
                 columns = {key: list(map(itemgetter(key), xs)) for key in xs[0]}
                 return _Group(layout, rows, [columns[name] for name in layout.names])

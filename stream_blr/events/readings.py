@@ -16,7 +16,7 @@ import numpy as np
 from msgspec import Struct
 
 from stream_blr.events.flags import UNLEARNED
-from stream_blr.events.rows import Mask, Objects, Rows, Selection, column
+from stream_blr.events.rows import Mask, Objects, Rows, Selection, column, each_of, selected
 from stream_blr.model.contract import Floats, Integers
 
 
@@ -61,7 +61,7 @@ class Received(Rows):
 
     def sources(self) -> Iterator[Source]:
         """Give each row's source."""
-        return map(Source, self.topic.tolist(), self.partition.tolist(), self.offset.tolist(), self.index.tolist())
+        return map(Source, *map(each_of, (self.topic, self.partition, self.offset, self.index)))
 
     def originals(self) -> Iterator[bytes]:
         """Give each row's event as it was sent."""
@@ -91,6 +91,9 @@ class Steps(Rows):
 
     def by_layout(self) -> Iterator[tuple[Layout, Integers]]:
         """Give each layout that occurs, with its rows."""
+        if len(self.layouts) == 1 and len(self):
+            yield self.layouts[0], np.arange(len(self))
+            return
         for place in np.flatnonzero(np.bincount(self.layout)) if len(self) else ():
             yield self.layouts[place], np.flatnonzero(self.layout == place)
 
@@ -130,7 +133,7 @@ class Steps(Rows):
         return joined | {"layouts": tuple(places), "x": x}
 
     def _selected_fields(self, rows: Selection) -> dict[str, Any]:
-        return super()._selected_fields(rows) | {"layouts": self.layouts, "x": self.x[rows]}
+        return super()._selected_fields(rows) | {"layouts": self.layouts, "x": selected(self.x, rows)}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -6,13 +6,15 @@ So a row gets the same answer whatever rows it arrives with.
 """
 
 import math
+import struct
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import repeat
 from operator import is_
 from types import NoneType
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 
 from stream_blr.errors import Unusable
@@ -25,6 +27,7 @@ from stream_blr.settings.fields import Bounds
 
 # A name of so many characters is short enough in any script, since a character has at most 4 bytes.
 _SAFE_NAME_LENGTHS = range(1, MAX_NAME_BYTES // 4 + 1)
+_SafeNames = list[Annotated[str, msgspec.Meta(min_length=min(_SAFE_NAME_LENGTHS), max_length=max(_SAFE_NAME_LENGTHS))]]
 _MOST_SPARSE_FIELDS = 100  # Events may name their own features, and each name would take a whole column.
 
 
@@ -40,11 +43,12 @@ class RowChecks:
         self._numbers: list[tuple[str, Integers, Floats]] = []  # each field that was read, its rows and their values
         self.bounded_fields: set[str] = set()
         self.is_telling: Mask = np.ones(size, np.bool_)  # whether a row's numbers say anything of its source
+        self.has_own_time: Mask = np.ones(size, np.bool_)  # If not, only the transport can give the row a time.
 
     def for_channel(self, is_wanted: Mask, missing: ValueSet) -> "RowChecks":
         """Start one channel's own checks, on the open rows that it wants. What it rejects stays open for the others."""
         checks = RowChecks(len(self.rows), missing)
-        checks.is_open = self.is_open & is_wanted
+        checks.is_open, checks.has_own_time = self.is_open & is_wanted, self.has_own_time
         return checks
 
     def reject(self, rows: Iterable[int], problem: Unusable) -> None:
@@ -75,8 +79,8 @@ class RowChecks:
 
     def names(self, values: list[Any], field: str, is_required: bool = True) -> list[Any]:
         """Read a value of every row as a name, or as None if there is none. Reject the rows whose name is bad."""
-        if set(map(type, values)) == {str} and set(map(len, values)).issubset(_SAFE_NAME_LENGTHS):
-            return values
+        with suppress(msgspec.ValidationError):
+            return msgspec.convert(values, _SafeNames)
         names = [value if type(value) is str and len(value) in _SAFE_NAME_LENGTHS else None for value in values]
         if None in names:
             is_odd = absent(names)
@@ -136,11 +140,15 @@ def absent(values: Sequence[Any]) -> Mask:
 
 def _ordinary_numbers(values: list[Any]) -> Floats:
     """Return the values as floats, with NaN for None and for whatever needs a closer look."""
+    with suppress(msgspec.ValidationError):
+        # msgspec checks the types, and struct copies the numbers, each in a third of the time that numpy would take.
+        floats = msgspec.convert(values, list[float | None])
+        try:
+            return np.frombuffer(struct.pack(f"{len(floats)}d", *floats)).copy()
+        except struct.error:  # Some are None.
+            return np.fromiter(floats, np.float64, len(floats))
     kinds = set(map(type, values))
-    if kinds <= {float, int, NoneType}:
-        with suppress(OverflowError):
-            return np.fromiter(values, np.float64, len(values))
-    elif kinds <= {str, NoneType}:
+    if kinds <= {str, NoneType}:
         texts = [value or "" for value in values] if NoneType in kinds else values
         numbers = parse_column(texts) if max(map(len, texts)) < LONGEST_NUMBER else None
         if numbers is not None:

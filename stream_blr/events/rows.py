@@ -4,7 +4,8 @@ Nothing builds an object per event, which is where the speed comes from. A table
 setting a column gives a new one. A subclass adds a column by declaring a field with `column`.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property
 from itertools import count
@@ -32,11 +33,27 @@ class Distinct(NamedTuple, Generic[Value]):
         """The first row of each distinct value."""
         return np.flatnonzero(np.diff(np.maximum.accumulate(self.places), prepend=-1))
 
+    def rows_with(self, value: Value) -> Mask:
+        """Say which rows hold this value."""
+        has_it: Mask = self.places == (self.values.index(value) if value in self.values else -1)
+        return has_it
+
 
 def distinct(values: Sequence[Value]) -> Distinct[Value]:
     """Find the distinct values, so that work on each is done once and not once per row."""
-    places = dict(zip(dict.fromkeys(values), count()))
-    return Distinct(list(places), np.fromiter(map(places.__getitem__, values), np.int64, len(values)))
+    place_of = defaultdict[Value, int](count().__next__)
+    places = np.fromiter(map(place_of.__getitem__, values), np.int64, len(values))
+    return Distinct(list(place_of), places)
+
+
+def each_of(values: NDArray[Any]) -> Iterator[Any]:
+    """Give a column's values as Python's own objects. Unlike `tolist`, this makes each number only when it is due."""
+    return iter(values.data if values.dtype.kind in "fi" else values.tolist())
+
+
+def selected(values: NDArray[Any], rows: Selection) -> NDArray[Any]:
+    """Return `values[rows]`. For row numbers `take` is the quicker way, above all with objects and matrices."""
+    return values.take(rows, axis=0) if isinstance(rows, np.ndarray) and rows.dtype.kind == "i" else values[rows]
 
 
 def find_runs(sensors: Integers, *keys: NDArray[Any]) -> tuple[Integers, Integers]:
@@ -80,11 +97,19 @@ class Rows:
 
     @classmethod
     def of(cls, size: int, **given: Any) -> Self:
-        """Make a table. Each column is given as a sequence, or as one value for all rows, or is left blank."""
+        """Make a table. Each column is given as a sequence, or as one value for all rows, or is left blank.
+
+        `sensor` may also be given as its distinct values, which then need not be found again.
+        """
+        if isinstance(sensors := given.get("sensor"), Distinct):
+            table = cls.of(size, **given | {"sensor": np.array(sensors.values, object)[sensors.places]})
+            vars(table)["sensors"] = sensors
+            return table
         columns: dict[str, Any] = {}
         for name, (kind, blank) in cls._columns().items():
             columns[name] = np.empty(size, kind)
-            columns[name][:] = given.pop(name, blank)
+            if (values := given.pop(name, blank)) is not None or kind is not object:  # Objects start as None.
+                columns[name][:] = values
         return cls(**columns, **cls._other_fields(size, **given))
 
     @classmethod
@@ -133,4 +158,4 @@ class Rows:
         return {name: np.concatenate([getattr(part, name) for part in parts]) for name in cls._columns()}
 
     def _selected_fields(self, rows: Selection) -> dict[str, Any]:
-        return {name: getattr(self, name)[rows] for name in self._columns()}
+        return {name: selected(getattr(self, name), rows) for name in self._columns()}

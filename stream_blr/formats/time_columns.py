@@ -21,15 +21,20 @@ _ISO_DEFAULT = b"1900-01-01T00:00:00"
 _ISO_PLACES = {"%Y": (0, 4), "%m": (5, 2), "%d": (8, 2), "%H": (11, 2), "%M": (14, 2), "%S": (17, 2)}
 
 
-def read_alike_iso(texts: list[str]) -> tuple[Microseconds, Microseconds | None] | None:
+def read_alike_iso(texts: list[Any]) -> tuple[Microseconds, Microseconds | None] | None:
     """Return the local times of ISO 8601 texts, and their zones' offsets if they have any.
 
-    Return None unless the texts differ only in their digits.
+    Return None unless all are texts that differ only in their digits.
     """
-    first = _ISO_PARTS.fullmatch(texts[0])
-    if not first or len(set(map(len, texts))) > 1:
+    first = _ISO_PARTS.fullmatch(texts[0]) if texts and type(texts[0]) is str else None
+    if not first:
         return None
-    letters = np.frombuffer("".join(texts).encode("ascii"), np.uint8).reshape(len(texts), -1)
+    try:
+        # The line breaks fall in one column only if all texts have one length.
+        lines = ("\n".join(texts) + "\n").encode("ascii")
+        letters = np.frombuffer(lines, np.uint8).reshape(len(texts), first.end() + 1)
+    except (TypeError, ValueError):
+        return None
     # Where the first text has a digit, a byte may be up to 9 above "0". Elsewhere it must be the very same.
     is_digit = _are_digits(letters[0])
     lowest = np.where(is_digit, np.uint8(ord("0")), letters[0])
@@ -44,7 +49,7 @@ def read_alike_iso(texts: list[str]) -> tuple[Microseconds, Microseconds | None]
         return local, None
     if zone == "Z":
         return local, np.zeros_like(local)
-    zone_digits = letters[:, [-5, -4, -2, -1]] - ord("0")  # of hh:mm
+    zone_digits = letters[:, [-6, -5, -3, -2]] - ord("0")  # of hh:mm, before the line break
     minutes: Any = zone_digits @ np.array([600, 60, 10, 1])
     if minutes.max() >= 24 * 60 or zone_digits[:, 2].max() >= 6:
         return None

@@ -146,15 +146,15 @@ class TimeParser:
         """Read a column by the quickest way that fits all of it, or return None if none does."""
         if self._counts_days:
             return None
+        if not self._pattern and (alike := read_alike_iso(values)):
+            local, offsets = alike
+            return self.localize(local) if offsets is None else _as_seconds(local, offsets)
         kinds = set(map(type, values))
         if kinds != {str}:
             are_counts = kinds <= {int, float} and not self._pattern
             return self._read_counts(values) if are_counts else None
         if self._pattern:
             return self.localize(read_fixed_width(values, self._pattern))
-        if alike := read_alike_iso(values):
-            local, offsets = alike
-            return self.localize(local) if offsets is None else _as_seconds(local, offsets)
         if all(map(ISO_START.match, values)) and max(map(len, values)) <= LONGEST_TIME:
             return self._read_mixed_iso(values)
         if all(map(_USUAL_COUNT.fullmatch, values)):
@@ -264,8 +264,13 @@ def to_microseconds(seconds: Seconds) -> Microseconds:
 
 
 def to_datetimes(seconds: Seconds) -> Iterator[datetime]:
-    """Do what `to_datetime` does, for a whole column."""
-    return map(_EPOCH.__add__, to_microseconds(seconds).view("timedelta64[us]").tolist())
+    """Do what `to_datetime` does, for a whole column. Neighbours with the same time share one datetime."""
+    starts = np.flatnonzero(np.diff(seconds, prepend=np.nan) != 0)
+    moments = map(_EPOCH.__add__, to_microseconds(seconds[starts]).view("timedelta64[us]").tolist())
+    if len(starts) == len(seconds):
+        return moments
+    repeated: list[datetime] = np.fromiter(moments, object).repeat(np.diff(starts, append=len(seconds))).tolist()
+    return iter(repeated)
 
 
 def to_iso(seconds: float) -> str:

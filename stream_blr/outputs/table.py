@@ -11,9 +11,10 @@ Users' programs rely on the names and the order of the fields, so those never ch
 """
 
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, islice
 from operator import attrgetter
 from typing import Annotated, Any
 
@@ -192,10 +193,12 @@ def enabled_outputs(settings: Any) -> list[Output]:
     return [output for output in OUTPUTS if output.is_on(settings)]
 
 
-def as_json_lines(rows: Sequence[Any]) -> bytes:
+def as_json_lines(rows: Iterable[Any]) -> bytes:
     """Encode rows of one output. Rejections quote whatever was sent, so their control characters are all escaped."""
-    lines = _ENCODER.encode_lines(rows)
-    return with_controls_escaped(lines) if rows and isinstance(rows[0], Rejection) else lines
+    rest = iter(rows)
+    first = list(islice(rest, 1))
+    lines = _ENCODER.encode_lines(chain(first, rest))
+    return with_controls_escaped(lines) if first and isinstance(first[0], Rejection) else lines
 
 
 def _is_set(settings: Any, path: str) -> bool:

@@ -14,6 +14,7 @@ import msgspec
 
 from stream_blr.engine.results import Results
 from stream_blr.errors import Failure
+from stream_blr.events.predictions import each_record
 from stream_blr.observe.rejection_text import advice_lines
 from stream_blr.outputs.fields import Field
 from stream_blr.outputs.table import AUDIT, PREDICTIONS, REJECTIONS, Output
@@ -87,7 +88,7 @@ class Replay:
     def _take_results(self, results: Results) -> None:
         """Write out one batch's results, and score them."""
         model = self._settings.kafka.group_id
-        self._predictions.add(results.rows_of(PREDICTIONS, model), self.job.order.is_sorted)
+        self._predictions.add(each_record(results.predictions, model), self.job.order.is_sorted)
         for output, write in self._files.items():
             rows = results.rows_of(output, model)
             # Even a write of no rows replaces an earlier file, so it waits until the input has proved of use.

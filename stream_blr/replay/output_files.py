@@ -6,7 +6,7 @@
 """
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -25,17 +25,20 @@ from stream_blr.transport.local.writing import append_lines, drop_torn_json_line
 Write = Callable[[Sequence[Any]], None]
 
 _LONGEST_FIRST_LINE = 2**16
+_ROWS_IN_A_WRITE = 500  # The text of so few fits in memory that is in use already, and in the processor's cache.
 
 
-def row_writer(stream: BinaryIO, csv_fields: Sequence[Field] | None) -> Write:
+def row_writer(stream: BinaryIO, csv_fields: Sequence[Field] | None) -> Callable[[Iterable[Any]], None]:
     """Return a function that writes rows and flushes them. Without `csv_fields`, it writes JSON Lines."""
     table = CsvWriter(stream, csv_fields) if csv_fields else None
 
-    def write(rows: Sequence[Any]) -> None:
+    def write(rows: Iterable[Any]) -> None:
         if table:
-            table.write(msgspec.to_builtins(rows))
+            table.write(msgspec.to_builtins(list(rows)))
         else:
-            stream.write(as_json_lines(rows))
+            rest = iter(rows)
+            while lines := as_json_lines(islice(rest, _ROWS_IN_A_WRITE)):
+                stream.write(lines)
         stream.flush()
 
     return write
@@ -44,13 +47,13 @@ def row_writer(stream: BinaryIO, csv_fields: Sequence[Field] | None) -> Write:
 class InInputOrder:
     """Writes predictions in the order of their rows, because programs pair output with input by position."""
 
-    def __init__(self, write: Write) -> None:
+    def __init__(self, write: Callable[[Iterable[Any]], None]) -> None:
         self._write, self._held = write, DiskSort()
 
     def close(self) -> None:
         self._held.close()
 
-    def add(self, predictions: list[Prediction], is_reordered: bool) -> None:
+    def add(self, predictions: Iterable[Prediction], is_reordered: bool) -> None:
         """Write predictions now or, if the rows are being learned in another order, hold them on disk."""
         if is_reordered:
             self._held.add((each.source.offset, each.source.index, msgspec.json.encode(each)) for each in predictions)

@@ -64,7 +64,7 @@ class DelaySearch:
             is_usable = ~results.pair_predictions.flagged(_LEFT_OUT)
             for sensor, kept in self._kept.items():
                 if kept.pair_count < _MOST_READINGS:
-                    rows = is_usable & (pairs.sensor == sensor)
+                    rows = is_usable & pairs.sensors.rows_with(sensor)
                     kept.pairs.append(np.column_stack([pairs.time[rows], pairs.y[rows]]))
                     kept.pair_count += len(kept.pairs[-1])
 
@@ -80,7 +80,7 @@ class DelaySearch:
                     self._kept.setdefault(sensor, _Kept())
         for sensor, kept in self._kept.items():
             if (room := _MOST_READINGS - kept.reading_count) > 0:
-                rows = np.flatnonzero(is_usable & (readings.sensor == sensor))[:room]
+                rows = np.flatnonzero(is_usable & readings.sensors.rows_with(sensor))[:room]
                 x = readings.x[rows, : len(layout.names)]
                 kept.readings.append(np.column_stack([readings.time[rows], readings.days_since_service[rows], x]))
                 kept.reading_count += len(rows)

@@ -230,7 +230,7 @@ class Scorer:
         scored = []
         for predictions in (results.predictions, results.pair_predictions):
             if by_sensor:  # Otherwise only sensors with a reference are noted, since a pipe may bring names for ever.
-                self._seen.update(predictions.steps.sensor.tolist())
+                self._seen.update(predictions.steps.sensors.values)
             is_scored = self.is_scored(predictions)
             has_reference = ~np.isnan(predictions.steps.y) & ~predictions.flagged(UNSCORED)
             self._note_unscored(predictions, has_reference & ~is_scored)
@@ -242,11 +242,12 @@ class Scorer:
         rows = has_reference & (predictions.estimates.pairs < 2 * SCORED_AFTER_PAIRS)
         if not rows.any():
             return
-        sensors, places = distinct(predictions.steps.sensor[rows].tolist())
+        sensors, places = predictions.steps.sensors
         most = np.zeros(len(sensors), np.int64)
-        np.maximum.at(most, places, (predictions.estimates.pairs + predictions.is_learned)[rows])
+        np.maximum.at(most, places[rows], (predictions.estimates.pairs + predictions.is_learned)[rows])
         for sensor, pairs in zip(sensors, most.tolist(), strict=True):
-            self._pairs[sensor] = max(pairs, self._pairs.get(sensor, 0))
+            if pairs > self._pairs.get(sensor, 0):
+                self._pairs[sensor] = pairs
 
     def _note_unscored(self, predictions: Predictions[Steps], rows: Mask) -> None:
         """Keep those of these rows that may yet count, and what is needed to say why a sensor has no score."""
@@ -297,7 +298,7 @@ class Scorer:
         terms = np.column_stack([*interval_terms, *regression_terms(y, scored.estimates.mean, raw, self._origin)])
 
         self.total = self.total.plus(terms.sum(axis=0))
-        self._with_score.update(scored.steps.sensor.tolist())
+        self._with_score.update(scored.steps.sensors.values)
         if by_sensor:
             add_by_key(self.by_sensor, scored.steps.sensor.tolist(), terms)
         return Scored(scored, raw, terms)

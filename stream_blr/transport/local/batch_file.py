@@ -26,7 +26,7 @@ class BatchFile(Generic[Batch]):
 
     def add(self, batch: Batch) -> None:
         try:
-            pickle.dump(batch, self._file)
+            pickle.dump(batch, self._file, protocol=5)  # From this one on, arrays are written without a copy.
         except OSError as error:
             raise Failure(f"{self._purpose} needs a temporary file ({error.strerror}): set TMPDIR") from None
         self._count += 1
