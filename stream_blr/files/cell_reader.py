@@ -9,7 +9,6 @@ If the rows are opened like messages, as for a transform, the roles are not know
 import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 from stream_blr.errors import UsageError
 from stream_blr.files.lines import shortened
 from stream_blr.files.numbers import BLANKS, Ambiguous, NumberReader, has_marks, read_cell, read_with_either_mark
+from stream_blr.files.splitting import without_padding
 from stream_blr.files.units import Units
 from stream_blr.formats.matching import ValueSet
 from stream_blr.formats.numbers import LONGEST_NUMBER
@@ -165,4 +165,4 @@ def as_member(text: str, value: float | str | None) -> float | str | None:
 
 
 def stripped(cells: list[str]) -> list[str]:
-    return list(map(str.strip, cells, repeat(PADDING)))
+    return without_padding(cells, PADDING)

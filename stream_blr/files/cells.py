@@ -9,16 +9,26 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, repeat
+from itertools import chain
 from typing import NamedTuple
+
+import numpy as np
 
 from stream_blr.errors import DamagedFile
 from stream_blr.files.header import Header, HeaderSearch
 from stream_blr.files.lines import MAX_LINE_BYTES, Lines, SkipLimit, UnendedLine
 from stream_blr.files.short_rows import RowWidths
-from stream_blr.files.splitting import inside_quotes, row_reader, split_line, split_plain
+from stream_blr.files.splitting import (
+    UncutCells,
+    inside_quotes,
+    is_plain,
+    row_reader,
+    split_line,
+    split_plain,
+    without_padding,
+)
 from stream_blr.files.text import Text
 
 _MOST_LINES_IN_A_ROW = 100
@@ -32,9 +42,9 @@ class Cells:
     """Some rows under one header. Each has as many cells as the header, and a broken one has empty cells."""
 
     header: Header
-    lines: list[int] = field(default_factory=list)  # on which each row starts
-    raw: list[bytes] = field(default_factory=list)  # each row as the file has it
-    texts: list[str] = field(default_factory=list)  # all cells, row after row
+    lines: Sequence[int]  # on which each row starts
+    raw: list[bytes]  # each row as the file has it
+    texts: list[str] | UncutCells  # all cells, row after row
     problems: dict[int, str] = field(default_factory=dict)  # by row
 
     def column(self, name: str) -> list[str]:
@@ -43,6 +53,20 @@ class Cells:
 
     def column_at(self, index: int) -> list[str]:
         return self.texts[index :: len(self.header.names)]
+
+    def reject(self, row: int, problem: str) -> None:
+        """Give a row a problem, unless it has one. The problem completes a sentence that starts with "line 7"."""
+        self.problems.setdefault(row, f"line {self.lines[row]} {problem}")
+
+
+class _GrowingCells(Cells):
+    """Rows that are split one by one."""
+
+    lines: list[int]
+    texts: list[str]
+
+    def __init__(self, header: Header) -> None:
+        super().__init__(header, [], [], [])
 
     def add(self, line: int, raw: bytes, cells: list[str], problem: str = "") -> None:
         """Add a row. It is rejected if it has a problem, or if its header lacks a required field."""
@@ -56,10 +80,6 @@ class Cells:
             self.reject(len(self.lines) - 1, problem)
         else:
             self.texts += cells[: len(header.names)]
-
-    def reject(self, row: int, problem: str) -> None:
-        """Give a row a problem, unless it has one. The problem completes a sentence that starts with "line 7"."""
-        self.problems.setdefault(row, f"line {self.lines[row]} {problem}")
 
 
 class _QuotedRow(NamedTuple):
@@ -93,8 +113,11 @@ class RowSplitter:
         self._padding = f' \t"\0\x1a\xa0{header.delimiter}'  # A line of only these is empty.
         self._space_after_quote = re.compile(rf'" +(?={re.escape(header.delimiter)}|$)')
 
-    def split(self, blocks: Iterable[Lines]) -> Iterator[Cells]:
-        """Yield the rows below the header. If the file is damaged, yield the rows before the damage and then raise."""
+    def split(self, blocks: Iterable[Lines], *, is_scan: bool = False) -> Iterator[Cells]:
+        """Yield the rows below the header. If the file is damaged, yield the rows before the damage and then raise.
+
+        A scan is to ask for few columns.
+        """
         skip_limit = SkipLimit(self._text.label)
         first_line = self._header.line + 1
         waiting: list[bytes] = []  # the lines from `first_line` on, which stay here while a quoted cell is open
@@ -105,11 +128,13 @@ class RowSplitter:
                 if lines:
                     above_the_rows = max(0, first_line - numbers[0])
                     waiting += lines[above_the_rows:]
-                if plain := self._split_at_once(first_line, waiting):
-                    runs, used = [plain], len(waiting)
+                runs: Sequence[Cells]
+                if plain := self._split_at_once(first_line, waiting, is_scan):
+                    runs, used, raw = [plain], len(waiting), plain.raw
                 else:
                     runs, used = self._split_by_row(first_line, waiting)
-                skip_limit.count(used, 0, list(chain.from_iterable(run.raw for run in runs)))
+                    raw = list(chain.from_iterable(run.raw for run in runs))
+                skip_limit.count(used, 0, raw)
                 first_line += used
                 waiting = waiting[used:]
                 yield from runs
@@ -118,34 +143,42 @@ class RowSplitter:
             raise
         yield from self._split_by_row(first_line, waiting, is_last=True)[0]
 
-    def _split_at_once(self, first_line: int, lines: list[bytes]) -> Cells | None:
+    def _split_at_once(self, first_line: int, lines: list[bytes], is_scan: bool) -> Cells | None:
         """Split the usual block, in which every line is a whole row without quotes. Return None for any other."""
         delimiter = self._delimiter.encode()
         joined = delimiter.join(lines)
         is_utf8 = joined.isascii() or (self._text.gives_utf8 and _BYTE_ORDER_MARK not in joined)
-        if not is_utf8 or self._header.lacks:
+        if not is_utf8 or self._header.lacks or len(delimiter) > 1:
             return None
         text = joined.decode(errors="surrogateescape")
-        texts = split_plain(text, self._delimiter)
-        if texts is None or not all(lines):
+        if not is_plain(text, self._delimiter) or self._search.may_recur(text, self._header):
             return None
-        if set(map(bytes.count, lines, repeat(delimiter))) != {self._width - 1}:
+        lengths = np.fromiter(map(len, lines), np.int64, len(lines))
+        if not lines or lengths.min() == 0 or lengths.max() > MAX_LINE_BYTES:
             return None
-        if max(map(len, lines)) > MAX_LINE_BYTES or self._search.may_recur(text, self._header):
+
+        # If every line has as many cells as the header, the last cell of each row ends where its line does.
+        letters = np.frombuffer(joined, np.uint8)
+        cell_ends = np.append(np.flatnonzero(letters == ord(delimiter)), len(letters))
+        line_ends = (lengths + 1).cumsum() - 1
+        if not np.array_equal(cell_ends[self._width - 1 :: self._width], line_ends):
             return None
-        cells = Cells(self._header, list(range(first_line, first_line + len(lines))), lines, texts)
+        texts = UncutCells(text, cell_ends) if is_scan and text.isascii() else text.split(self._delimiter)
+        cells = Cells(self._header, range(first_line, first_line + len(lines)), lines, texts)
+
         # A row that starts with an empty cell may be empty altogether.
-        if not all(map(str.strip, cells.column_at(0), repeat(self._padding))):
+        first_letters = letters[line_ends - lengths].tobytes()
+        if not first_letters.isalnum() and not all(without_padding(cells.column_at(0), self._padding)):
             return None
         if not self._all_widths:
             self.widths.count_whole(cells.column_at(self._width - 1))
         self._row_above = texts[-self._width :]
         return cells
 
-    def _split_by_row(self, first_line: int, lines: list[bytes], is_last: bool = False) -> tuple[list[Cells], int]:
+    def _split_by_row(self, first_line: int, lines: list[bytes], is_last: bool = False) -> tuple[Sequence[Cells], int]:
         """Return a run of rows for each header, and how many lines they take. The rest need later lines to be read."""
         texts = list(map(self._text.decode, lines))
-        runs = [Cells(self._header)]
+        runs = [_GrowingCells(self._header)]
         may_hold_header = self._search.may_recur("\n".join(texts), self._header)
         known_headers: dict[str, Header | None] = {}
         next_row = 0  # the place of the first line that no row has taken
@@ -158,7 +191,7 @@ class RowSplitter:
                     self._follow(header)
                     if not runs[-1].lines:
                         runs.pop()
-                    runs.append(Cells(header))
+                    runs.append(_GrowingCells(header))
                 continue
 
             raw = lines[at]

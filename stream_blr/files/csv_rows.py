@@ -64,17 +64,20 @@ class CsvRows:
             notes.append(f"decimal mark: {'comma' if mark == ',' else 'point'}")
         return notes + self._reader.notes_on_y(header.columns)
 
-    def rows(self, blocks: Iterable[Lines], *, is_scan: bool = False) -> Iterator[RawRows]:
-        """Yield the table's rows, a run at a time. A scan ahead of the reading leaves out the numbers."""
+    def rows(self, blocks: Iterable[Lines], *, is_scan: bool = False, with_names: bool = True) -> Iterator[RawRows]:
+        """Yield the table's rows, a run at a time. A scan ahead of the reading leaves out the numbers, or more."""
         lost_times = LostTimes(self._settings)
-        for cells in RowSplitter(self._search, self._text, self._all_widths).split(blocks):
+        splitter = RowSplitter(self._search, self._text, self._all_widths)
+        for cells in splitter.split(blocks, is_scan=is_scan and not self.gives_objects):
             if self.gives_objects:
                 yield self._as_objects(cells, lost_times)
                 continue
             columns: dict[str, Sequence[object]] = {}
             if not is_scan:
                 columns.update(self._read_numbers(cells))
-            columns |= {name: _names(cells, name) for name in cells.header.fields("name")}
+            # Without any column, the rows would pass for JSON.
+            if with_names or not cells.header.fields("time"):
+                columns |= {name: _names(cells, name) for name in cells.header.fields("name")}
             columns |= {
                 name: self._reader.filter_texts(name, cells.column(name)) for name in cells.header.fields("filter")
             }

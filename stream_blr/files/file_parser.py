@@ -18,6 +18,7 @@ from stream_blr.files.csv_rows import CsvRows
 from stream_blr.files.header import HeaderSearch
 from stream_blr.files.header_by_shape import search_for
 from stream_blr.files.json_document import is_document, split_document
+from stream_blr.files.json_skimmer import JsonSkimmer
 from stream_blr.files.lines import MAX_LINE_BYTES, Lines, SkipLimit, split_lines, until_damage
 from stream_blr.files.raw_rows import RawRows
 from stream_blr.files.text import Text
@@ -84,7 +85,7 @@ class FileParser:
     def _may_have_times(self) -> bool:
         return not self._table or self._table.gives_objects or bool(self._table.time_fields)
 
-    def scan(self, with_numbers: bool = False) -> Iterator[Fields]:
+    def scan(self, with_numbers: bool = False, with_names: bool = True) -> Iterator[Fields]:
         """Yield a file's names and times from its start, if it has times. `with_numbers` yields all fields.
 
         What would stop the reading ends the scan.
@@ -93,7 +94,7 @@ class FileParser:
             runs = self._read(self._rescan())
             envelope = Envelope(self._settings, [field.name for field in fields_of(self._settings)])
         elif self._may_have_times:
-            runs, envelope = self._rows(self._scan_lines(), is_scan=True), self._envelope
+            runs, envelope = self._rows(self._scan_lines(), is_scan=True, with_names=with_names), self._envelope
         else:
             return
         with suppress(Failure):
@@ -101,6 +102,21 @@ class FileParser:
                 # While a transform is slow, its empty runs let the caller hear a stop.
                 if rows or self._transformer:
                     yield rows.fields(envelope)
+
+    def skim(self) -> Iterator[Fields]:
+        """Yield what `scan` does, but sooner, since the names may be missing."""
+        settings = self._settings
+        is_wrapped = settings.transform or settings.base64 or settings.batch
+        if self._table or is_wrapped or self._timeline.needs_rewriting:
+            yield from self.scan(with_names=self._timeline.needs_names)
+            return
+        skimmer = JsonSkimmer([field.name for field in fields_of(settings) if field.role in ("time", "filter")])
+        with suppress(Failure):
+            for block in self._scan_lines():
+                if fields := block.content and skimmer.read(block.content):
+                    yield fields
+                elif rows := _json_rows(block):
+                    yield rows.fields(self._envelope)
 
     def _read(self, chunks: Iterator[bytes]) -> Iterator[RawRows]:
         """Yield all rows. A pipe's format is recognised on the way."""
@@ -113,10 +129,10 @@ class FileParser:
             skip_limit.count(len(rows), 0, rows.raw)
             yield rows
 
-    def _rows(self, blocks: Iterator[Lines], *, is_scan: bool) -> Iterator[RawRows]:
+    def _rows(self, blocks: Iterator[Lines], *, is_scan: bool, with_names: bool = True) -> Iterator[RawRows]:
         """Turn blocks of lines into runs of rows, in the format that has been recognised."""
         if self._table:
-            runs = self._table.rows(blocks, is_scan=is_scan)
+            runs = self._table.rows(blocks, is_scan=is_scan, with_names=with_names)
             needs_timeline = self._may_have_times
         else:
             runs = map(_json_rows, blocks)

@@ -130,8 +130,8 @@ class HeaderSearch:
         """Say quickly whether some lines could hold another header, because words of this one occur in them."""
         text = text.lower()
         columns = islice(header.columns.values(), _NAMES_LOOKED_FOR)
-        found = (_longest_word(header.names[column]).search(text) for column in columns)
-        return sum(map(bool, found)) >= min(2, len(header.columns))
+        found = (_holds_word(text, _longest_word(header.names[column])) for column in columns)
+        return sum(found) >= min(2, len(header.columns))
 
     def later_header(self, line: int, text: str, header: Header) -> Header | None:
         """Return the header that a line among the rows gives, or None if it is a row.
@@ -218,8 +218,14 @@ def _merit(candidate: Candidate) -> tuple[bool, int, int]:
 
 
 @lru_cache(1024)
-def _longest_word(name: str) -> re.Pattern[str]:
-    """Return a pattern that finds the name's longest word, standing alone, in text of lower case."""
-    word = re.escape(max(re.findall(r"[^\W\d_]+", name.lower()), key=len, default=name))
+def _longest_word(name: str) -> str:
+    return max(re.findall(r"[^\W\d_]+", name.lower()), key=len, default=name)
+
+
+def _holds_word(text: str, word: str) -> bool:
+    """Say whether a word stands alone in text of lower case."""
+    # Rows are mostly digits, and a single letter is far quicker to look for than a word.
+    if not all(letter in text for letter in word):
+        return False
     # The look behind comes last, since a pattern that starts with plain letters is searched for far more quickly.
-    return re.compile(rf"{word}(?![a-z])(?<![a-z]{word})")
+    return bool(re.search(rf"{re.escape(word)}(?![a-z])(?<![a-z]{re.escape(word)})", text))

@@ -9,6 +9,9 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
 
 from stream_blr.formats.numbers import parse_column, parse_number
 
@@ -20,6 +23,8 @@ _TYPOGRAPHY = str.maketrans("０１２３４５６７８９．，－−\xa0\u200
 _ENOUGH_PROOFS = 5
 _DOUBTS_PER_PROOF = 4
 _OTHER_MARK = {".": ",", ",": "."}
+_WHOLE_MINUS_ZERO = re.compile(r"-0(?![.eE])")  # JSON reads it as a whole number, which loses its sign.
+_decode_numbers = msgspec.json.Decoder(list[float | None]).decode
 
 
 def _grouped_spelling(mark: str) -> re.Pattern[str]:
@@ -54,6 +59,16 @@ def read_cell(text: str, mark: str) -> float | None:
     if number is None and _GROUPED[mark].fullmatch(text):
         number = parse_number(text.translate(_TO_PLAIN[mark]))
     return number if number is not None and math.isfinite(number) else None
+
+
+def _read_as_json(cells: list[str]) -> list[Any] | None:
+    """Read finite numbers that are spelt as in JSON, and empty cells, far sooner than `float`. Else return None."""
+    text = ",".join(cells if all(cells) else [cell or "null" for cell in cells])
+    try:
+        numbers = _decode_numbers(f"[{text}]")
+    except ValueError:
+        return None
+    return numbers if len(numbers) == len(cells) and not _WHOLE_MINUS_ZERO.search(text) else None
 
 
 def read_with_either_mark(text: str, likely_mark: str | None) -> float | None:
@@ -141,6 +156,8 @@ class NumberReader:
             return None
         if mark == ",":
             cells = [cell.replace(",", ".") for cell in cells]
+        if (values := _read_as_json(cells)) is not None:
+            return values
         values = parse_column(cells)
         if values is None or not math.isfinite(sum(filter(None, values))):
             return None

@@ -7,7 +7,11 @@ The rule is that of Python's `csv` module, with space before a cell ignored. Tex
 import csv
 import re
 from collections.abc import Iterable
+from itertools import repeat
 from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 _QUOTED_WHOLE = re.compile(r' *"((?:[^"]|"")*+)" *')
 
@@ -37,8 +41,30 @@ def inside_quotes(text: str) -> str | None:
     return found[1].replace('""', '"') if found else None
 
 
+def is_plain(text: str, delimiter: str) -> bool:
+    """Say whether every delimiter ends a cell. Text with quotes or runs of spaces needs a `row_reader`."""
+    return '"' not in text and delimiter != " "
+
+
 def split_plain(text: str, delimiter: str) -> list[str] | None:
-    """Split text at each delimiter. Return None if it needs a `row_reader`, for its quotes or its runs of spaces."""
-    if '"' in text or delimiter == " ":
-        return None
-    return text.split(delimiter)
+    """Split text at each delimiter, or return None if it is not plain."""
+    return text.split(delimiter) if is_plain(text, delimiter) else None
+
+
+def without_padding(cells: list[str], padding: str) -> list[str]:
+    """Strip these characters from the ends of each cell. Most columns hold none at all, which is quicker to see."""
+    joined = "".join(cells)
+    is_padded = any(character in joined for character in padding)
+    return list(map(str.strip, cells, repeat(padding))) if is_padded else cells
+
+
+class UncutCells:
+    """The cells of a text, each cut out only when a slice asks for it. That pays where few columns are wanted."""
+
+    def __init__(self, text: str, ends: NDArray[np.int64]) -> None:
+        """`ends` says where in the text each cell ends. The next starts after one delimiter."""
+        self._text, self._starts, self._ends = text, np.append(0, ends[:-1] + 1), ends
+
+    def __getitem__(self, cells: slice) -> list[str]:
+        text, bounds = self._text, zip(self._starts[cells].tolist(), self._ends[cells].tolist(), strict=True)
+        return [text[start:end] for start, end in bounds]

@@ -70,6 +70,11 @@ class Timeline:
         self.needs_rewriting = is_typed  # whether there may be times that a decoder could not read by itself
         self.notes: list[str] = []  # what the survey has settled, in lines for the user
 
+    @property
+    def needs_names(self) -> bool:
+        """Whether a row's time depends on whose it is, as it does in a repeated hour. The survey settles this."""
+        return bool(self._repeated_hours)
+
     def texts(self, fields: Fields) -> list[str]:
         """Return each row's time fields joined by spaces, or "" if one is absent or the time is a count since 1970."""
         texts = self._joined(fields)

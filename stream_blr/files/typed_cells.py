@@ -40,7 +40,8 @@ class Stamps:
         spelt = np.datetime_as_string(self.moments[rows], "us", "UTC" if self.is_utc else "naive")
         texts = np.full(len(self), None, object)
         texts[rows] = [text.replace(".000000", "") for text in spelt.tolist()]
-        return list(texts)
+        listed: list[Any] = texts.tolist()
+        return listed
 
 
 # Some rows of one column. A list holds what `plain` gives.

@@ -11,7 +11,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from stream_blr.files.cell_reader import LOST_TIME, PADDING, CellReader, LostTimes, time_fields_of
+from stream_blr.files.cell_reader import LOST_TIME, PADDING, CellReader, LostTimes, stripped, time_fields_of
 from stream_blr.files.lines import until_damage
 from stream_blr.files.raw_rows import RawRows
 from stream_blr.files.timeline import Timeline
@@ -85,15 +85,25 @@ class TypedParser:
 
     def scan(self, with_numbers: bool = False) -> Iterator[Fields]:
         """Yield the table's names and times from its start, if it has times. `with_numbers` yields all fields."""
-        runs = until_damage(self._rows(list(self._addresses), is_scan=False)) if with_numbers else self._scan_rows()
+        if with_numbers:
+            runs = until_damage(self._rows(list(self._addresses), is_scan=False))
+        else:
+            runs = self._scan_rows(self._scanned)
         return (rows.fields(self._envelope) for rows in runs)
 
-    def _scan_rows(self) -> Iterator[TypedRows]:
-        return until_damage(self._rows(self._scanned, is_scan=True)) if self._time_fields else iter(())
+    def skim(self) -> Iterator[Fields]:
+        """Yield what `scan` does, but sooner, since the names may be missing."""
+        fields = [name for name in self._scanned if self._roles[name] != "name" or self._timeline.needs_names]
+        return (rows.fields(self._envelope) for rows in self._scan_rows(fields))
+
+    def _scan_rows(self, fields: list[str]) -> Iterator[TypedRows]:
+        return until_damage(self._rows(fields, is_scan=True)) if self._time_fields else iter(())
 
     def _scan_times(self) -> Iterator[tuple[Fields, Sequence[int]]]:
         """Yield the runs that have times as text, for the timeline."""
-        for rows in self._scan_rows():
+        if not any(rows.timeline for rows in self._scan_rows(self._time_fields)):
+            return
+        for rows in self._scan_rows(self._scanned):
             if rows.timeline:
                 yield replace(rows, timeline=None).fields(self._envelope), rows.lines
 
@@ -116,9 +126,9 @@ class TypedParser:
 
             problems = {}
             if times and self._settings.time is None and not is_scan:
-                is_timed = np.array([value is not None for value in first_times])
-                if seconds is not None:
-                    is_timed |= ~np.isnan(seconds)
+                is_timed = np.zeros(size, np.bool_) if seconds is None else ~np.isnan(seconds)
+                if not is_timed.all():
+                    is_timed |= np.array([value is not None for value in first_times])
                 problems = dict.fromkeys(lost_times.among(is_timed), LOST_TIME)
 
             yield TypedRows(
@@ -151,12 +161,15 @@ class TypedParser:
     def _read(self, name: str, batch: dict[str, Column]) -> list[Any]:
         """Return a field's values, read by its role."""
         values = values_of(batch[name])
-        kinds = set(map(type, values))
         role = self._roles[name]
+        if role == "number":
+            has_texts = self._table.may_hold_text(self._addresses[name].place) and str in map(type, values)
+            return self._numbers_in(name, batch, values, has_texts)
+        kinds = set(map(type, values))
+        if role == "name" and kinds == {str} and all(names := stripped(values)):
+            return names
         if role == "name" and kinds & {str, float}:
             return _each_distinct(values, kinds, _name)
-        if role == "number":
-            return self._numbers_in(name, batch, values, str in kinds)
         if str in kinds and role == "filter":
             return with_texts_replaced(values, self._reader.filter_texts(name, texts_in(values)))
         return values

@@ -49,7 +49,7 @@ class ReplayJob:
         markers = take_markers(records)
         if windows:
             windows.resume(markers)
-        self.bookmark = Bookmark(markers, file.name)
+        self.bookmark = Bookmark(markers, file.name, is_stored=store is not None)
         self.engine = Engine(settings, records, hider=windows)
         self.run = Run(settings, self.engine, listeners, hindsight, file.is_pipe)
         self.order = RowOrder(settings.input, self.run.decoder, self.run.finder, settings.has_network)
@@ -78,7 +78,7 @@ class ReplayJob:
     def _work(self) -> Iterator[None]:
         """Do the whole job, and pause after each step. Whatever stops a file must do so before anything is learned."""
         keeps_state = self._store is not None
-        yield from self.order.look_ahead(self._file.name, self._file.scan, with_numbers=keeps_state)
+        yield from self.order.look_ahead(self._file.name, self._file.scan, keeps_state, self._file.skim)
         section = self._settings.reference
         if self._references and section:
             order = RowOrder(section, ReferenceDecoder(section), self.run.reference_finder)
@@ -99,7 +99,7 @@ class ReplayJob:
             if rows and not bookmark.rows:
                 bookmark.identify(rows.raw[0], self._can_resume(rows))
             offset = bookmark.rows
-            skipped = bookmark.advance(rows.raw) if rows else 0
+            skipped = bookmark.advance(rows.raw)
             if skipped and survey.steps_back:
                 self._remember(self._as_run(rows[:skipped], offset))
             if len(rows) > skipped:

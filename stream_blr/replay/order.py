@@ -60,8 +60,13 @@ class RowOrder:
         self._settings, self._decoder = settings, decoder
         self._are_columns_checked = False  # A pipe has no scan, and a table without times has none without numbers.
 
-    def look_ahead(self, name: str, scan: SourceScan, with_numbers: bool = False) -> Iterator[None]:
-        """Scan the file or frame `name`, with a pause after each run. The finder may raise."""
+    def look_ahead(
+        self, name: str, scan: SourceScan, with_numbers: bool = False, skim: Scan | None = None
+    ) -> Iterator[None]:
+        """Scan the file or frame `name`, with a pause after each run. The finder may raise.
+
+        `skim` is a quicker scan that may leave out the names.
+        """
 
         def check(run: Run) -> None:
             self._check_columns(run)
@@ -70,7 +75,10 @@ class RowOrder:
 
         shared = _SharedScan(name, partial(scan, with_numbers), check)
         if isinstance(self._settings, InputSettings):  # References are matched by their periods, in any order.
-            yield from self.survey.take(shared)
+            if skim and not with_numbers:
+                next(shared(), None)  # The first run usually shows the finder all that it wants.
+            is_all_checked = not (with_numbers or self.finder.wants_columns)
+            yield from self.survey.take(shared, skim if is_all_checked else None)
         if not shared.has_ended and (with_numbers or self.finder.wants_columns):
             for _ in shared():
                 if not (with_numbers or self.finder.wants_columns):

@@ -60,8 +60,10 @@ def open_inputs(
     if request.reference:
         if settings.reference is None:
             raise UsageError("--reference needs a reference section in the settings, with at least reference.stamp")
-        references = resources.enter_context(RowFile(request.reference, settings.reference))
-    rows = resources.enter_context(RowFile(request.file, settings.input, paced=bool(request.report)))
+        references = resources.enter_context(RowFile(request.reference, settings.reference, is_bookmarked=False))
+    rows = resources.enter_context(
+        RowFile(request.file, settings.input, paced=bool(request.report), is_bookmarked=bool(request.state))
+    )
     if request.hindsight and rows.is_pipe:
         raise UsageError("--hindsight needs the whole input, so it takes a file and not a pipe")
     store = resources.enter_context(open_store(request.state, create=True)) if request.state else None

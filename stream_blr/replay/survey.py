@@ -45,8 +45,9 @@ class Survey:
         self._long, self._decoder = settings.long, decoder
         self._interleaves = interleaves  # whether time must not go far back from one sensor to the next either
 
-    def take(self, scan: Scan) -> Iterator[None]:
-        self.is_plainly_in_order = yield from self._is_plainly_in_order(scan)
+    def take(self, scan: Scan, skim: Scan | None = None) -> Iterator[None]:
+        """Make the passes. The first needs no names, so it takes `skim` if there is one."""
+        self.is_plainly_in_order = yield from self._is_plainly_in_order(skim or scan)
         if self.is_plainly_in_order:
             return
         stretches = yield from self._find_wrong_clocks(scan)

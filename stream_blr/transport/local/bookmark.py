@@ -35,14 +35,17 @@ class _Mark(Struct):
 class Bookmark:
     """Follows one input: `identify` it by its first row, `advance` over all its rows, and store the `changes`."""
 
-    def __init__(self, markers: dict[bytes, bytes], name: str) -> None:
-        """`markers` are the stored marks of all inputs, and `name` is what messages call this one."""
+    def __init__(self, markers: dict[bytes, bytes], name: str, is_stored: bool = True) -> None:
+        """`markers` are the stored marks of all inputs, and `name` is what messages call this one.
+
+        Unless the bookmark `is_stored`, it only counts.
+        """
         self.rows = 0  # how many rows of this input have passed, skipped ones included
         self.skipped = 0
         # How many rows the state has seen of other inputs.
         self.earlier_rows = unpack(_TOTAL_KEY, markers[_TOTAL_KEY], _Mark).rows if _TOTAL_KEY in markers else 0
         self._markers = markers
-        self._name = name
+        self._name, self._is_stored = name, is_stored
         self._key: bytes | None = None
         self._seen = _Mark(0)  # what earlier runs have seen of this input
         self._digest = hashlib.sha256()
@@ -79,10 +82,10 @@ class Bookmark:
 
     def _take(self, rows: Sequence[bytes]) -> None:
         """Count rows, and bring the digest up to the row before the last."""
-        if rows:
+        self.rows += len(rows)
+        if rows and self._is_stored:
             self._digest.update(b"\n".join([self._last_row, *rows[:-1], b""]))
             self._last_row = rows[-1]
-            self.rows += len(rows)
 
     def _check_unchanged(self) -> None:
         """Raise Failure unless the rows so far are those that the state has seen. The last one may have grown."""

@@ -86,7 +86,12 @@ def _column(array: Any) -> Column:
         return Stamps(moments, is_utc=kind.tz is not None)
     if pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not array.null_count):
         return plain_numbers(array.to_numpy(zero_copy_only=False))
-    if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_integer(kind):
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        # Names repeat, and each text is then made only once.
+        encoded = array.dictionary_encode(null_encoding="encode")
+        texts: list[Any] = np.array(encoded.dictionary.to_pylist(), object)[encoded.indices.to_numpy()].tolist()
+        return texts
+    if pa.types.is_integer(kind):
         return list(array.to_pylist())
     # Python has no nanoseconds.
     if pa.types.is_time64(kind):

@@ -34,14 +34,17 @@ _SHEET_CHUNK_BYTES = 2**20
 class RowFile(Source):
     """An ambiguous file raises UsageError on opening, and a pipe from `read`."""
 
-    def __init__(self, path: str, settings: FileSettings, paced: bool = False) -> None:
-        """Paced runs start at one row and grow, so that state can be looked at between them."""
+    def __init__(self, path: str, settings: FileSettings, paced: bool = False, is_bookmarked: bool = True) -> None:
+        """Paced runs start at one row and grow, so that state can be looked at between them.
+
+        A Parquet file's rows get the `raw` bytes that tell them apart only if it `is_bookmarked`.
+        """
         # These are set first, since `close` needs them, and a file that cannot be opened is closed at once.
         self._worker = TransformWorker(settings.transform) if settings.transform else None
         self._open_files = ExitStack()
         super().__init__(path)
         self.settings = settings
-        self._paced = paced
+        self._paced, self._is_bookmarked = paced, is_bookmarked
         self._rows_given = 0
         self._waiting = RawRows()  # parsed, and not yet given
         self._format = ""  # for the notes, unless the file is text, whose parser knows its format
@@ -93,7 +96,7 @@ class RowFile(Source):
 
         table = ParquetTable(self._open_files.enter_context(self.as_file()), self.label, self._show_progress)
         self._format = "Parquet"
-        return parser_of(table, self.settings, transformer, table.first_row())
+        return parser_of(table, self.settings, transformer, table.first_row() if self._is_bookmarked else None)
 
     def _show_progress(self, share: float) -> None:
         self.position = int(share * (self.size or 0))
@@ -126,6 +129,10 @@ class RowFile(Source):
         """Yield a file's names and times from its start, without disturbing its reading. A pipe yields nothing."""
         return self._parser.scan(with_numbers)
 
+    def skim(self) -> Iterator[Fields]:
+        """Yield what `scan` does, but sooner, since the names may be missing."""
+        return self._parser.skim()
+
     def run_size(self, rows_given: int) -> int:
         """Return the most rows that a run may have, once so many have been given."""
         return min(RUN_ROWS, 1 + int(_PACE * rows_given)) if self._paced else RUN_ROWS
@@ -144,6 +151,8 @@ class RowFile(Source):
             if (self.is_pipe or self._worker) and time.monotonic() >= self.deadline:
                 break
         size = self.run_size(self._rows_given)
-        rows, self._waiting = self._waiting[:size], self._waiting[size:]
+        rows, self._waiting = self._waiting, RawRows()
+        if len(rows) > size:
+            rows, self._waiting = rows[:size], rows[size:]
         self._rows_given += len(rows)
         return rows
