@@ -79,7 +79,7 @@ class RowChecks:
 
     def names(self, values: list[Any], field: str, is_required: bool = True) -> list[Any]:
         """Read a value of every row as a name, or as None if there is none. Reject the rows whose name is bad."""
-        with suppress(msgspec.ValidationError):
+        with suppress(msgspec.ValidationError, UnicodeError):
             return msgspec.convert(values, _SafeNames)
         names = [value if type(value) is str and len(value) in _SAFE_NAME_LENGTHS else None for value in values]
         if None in names:
@@ -140,7 +140,7 @@ def absent(values: Sequence[Any]) -> Mask:
 
 def _ordinary_numbers(values: list[Any]) -> Floats:
     """Return the values as floats, with NaN for None and for whatever needs a closer look."""
-    with suppress(msgspec.ValidationError):
+    with suppress(msgspec.ValidationError, UnicodeError):
         # msgspec checks the types, and struct copies the numbers, each in a third of the time that numpy would take.
         floats = msgspec.convert(values, list[float | None])
         try:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from stream_blr.events.decoder import Origin
 from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.files.numbers import NumberReader
 from stream_blr.formats.times import TimeParser, to_datetimes
@@ -71,3 +72,12 @@ def test_a_short_row_and_a_long_one_do_not_pass_for_two_whole_ones(tmp_path):
     with RowFile(str(path), Settings().input) as file:
         (fields,) = file.skim()
     assert fields.column("time") == ["10", "20", None, None, "50"] and list(fields.problems) == [2, 3]
+
+
+def test_a_damaged_byte_in_a_number_or_a_name_costs_only_its_row(tmp_path):
+    (path := tmp_path / "a.csv").write_bytes(b"sensor,x,y\na,1,1\na,\xff,1\n\xff,1,1\na,2,1\n")
+    settings = Settings(input={"encoding": "utf-8"})
+    decoder = ReadingDecoder(settings)
+    with RowFile(str(path), settings.input) as file:
+        decoded = decoder.decode(file.read(0).fields(decoder.envelope), Origin.of_rows("a", 0, 4))
+    assert decoded.rows.offset.tolist() == [0, 3] and [each.reason for each in decoded.rejections] == ["bad_row"] * 2
