@@ -21,6 +21,7 @@ from stream_blr.events.values import read_name
 from stream_blr.formats.applicable import Kind, check_applicable
 from stream_blr.formats.bodies import Bodies
 from stream_blr.formats.envelope import Parsed
+from stream_blr.formats.fields import Fields
 from stream_blr.formats.framing import SchemaId, content_or_problem, schema_id
 from stream_blr.formats.json import parse, read_bodies
 from stream_blr.formats.selection import EVERYTHING
@@ -48,14 +49,30 @@ class SourceTopic:
         self, decoder: Decoder[SomeRows], partition: Partition, messages: Messages, needs_key: bool = False
     ) -> Decoded[SomeRows]:
         """Return the events and rejections of some messages. With `needs_key`, one without a key is rejected."""
+        fields, origin = self._open(decoder, partition, messages, needs_key)
+        self._finder.note_columns(fields, origin, decoder)
+        return decoder.decode(fields, origin, self._finder)
+
+    def is_keyed_by_sensor(self, decoder: Decoder[Any], partition: Partition, messages: Messages) -> bool:
+        """Say whether each message has a key, and none of its events names another sensor than the key does.
+
+        Under any other key, such as a gateway's, one sensor's events may lie on several partitions.
+        """
+        if None in messages.keys:
+            return False
+        fields, origin = self._open(decoder, partition, messages, needs_key=False)
+        names, _, _ = decoder.identify(fields, origin)
+        keys = origin.keys or messages.keys
+        return all(name is None or name.encode() == keys[row] for name, row in zip(names, fields.message, strict=True))
+
+    def _open(
+        self, decoder: Decoder[Any], partition: Partition, messages: Messages, needs_key: bool
+    ) -> tuple[Fields, Origin]:
         keys = self._keys(messages, f"{partition.topic}-key")
         origin = Origin(*partition, messages.offsets, messages.timestamps, keys, needs_key)
         if self.transform:
-            fields = self.transform.fields(partition.topic, messages)
-        else:
-            fields = decoder.envelope.read(messages.values, self._values(partition.topic, messages))
-        self._finder.note_columns(fields, origin, decoder)
-        return decoder.decode(fields, origin, self._finder)
+            return self.transform.fields(partition.topic, messages), origin
+        return decoder.envelope.read(messages.values, self._values(partition.topic, messages)), origin
 
     def _values(self, topic: str, messages: Messages) -> Parsed:
         """Return the function that reads the values, or None if all are plain JSON, which the decoder opens itself."""

@@ -8,6 +8,7 @@ import gc
 import logging
 import time
 from contextlib import ExitStack
+from functools import partial
 
 from stream_blr.daemon.checkpoint_size import CheckpointSize
 from stream_blr.daemon.kafka_job import KafkaJob
@@ -15,6 +16,7 @@ from stream_blr.daemon.loop import Stop, calm_the_collector, run_loop
 from stream_blr.daemon.wire import Wire
 from stream_blr.engine.models import check_model_settings, load_kernels_for
 from stream_blr.errors import Failure, Unavailable
+from stream_blr.events.reading_decoder import ReadingDecoder
 from stream_blr.observe.advice import Advice
 from stream_blr.observe.input_warnings import StopOrWarn
 from stream_blr.observe.server import serve
@@ -93,7 +95,9 @@ class _Supervisor:
             # Once the client's I/O thread has failed, any call may raise its error, even a pause or a seek.
             with attempt("use Kafka"), ExitStack() as resources:
                 self._wire.register()
-                session = Session(settings, resources)
+                session = Session(
+                    settings, resources, partial(self._wire.input.is_keyed_by_sensor, ReadingDecoder(settings))
+                )
                 log.info("group %s reads %s and writes %s", kafka.group_id, kafka.input_topic, kafka.output_topic)
                 job = KafkaJob(
                     settings, session, self.status, self._advice, self._checkpoint_size, self._wire, resources

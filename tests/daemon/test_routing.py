@@ -1,4 +1,6 @@
+import itertools
 import json
+import time
 from contextlib import closing
 
 import pytest
@@ -38,6 +40,19 @@ def test_a_plain_unkeyed_topic_gives_one_model_with_no_settings(deploy):
     assert deployment.replay([{name: each[name] for name in ("time", "x", "y")} for each in predictions])[1] == [
         calibration
     ]
+
+
+@pytest.mark.parametrize("key", ["gateway", "sensor"])
+def test_only_keys_that_name_the_sensor_spare_the_router(deploy, key):
+    deployment = deploy(partitions=2)
+    events = [event | {"gateway": f"g{number % 8}"} for number, event in enumerate(fleet_events(200))]
+    stamps = itertools.count(int(1000 * time.time()))
+    with deployment.producer() as producer:
+        for event in events:
+            producer.send(deployment.input, as_bytes(event), event[key].encode(), timestamp_ms=next(stamps))
+    daemon = deployment.start()
+    deployment.assert_equals_replay(events)
+    assert ("re-keyed" in daemon.log) == (key == "gateway")
 
 
 def test_an_unkeyed_backlog_is_learned_in_the_order_produced(deploy):

@@ -26,7 +26,7 @@ from stream_blr.transport.kafka.log_reader import LogReader
 _ROUTING_IN_WORDS = {
     True: "the input is re-keyed by sensor",
     False: "the input is learned as it is partitioned",
-    None: "the input will be re-keyed if its first event has no key",
+    None: "the input will be re-keyed unless its first events are keyed by sensor",
 }
 
 

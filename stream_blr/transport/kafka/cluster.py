@@ -136,7 +136,13 @@ class Cluster:
 
     def group_offset(self, partition: Partition) -> int | None:
         """Return the offset that the group has committed for a partition, or None if it has none."""
-        group = self.settings.group_id
-        with attempt("look up the group's offsets"):
-            found = self._admin.list_group_offsets({group: [partition.native]})[group].get(partition)
-        return int(found.offset) if found and found.offset >= 0 else None
+        group, deadline = self.settings.group_id, time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                with attempt("look up the group's offsets"):
+                    found = self._admin.list_group_offsets({group: [partition.native]})[group].get(partition)
+                return int(found.offset) if found and found.offset >= 0 else None
+            except Unavailable:  # A new cluster makes its topic of offsets only when it is first asked.
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)

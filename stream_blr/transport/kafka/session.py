@@ -15,7 +15,7 @@ router, which holds some events back to put them in order.
 
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -76,10 +76,14 @@ class _Progress:
     is_full: bool = False  # whether the router holds as many of its events as it can
 
 
+# Says whether each of some messages has its sensor's name as its key. Only the caller can read them.
+KeyCheck = Callable[[Partition, Messages], bool]
+
+
 class Session:
-    def __init__(self, settings: Settings, resources: ExitStack) -> None:
+    def __init__(self, settings: Settings, resources: ExitStack, is_keyed_by_sensor: KeyCheck) -> None:
         """Connect, create or check the topics, and ask to join the group. Closing `resources` ends the session."""
-        self._settings = settings
+        self._settings, self._is_keyed_by_sensor = settings, is_keyed_by_sensor
         self.cluster = resources.enter_context(closing(Cluster(settings.kafka)))
         sources = topology.find_sources(self.cluster, settings)
         # This comes before any restore, because it ends whatever transaction the last session left open.
@@ -171,21 +175,22 @@ class Session:
     def _settle_routing(self, messages: dict[Partition, Messages]) -> None:
         """Decide at the first messages whether the input must be re-keyed, and end the session if it now must be."""
         if self.control.routed is None and messages:
-            lacks_keys = None in self._first_keys(messages)
-            self.control.decide_routing(lacks_keys)
+            is_keyed = all(starmap(self._is_keyed_by_sensor, self._first_messages(messages)))
+            self.control.decide_routing(not is_keyed)
         if self.control.routed and not self.topology.is_routed:
             raise topology.Rearranged(f"the input is re-keyed through {self._settings.kafka.own_topic('routed')}")
 
-    def _first_keys(self, polled: dict[Partition, Messages]) -> Iterator[bytes | None]:
-        """Give the key of the first message that the group reads in each input partition that has one."""
+    def _first_messages(self, polled: dict[Partition, Messages]) -> list[tuple[Partition, Messages]]:
+        """List the first message that the group reads in each input partition that has one."""
         if self._settings.kafka.start_from == "latest":
-            yield from (found.keys[0] for found in polled.values())
-            return
+            return [(partition, messages[:1]) for partition, messages in polled.items()]
         # Every partition is looked at, because it is chance which of them answered the poll first.
+        found: list[tuple[Partition, Messages]] = []
         with closing(LogReader(self.cluster)) as reader:
             for partition, end in self.cluster.readable_ends(self.topology.partitions("input")).items():
-                yield from (entry.key for entry in islice(reader.read(partition, end=end), 1))
+                found += ((partition, each[:1]) for each in islice(reader.read_columns(partition, end=end), 1))
                 reader.cancel(partition)
+        return found
 
     def _check_nobody_else_committed(self) -> None:
         """Raise Unavailable if the group's offset for an owned partition is not the one that this replica knows."""
