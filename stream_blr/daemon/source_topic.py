@@ -54,16 +54,17 @@ class SourceTopic:
         return decoder.decode(fields, origin, self._finder)
 
     def is_keyed_by_sensor(self, decoder: Decoder[Any], partition: Partition, messages: Messages) -> bool:
-        """Say whether each message has a key, and none of its events names another sensor than the key does.
+        """Say whether the first message has a key, and no event names another sensor than its message's key does.
 
         Under any other key, such as a gateway's, one sensor's events may lie on several partitions.
         """
-        if None in messages.keys:
+        if messages.keys[0] is None:
             return False
         fields, origin = self._open(decoder, partition, messages, needs_key=False)
         names, _, _ = decoder.identify(fields, origin)
         keys = origin.keys or messages.keys
-        return all(name is None or name.encode() == keys[row] for name, row in zip(names, fields.message, strict=True))
+        named = ((name, keys[row]) for name, row in zip(names, fields.message, strict=True) if name and keys[row])
+        return all(name.encode() == key for name, key in named)
 
     def _open(
         self, decoder: Decoder[Any], partition: Partition, messages: Messages, needs_key: bool

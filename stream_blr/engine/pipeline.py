@@ -22,7 +22,7 @@ from stream_blr.engine.stages.audit.stage import Auditing
 from stream_blr.engine.stages.clipping import Clipping
 from stream_blr.engine.stages.clock.stage import Timekeeping, lateness_seconds
 from stream_blr.engine.stages.delay.stage import Delaying
-from stream_blr.engine.stages.earlier_runs import EarlierRuns
+from stream_blr.engine.stages.earlier_runs import EarlierRuns, Remembering
 from stream_blr.engine.stages.exceedance import Exceedance
 from stream_blr.engine.stages.fleet_prior import FleetPriorLooks
 from stream_blr.engine.stages.history import Recording, Revising
@@ -80,12 +80,13 @@ class Pipeline:
         timekeeping = Timekeeping(settings, calibrations, histories)
         self.assembly = Assembly(settings, channel, timekeeping.fleet_seconds) if settings.input.long else None
         services = Services(settings, calibrations.entries, imports) if settings.input.has_services else None
+        earlier_runs = EarlierRuns("new_input" in settings.recovery.accept) if storage == "file" else None
         has_queries = settings.input.mode is not None
         self.audit = Auditing(settings, calibrations) if settings.output.audit else None
 
         learning: list[Stage | None] = [
             self.assembly,
-            EarlierRuns("new_input" in settings.recovery.accept) if storage == "file" else None,
+            earlier_runs,
             # A service counts even if its reading is rejected, so it is noted before any other stage can do that.
             Servicing(services, calibrations) if services else None,
             Delaying(settings) if settings.input.delay else None,
@@ -107,6 +108,7 @@ class Pipeline:
             Learning(calibrations, board, settings.output.audit),
             # From here on the batch holds predictions, in place of readings and pairs.
             Recording(histories, calibrations) if histories.length else None,
+            Remembering(earlier_runs) if earlier_runs else None,
             Labelling(calibrations) if has_labels else None,
             Uncalibrated(calibrations),
             Network(settings, board) if settings.model.network else None,

@@ -153,6 +153,7 @@ class Readings(Steps, Received):
     fleet_seconds: Floats = column(np.float64, 0.0)
     patience: Floats = column(np.float64, 0.0)
     days_since_service: Floats = column(np.float64, 0.0)  # with `input.mode.serviced`
+    fingerprint: Integers = column(np.int64, 0)  # only with a state file: see `engine/stages/earlier_runs.py`
 
     @classmethod
     def of(cls, size: int, **given: Any) -> Self:

@@ -48,6 +48,8 @@ def test_only_keys_that_name_the_sensor_spare_the_router(deploy, key):
     events = [event | {"gateway": f"g{number % 8}"} for number, event in enumerate(fleet_events(200))]
     stamps = itertools.count(int(1000 * time.time()))
     with deployment.producer() as producer:
+        for number in range(2):
+            producer.send(deployment.input, b"online", b"g0", partition=number, timestamp_ms=next(stamps))
         for event in events:
             producer.send(deployment.input, as_bytes(event), event[key].encode(), timestamp_ms=next(stamps))
     daemon = deployment.start()

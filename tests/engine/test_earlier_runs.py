@@ -63,3 +63,21 @@ def test_the_oldest_fingerprints_give_way(monkeypatch):
         partition.restart()
     assert sorted(key for key in partition.stored if key.startswith(b"had:")) == [b"had:2:a", b"had:3:a"]
     assert ["duplicate" in each["flags"] for each in partition.feed(*hourly(2, first=255))] == [False, True]
+
+
+def test_pairs_that_were_rejected_are_learned_when_they_come_again():
+    full = Partition(storage="file", checkpoint={"max_state_bytes": 3000})
+    full.feed(*hourly(30, sensor="first"), *hourly(30))
+    assert set(full.reasons) == {"state_full"}
+    full.checkpoint()
+    (roomy := Partition(full.stored, storage="file")).feed(*hourly(30))
+    assert pairs_of(roomy) == 30
+
+
+def test_readings_without_a_y_count_in_their_means_once():
+    partition = Partition(storage="file", output={"periods": ["1d"]})
+    partition.feed(*hourly(30), *hourly(100, first=30, y=None))
+    partition.restart()
+    again = partition.feed(*hourly(90, first=50, y=None))
+    assert ["duplicate" in each["flags"] for each in again] == [True] * 80 + [False] * 10
+    assert {each["revision"] for each in partition.means} == {0}

@@ -91,3 +91,22 @@ def test_damaged_pairs_stop_a_restore_and_a_second_attempt_learns_the_others_onc
         Partition(stored)
     before, after = (each.engine.snapshots[None] for each in (partition, Partition(stored, **ACCEPTING)))
     assert sound and all(before.progress(name[6:].decode()) == after.progress(name[6:].decode()) for name in sound)
+
+
+def test_a_service_just_after_a_restart_keeps_the_recent_pairs():
+    found = []
+    for storage in (None, "topic"):
+        partition, _ = learned_singly(storage, count=26, input={"mode": {"serviced": ["cleaned"]}})
+        partition.restart()
+        partition.feed({"sensor": "s0", "time": 1_772_000_100, "state": "cleaned"})
+        partition.restart()
+        found.append(exported(partition))
+    assert found[0] == found[1]
+
+
+def test_half_of_a_checkpoint_gives_a_state_that_the_sensor_has_had():
+    (before, _), (after, _) = (learned_singly("topic", count) for count in (28, 29))
+    assert with_recent_pairs(before) and not with_recent_pairs(after)
+    torn = before.stored | {b"sensor:s0": after.stored[b"sensor:s0"]}
+    assert next(stored_calibrations(torn, None, False)).n == 29
+    assert Partition(torn).engine.snapshots[None].progress("s0").pairs == 29

@@ -29,6 +29,7 @@ REASONS = {
 }
 # A first start is none, since references may have been set aside before it.
 _FRESH_STARTS = ("restart", "reset", "import")
+_MAY_COME_AGAIN = ("expired_period", "incomplete", "hidden", "unusable")
 
 
 class SetAside(Struct):
@@ -43,6 +44,7 @@ class Event(Struct):
     time: datetime | None
     cause: str  # that of its record, or "shift"
     outcome: str | None = None
+    reference_time: datetime | None = None  # of the pair that was revised
 
 
 class Account(Struct, kw_only=True):
@@ -76,7 +78,7 @@ class _Ledger:
         if record.cause == "pair" and record.pair:
             self._add_pair(record.pair, str(record.outcome))
             return
-        self.events.append(Event(record.time, record.cause, record.outcome))
+        self.events.append(Event(record.time, record.cause, record.outcome, record.pair.time if record.pair else None))
         if record.span:
             self._retract(*record.span)
         elif record.pair:
@@ -135,6 +137,13 @@ def account_of(found: Found) -> Account:
             ledger = _Ledger()
         ledger.add(each)
     references = [pair for _, pairs in sorted(ledger.references.items()) for pair in pairs]
+    # A reference that found no readings may have been sent again, and used then.
+    used = {(pair.time, pair.y) for pair in references}
+    set_aside = [
+        each
+        for each in ledger.set_aside
+        if each.reason not in _MAY_COME_AGAIN or (each.pair.time, each.pair.y) not in used
+    ]
     held_back = sum(each.reason == "held_back" for each in ledger.set_aside)
     record, (estimate_time, estimate) = found.record, found.reading or (None, None)
     return Account(
@@ -151,6 +160,6 @@ def account_of(found: Found) -> Account:
         n=record.n,
         earlier_pairs=max(record.n - len(references) - held_back, 0),
         references=references,
-        set_aside=ledger.set_aside,
+        set_aside=set_aside,
         events=ledger.events,
     )

@@ -5,6 +5,7 @@ and exported whatever the present settings are. A damaged calibration is reporte
 """
 
 import math
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -16,7 +17,7 @@ from stream_blr.engine.models import Regression, regressions_for
 from stream_blr.engine.state.history import TIME, History, read_pairs
 from stream_blr.engine.state.keys import MEANING_KEY, key_for, parse_key, split_channels
 from stream_blr.engine.state.meaning import Meaning
-from stream_blr.engine.state.recent_pairs import learn_recent_pairs
+from stream_blr.engine.state.recent_pairs import learn_recent_pairs, pairs_after
 from stream_blr.engine.state.record_types import (
     ActivityRecord,
     HistoryRecord,
@@ -77,7 +78,7 @@ class Describer:
         regression = self.regression_for(record.layout.names)
         terms = regression.features.columns
         state = read_state(key_for("sensor", sensor), record.state, regression)
-        if stored.activity and (pairs := stored.activity.recent_pairs):
+        if stored.activity and (pairs := pairs_after(zlib.crc32(record.state), stored.activity)):
             (state,) = learn_recent_pairs(key_for("watch", sensor), state[None], [pairs], regression)
         plateaus = plateaus_of(sensor, stored.activity, regression)
         vitals = regression.model.vitals(state[None])

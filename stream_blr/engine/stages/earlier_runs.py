@@ -1,12 +1,12 @@
-"""Flags the pairs that an earlier run on the same state file has had, as when each night's export holds 30 days.
+"""Flags the readings that an earlier run on the same state file has used, as when nightly exports overlap.
 
-The clock stage remembers only a sensor's last few readings, and `replay` finds the repeats within one input. This stage
-keeps a fingerprint of every pair, so it is there only for a state file. Readings without a y teach nothing, and are
-left out.
+The clock stage remembers only a sensor's last few readings, and `replay` finds the repeats within one input. These
+stages keep a fingerprint of every reading of a calibrated sensor, so they are there only for a state file.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from msgspec import Struct
@@ -15,15 +15,13 @@ from stream_blr.engine.batch import Batch
 from stream_blr.engine.stage import Stage
 from stream_blr.engine.state.table import Loaded, RecordKind, Table
 from stream_blr.events.fingerprints import Fingerprints, fingerprints, mixed_with, name_hashes
-from stream_blr.events.flags import ONLY_PREDICTED, EngineFlag
-from stream_blr.events.readings import Readings
+from stream_blr.events.flags import ONLY_PREDICTED, UNPLACED, EngineFlag
 from stream_blr.events.rows import find_runs
-from stream_blr.model.contract import Integers
 from stream_blr.records import DamagedRecord
 
 # A checkpoint writes each sensor's last block again, so a block is small.
 _BLOCK_BYTES = 8 * 128
-# These hold about a million pairs of one sensor. Without a limit, the state of a live pipe would grow for ever.
+# These hold about a million readings of one sensor. Without a limit, the state of a live pipe would grow for ever.
 _MOST_BLOCKS = 8192
 
 
@@ -77,29 +75,39 @@ class _Blocks(Table[dict[int, bytes]]):
 
 
 class EarlierRuns(Stage):
+    """Gives each reading its fingerprint, before any stage has changed its x, and flags those that are known."""
+
     def __init__(self, takes_all_as_new: bool) -> None:
-        self._blocks, self._takes_all_as_new = _Blocks(), takes_all_as_new
-        self.tables = [self._blocks]
+        self.blocks, self._takes_all_as_new = _Blocks(), takes_all_as_new
+        self.tables = [self.blocks]
 
     def process(self, batch: Batch) -> Iterator[Batch]:
-        readings = batch.readings
-        is_pair = ~np.isnan(readings.y) & readings.is_stamped & ~readings.flagged(ONLY_PREDICTED | EngineFlag.DUPLICATE)
-        if is_pair.any():
-            prints, earlier = _whose_and_what(readings), self._blocks.of_earlier_runs
+        readings, earlier = batch.readings, self.blocks.of_earlier_runs
+        may_repeat = readings.is_stamped & ~readings.flagged(ONLY_PREDICTED)
+        if may_repeat.any():
+            prints = mixed_with(fingerprints(readings), name_hashes(readings.sensors))
+            readings = readings.with_columns(fingerprint=prints.view(np.int64))
             if len(earlier) and not self._takes_all_as_new:
-                is_repeat = is_pair & (earlier.take(earlier.searchsorted(prints), mode="clip") == prints)
-                batch = replace(batch, readings=readings.with_flag(EngineFlag.DUPLICATE, is_repeat))
-                is_pair &= ~is_repeat
-            self._remember(readings, np.flatnonzero(is_pair), prints)
+                is_known = earlier.take(earlier.searchsorted(prints), mode="clip") == prints
+                readings = readings.with_flag(EngineFlag.DUPLICATE, may_repeat & is_known)
+        yield replace(batch, readings=readings)
+
+
+class Remembering(Stage):
+    """Keeps the fingerprints of the readings that were used. One that was rejected, or its y hidden, may come again."""
+
+    def __init__(self, earlier_runs: EarlierRuns) -> None:
+        self._blocks = earlier_runs.blocks
+
+    def process(self, batch: Batch) -> Iterator[Batch]:
+        found, readings = batch.predictions, batch.predictions.steps
+        # A name that has never had a reference costs nothing to send, so it must not cost a record.
+        is_counted = np.isnan(readings.y) & (found.estimates.pairs > 0) & ~found.flagged(UNPLACED)
+        if len(rows := np.flatnonzero((found.is_learned | is_counted) & readings.is_stamped)):
+            sensors, places = readings.sensors
+            order, starts = find_runs(places[rows])
+            rows, bounds = rows[order], pairwise([*starts.tolist(), len(rows)])
+            prints = readings.fingerprint[rows].astype("<i8").tobytes()
+            for place, (start, end) in zip(places[rows[starts]].tolist(), bounds, strict=True):
+                self._blocks.add(sensors[place], prints[8 * start : 8 * end])
         yield batch
-
-    def _remember(self, readings: Readings, rows: Integers, prints: Fingerprints) -> None:
-        sensors, places = readings.sensors
-        order, starts = find_runs(places[rows])
-        stored, ends = prints[rows[order]].astype("<u8").tobytes(), [*starts[1:].tolist(), len(rows)]
-        for place, start, end in zip(places[rows[order][starts]].tolist(), starts.tolist(), ends, strict=False):
-            self._blocks.add(sensors[place], stored[8 * start : 8 * end])
-
-
-def _whose_and_what(readings: Readings) -> Fingerprints:
-    return mixed_with(fingerprints(readings), name_hashes(readings.sensors))

@@ -31,6 +31,9 @@ from stream_blr.model.equations import as_bytes_by_row, step_with_equations
 
 _OVERFLOW = Unusable("bad_value", "x or y is too far beyond this sensor's scale to compute with")
 
+# More states than these do not fit the processor's cache, so each sensor then takes all its steps in one go.
+_ROWS_IN_THE_CACHE = 256
+
 
 class _Work(NamedTuple):
     """Readings and pairs of one layout together, as the kernel takes them."""
@@ -168,6 +171,8 @@ class Learning(Stage):
         if work.is_only_predicted.any():
             self._predict_on_copies(cohort, work, into)
             work = work.select(~work.is_only_predicted)
+        if cohort.size > _ROWS_IN_THE_CACHE:
+            work = work.select(np.argsort(work.state_row, kind="stable"))
         is_owned = cohort.is_owned[work.state_row]
         part = self._call_model(cohort, work, cohort.states, cohort.activities, work.state_row)
         found = part.estimates
@@ -213,7 +218,7 @@ def _keep_for_storing(cohort: Cohort, work: _Work, found: Estimates, has_learned
     """Keep the pairs that can be stored in place of their sensors' states."""
     # Until a sensor has had a reference, what it learns may also depend on when it was first heard.
     is_kept = has_learned & ~np.isnan(found.reference_age) & (len(cohort.recent_pairs) > 0)
-    cohort.outdate(work.state_row[has_learned & ~is_kept])
+    cohort.is_outdated[work.state_row[has_learned & ~is_kept]] = True
     if is_kept.any():
         pairs = as_recent_pairs(work.time, work.y, work.y_variance, work.design)
         cohort.add_recent_pairs(work.state_row[is_kept], pairs[is_kept])

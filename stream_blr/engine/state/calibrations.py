@@ -4,6 +4,7 @@ A sensor gets a calibration with its first y. Until then it is predicted from a 
 """
 
 import math
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -20,7 +21,7 @@ from stream_blr.engine.models import regressions_under, widest_model
 from stream_blr.engine.state.cohort import Cohort
 from stream_blr.engine.state.history import bytes_of_a_full_history, history_length
 from stream_blr.engine.state.keys import key_for
-from stream_blr.engine.state.recent_pairs import MOST_RECENT_PAIRS, learn_recent_pairs
+from stream_blr.engine.state.recent_pairs import MOST_RECENT_PAIRS, learn_recent_pairs, pairs_after
 from stream_blr.engine.state.record_types import ActivityRecord, Imported, RecentPairs, SensorRecord, as_bytes
 from stream_blr.engine.state.stored_numbers import (
     read_activities,
@@ -231,11 +232,7 @@ class Calibrations(Table[Calibration]):
     def mark_stepped(self, cohort: Cohort, rows: Integers) -> None:
         """Note that the model has taken a step for these rows, which must all belong to a sensor."""
         self.mark_sensors("watch", cohort.owners_of(rows))
-        self.mark_sensors("sensor", cohort.owners_of(rows[cohort.is_outdated(rows)]))
-
-    def edit(self, sensor: str) -> Calibration:
-        self.mark("watch", sensor)  # Its recent pairs go when its state is written.
-        return super().edit(sensor)
+        self.mark_sensors("sensor", cohort.owners_of(rows[cohort.is_outdated[rows]]))
 
     def mark_edited(self, sensor: str) -> None:
         """Note that a calibration has changed other than by learning a pair."""
@@ -256,9 +253,15 @@ class Calibrations(Table[Calibration]):
         return [("sensor", None), ("watch", None)]
 
     def take_changes(self) -> Changes:
+        """Keep each sensor's two records in step, whichever of them has been marked."""
+        for sensor in self.changed_sensors("watch"):
+            if (calibration := self.entries.get(sensor)) and calibration.cohort.is_outdated.item(calibration.row):
+                self.mark("sensor", sensor)
         for sensor in self.changed_sensors("sensor"):
             if calibration := self.entries.get(sensor):
-                calibration.cohort.recent_pair_counts[calibration.row] = 0
+                if self._most_recent_pairs or calibration.cohort.is_outdated.item(calibration.row):
+                    self.mark("watch", sensor)  # Its recent pairs go when its state is written.
+                calibration.cohort.note_stored(calibration.row, calibration.state.tobytes())
         return super().take_changes()
 
     def to_record(self, entry: Calibration, kind: str, number: int | None) -> Struct:
@@ -266,8 +269,10 @@ class Calibrations(Table[Calibration]):
         if kind == "watch":
             has_check = not math.isnan(cohort.scored.item(row, 0))
             last_check = as_bytes(cohort.scored[row]) if has_check else b""
-            count = cohort.recent_pair_counts.item(row)
-            pairs = RecentPairs(cohort.recent_pairs[:count, row].tobytes(), cohort.regression.rules) if count else None
+            pairs = None
+            if count := cohort.recent_pair_counts.item(row):
+                numbers = cohort.recent_pairs[:count, row].tobytes()
+                pairs = RecentPairs(numbers, cohort.regression.rules, cohort.stored_checksums.item(row))
             return ActivityRecord(cohort.activities[row].tobytes(), cohort.recent[row].tobytes(), last_check, pairs)
         learned_until, earlier = cohort.learned_until.item(row), entry.state_before_period
         return SensorRecord(
@@ -305,6 +310,7 @@ class Calibrations(Table[Calibration]):
             checked.append((cohort, group, states, earlier))
         for cohort, group, states, earlier in checked:
             rows = cohort.add_many([record.sensor for record in group], states).tolist()
+            cohort.stored_checksums[rows] = [zlib.crc32(record.content.state) for record in group]
             for (_, sensor, _, stored), row, state_before_period in zip(group, rows, earlier, strict=True):
                 self.hold(
                     sensor, Calibration(cohort, row, stored.serial, state_before_period, stored.family, stored.site)
@@ -323,11 +329,11 @@ class Calibrations(Table[Calibration]):
             activities = read_activities(key, stored, cohort.regression)
             recent = read_recent(key, stored, cohort.recent.shape[1])
             last_checks = read_last_checks(key, stored)
-            pairs = [each.recent_pairs for each in stored]
+            pairs = list(map(pairs_after, cohort.stored_checksums[rows].tolist(), stored))
             states = learn_recent_pairs(key, cohort.states[rows], pairs, cohort.regression)
             checked.append((cohort, rows, activities, recent, last_checks, states, list(compress(rows, pairs))))
         # Nothing is changed until all is known to be sound, or a second attempt would learn some pairs twice.
         for cohort, rows, activities, recent, last_checks, states, with_pairs in checked:
             cohort.activities[rows], cohort.recent[rows], cohort.scored[rows] = activities, recent, last_checks
             cohort.states[rows] = states
-            cohort.outdate(with_pairs)
+            cohort.is_outdated[with_pairs] = True

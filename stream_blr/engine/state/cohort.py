@@ -5,11 +5,12 @@ which uncalibrated sensors are predicted, or a copy that is borrowed for a momen
 """
 
 import math
+import zlib
 
 import numpy as np
 
 from stream_blr.engine.models import Regression
-from stream_blr.engine.state.growing import with_room
+from stream_blr.engine.state.growing import rows_for, with_rows
 from stream_blr.engine.state.recent_pairs import TERMS_START
 from stream_blr.events.readings import Layout
 from stream_blr.events.rows import Mask, Objects, ranks
@@ -22,8 +23,8 @@ LATEST_COLUMNS = ("time", "mean", "lower", "upper", "epistemic_variance", "aleat
 SCORED_COLUMNS = ("scored_prediction", "scored_lower", "scored_upper", "scored_reference", "scored_time")
 
 _ARRAYS = (
-    *("latest", "scored", "learned_until", "owners", "is_owned", "recent_pair_counts"),
-    *("recent", "activities", "states"),
+    *("latest", "scored", "learned_until", "owners", "is_owned", "recent_pair_counts", "is_outdated"),
+    *("stored_checksums", "recent", "activities", "states"),
 )
 
 
@@ -42,10 +43,12 @@ class Cohort:
         self.states: Floats = np.zeros((0, self.model.width), "<f8")
         self.activities: Floats = np.zeros((0, ACTIVITY_WIDTH), "<f8")
         self.recent: Floats = np.zeros((0, RECENT_WIDTH + keeps_samples * SAMPLES * len(regression.terms)), "<f8")
-        # The pairs since each stored state. A count beyond their room means that the state must be written instead.
-        # The first index is the pair's place among them, so that places which no sensor has reached cost no memory.
+        # The pairs since each stored state, which `recent_pairs.py` explains. The first index is a pair's place among
+        # them, so that places which no sensor has reached cost no memory.
         self.recent_pairs: Floats = np.zeros((most_recent_pairs, 0, TERMS_START + len(regression.terms)), "<f8")
-        self.recent_pair_counts: Integers = np.zeros(0, np.int64)
+        self.recent_pair_counts = np.zeros(0, np.int32)
+        self.is_outdated: Mask = np.zeros(0, np.bool_)  # If so, those pairs do not lead to the present state.
+        self.stored_checksums = np.zeros(0, np.uint32)  # of each stored state
         self.latest: Floats = np.zeros((0, len(LATEST_COLUMNS)))
         self.scored: Floats = np.zeros((0, len(SCORED_COLUMNS)))
         self.learned_until: Floats = np.zeros(0)  # An imported calibration already holds the pairs up to here.
@@ -83,15 +86,12 @@ class Cohort:
         places = self.recent_pair_counts[rows] + ranks(rows)
         fits = places < len(self.recent_pairs)
         self.recent_pairs[places[fits], rows[fits]] = pairs[fits]
-        np.add.at(self.recent_pair_counts, rows, 1)
+        np.add.at(self.recent_pair_counts, rows[fits], 1)
+        self.is_outdated[rows[~fits]] = True
 
-    def outdate(self, rows: Integers | list[int]) -> None:
-        """Note that the recent pairs of these rows do not lead from their stored states to their present ones."""
-        self.recent_pair_counts[rows] = len(self.recent_pairs) + 1
-
-    def is_outdated(self, rows: Integers) -> Mask:
-        has_no_room: Mask = self.recent_pair_counts[rows] > len(self.recent_pairs)
-        return has_no_room
+    def note_stored(self, row: int, state: bytes) -> None:
+        """Note that this is now the row's stored state, and that no pair follows it."""
+        self.stored_checksums[row], self.recent_pair_counts[row], self.is_outdated[row] = zlib.crc32(state), 0, False
 
     def release(self, row: int) -> None:
         """Free a row for another use."""
@@ -113,6 +113,7 @@ class Cohort:
     def _fill(self, rows: int | Integers, states: Floats) -> None:
         self.states[rows] = states
         self.activities[rows] = self.recent[rows] = self.recent_pair_counts[rows] = 0
+        self.is_outdated[rows] = False
         self.learned_until[rows] = -math.inf
         self.latest[rows] = self.scored[rows] = math.nan
 
@@ -120,6 +121,7 @@ class Cohort:
         """Make room for more rows. The arrays grow before `size` does, as the metrics thread takes no lock."""
         if (wanted := self.size + more) <= len(self.states):
             return
-        self.recent_pairs = with_room(self.recent_pairs, self.size, wanted, axis=1)
+        rows = rows_for(wanted, 8 * self.model.width)
+        self.recent_pairs = with_rows(self.recent_pairs, rows, self.size, axis=1)
         for name in _ARRAYS:
-            setattr(self, name, with_room(getattr(self, name), self.size, wanted))
+            setattr(self, name, with_rows(getattr(self, name), rows, self.size))

@@ -5,14 +5,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# While an array is copied it takes twice its memory. So one of so many rows gets room for any fleet that is likely.
-_MANY_ROWS, _ROOM_FOR_MANY = 2**15, 12
+# While an array is copied it takes twice its memory. So one that has passed the first size goes straight to the
+# second, which is the most that a partition holds by default. Far more might be refused, even if it is never used.
+_LARGE_BYTES, _AMPLE_BYTES = 2**25, 2**30
 
 
-def with_room(array: NDArray[Any], used: int, wanted: int, axis: int = 0) -> NDArray[Any]:
-    """Return a longer array, of at least `wanted` rows, with the first `used` copied and the others zero."""
+def rows_for(wanted: int, row_bytes: int) -> int:
+    """Say how many rows to make room for, when so many are wanted."""
+    return max(2 * wanted, _AMPLE_BYTES // row_bytes if wanted * row_bytes > _LARGE_BYTES else 0)
+
+
+def with_rows(array: NDArray[Any], rows: int, used: int, axis: int = 0) -> NDArray[Any]:
+    """Return an array of so many rows, with the first `used` copied and the others zero."""
     shape, kept = list(array.shape), (slice(None),) * axis + (slice(used),)
-    shape[axis] = wanted * (2 if wanted < _MANY_ROWS else _ROOM_FOR_MANY)
+    shape[axis] = rows
     longer = np.zeros(shape, array.dtype)
     longer[kept] = array[kept]
     return longer

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stream_blr.engine.models import LearningRules, Regression
-from stream_blr.engine.state.record_types import RecentPairs
+from stream_blr.engine.state.record_types import ActivityRecord, RecentPairs
 from stream_blr.model.contract import ACTIVITY_WIDTH, LARGEST_VALUE, Flag, Floats, Integers
 from stream_blr.records import DamagedRecord
 
@@ -27,6 +27,15 @@ _TIME, _Y, _VARIANCE, TERMS_START = range(4)
 
 def as_recent_pairs(time: Floats, y: Floats, y_variance: Floats, design: Floats) -> Floats:
     return np.column_stack([time, y, y_variance, design])
+
+
+def pairs_after(checksum: int, activity: ActivityRecord) -> RecentPairs | None:
+    """Return the recent pairs of a `watch` record, if they follow the stored state with this checksum.
+
+    A command that reads the topic beside a running daemon may get half of a checkpoint, whose state has them already.
+    """
+    pairs = activity.recent_pairs
+    return pairs if pairs and pairs.after == checksum else None
 
 
 def learn_recent_pairs(

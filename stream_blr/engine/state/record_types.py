@@ -40,6 +40,7 @@ class RecentPairs(Struct, array_like=True, gc=False):
 
     numbers: bytes
     rules: LearningRules
+    after: int  # the CRC-32 of the stored state that they follow
 
 
 class ActivityRecord(Struct, array_like=True, gc=False):

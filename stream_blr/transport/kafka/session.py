@@ -76,7 +76,10 @@ class _Progress:
     is_full: bool = False  # whether the router holds as many of its events as it can
 
 
-# Says whether each of some messages has its sensor's name as its key. Only the caller can read them.
+# A gateway may open with messages that name no sensor, so the choice of routing goes by so many of a partition.
+_KEYS_LOOKED_AT = 200
+
+# Says whether messages have their sensors' names as their keys. Only the caller can read them.
 KeyCheck = Callable[[Partition, Messages], bool]
 
 
@@ -181,14 +184,16 @@ class Session:
             raise topology.Rearranged(f"the input is re-keyed through {self._settings.kafka.own_topic('routed')}")
 
     def _first_messages(self, polled: dict[Partition, Messages]) -> list[tuple[Partition, Messages]]:
-        """List the first message that the group reads in each input partition that has one."""
+        """List the first messages that the group reads in each input partition that has any."""
         if self._settings.kafka.start_from == "latest":
-            return [(partition, messages[:1]) for partition, messages in polled.items()]
+            return [(partition, messages[:_KEYS_LOOKED_AT]) for partition, messages in polled.items()]
         # Every partition is looked at, because it is chance which of them answered the poll first.
         found: list[tuple[Partition, Messages]] = []
         with closing(LogReader(self.cluster)) as reader:
             for partition, end in self.cluster.readable_ends(self.topology.partitions("input")).items():
-                found += ((partition, each[:1]) for each in islice(reader.read_columns(partition, end=end), 1))
+                found += (
+                    (partition, each[:_KEYS_LOOKED_AT]) for each in islice(reader.read_columns(partition, end=end), 1)
+                )
                 reader.cancel(partition)
         return found
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from msgspec import Struct
 
-from stream_blr.engine.state.growing import with_room
+from stream_blr.engine.state.growing import rows_for, with_rows
 from stream_blr.engine.state.record_types import ClockRecord, FleetTimeRecord, as_bytes
 from stream_blr.engine.state.table import Loaded, RecordKind, Table
 from stream_blr.model.contract import Floats, Integers
@@ -39,8 +39,9 @@ class Clocks(Table[int]):
             self._owners[row] = sensor
             return self.hold(sensor, row)
         if self.size == len(self.numbers):
-            self.numbers = with_room(self.numbers, self.size, self.size + 1)
-            self.recent_prints = with_room(self.recent_prints, self.size, self.size + 1)
+            rows = rows_for(self.size + 1, CLOCK_BYTES)
+            self.numbers = with_rows(self.numbers, rows, self.size)
+            self.recent_prints = with_rows(self.recent_prints, rows, self.size)
         self._owners.append(sensor)
         return self.hold(sensor, self.size - 1)
 
