@@ -80,7 +80,7 @@ class Pipeline:
         timekeeping = Timekeeping(settings, calibrations, histories)
         self.assembly = Assembly(settings, channel, timekeeping.fleet_seconds) if settings.input.long else None
         services = Services(settings, calibrations.entries, imports) if settings.input.has_services else None
-        earlier_runs = EarlierRuns("new_input" in settings.recovery.accept) if storage == "file" else None
+        earlier_runs = EarlierRuns() if storage == "file" else None
         has_queries = settings.input.mode is not None
         self.audit = Auditing(settings, calibrations) if settings.output.audit else None
 

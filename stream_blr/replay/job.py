@@ -120,7 +120,7 @@ class ReplayJob:
     def _can_resume(self, rows: RawRows) -> bool:
         """Say whether an input that starts with these rows may be taken for an earlier one that started alike."""
         if "new_input" in self._settings.recovery.accept:
-            log.warning("recovery.accept has new_input, so no row is skipped: remove it before running this again")
+            log.warning("recovery.accept has new_input, so no row is skipped, and one without a time is learned again")
             return False
         if not self._file.is_pipe:
             return True

@@ -162,7 +162,8 @@ def test_rows_are_learned_once_however_the_file_grows_or_is_named(tmp_path):
     assert stream_blr("replay", "-", "--state", state, stdin=(tmp_path / "b").read_bytes()).stdout == ""
     edited = [*events[:50], *events[51:250]]
     assert "new_input" in replay("a", edited, status=1).stderr
-    assert len(json_lines(replay("a", edited, env={"STREAM_BLR_RECOVERY__ACCEPT": "new_input"}).stdout)) == 249
+    again = json_lines(replay("a", edited, env={"STREAM_BLR_RECOVERY__ACCEPT": "new_input"}).stdout)
+    assert len(again) == 249 and all("duplicate" in each["flags"] for each in again if each["y"] is not None)
 
 
 @pytest.mark.parametrize(

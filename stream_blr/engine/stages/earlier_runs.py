@@ -77,8 +77,8 @@ class _Blocks(Table[dict[int, bytes]]):
 class EarlierRuns(Stage):
     """Gives each reading its fingerprint, before any stage has changed its x, and flags those that are known."""
 
-    def __init__(self, takes_all_as_new: bool) -> None:
-        self.blocks, self._takes_all_as_new = _Blocks(), takes_all_as_new
+    def __init__(self) -> None:
+        self.blocks = _Blocks()
         self.tables = [self.blocks]
 
     def process(self, batch: Batch) -> Iterator[Batch]:
@@ -87,7 +87,7 @@ class EarlierRuns(Stage):
         if may_repeat.any():
             prints = mixed_with(fingerprints(readings), name_hashes(readings.sensors))
             readings = readings.with_columns(fingerprint=prints.view(np.int64))
-            if len(earlier) and not self._takes_all_as_new:
+            if len(earlier):
                 is_known = earlier.take(earlier.searchsorted(prints), mode="clip") == prints
                 readings = readings.with_flag(EngineFlag.DUPLICATE, may_repeat & is_known)
         yield replace(batch, readings=readings)

@@ -105,7 +105,7 @@ class Bookmark:
     def _changed(self) -> Failure:
         return Failure(
             f"{self._name} starts like an input of which this state has seen {self._seen.rows} rows, but those rows "
-            "have changed. Use a new state file, or set recovery.accept to new_input to learn it all as new."
+            "have changed. Use a new state file, or set recovery.accept to new_input to learn the rows that differ."
         )
 
     def changes(self) -> Changes:
