@@ -5,7 +5,7 @@ Scoring only reads the engine's results and snapshots, so it never changes a pre
 backtest        gathers all that is measured of one channel, from the parts below
 scores          RMSE, bias, coverage and the like, kept as sums
 verdict         whether calibrating is worth it: `trial` holds references out, `static_fit` is the rival, `chance`
-                says which differences count, and `verdict_words` has the sentences
+                says which differences count, `suspects` finds wild references, and `verdict_words` has the sentences
 period_means    hourly or daily means, and how well the units at one site agree in them
 targets         the US EPA's targets
 judging         which estimates are compared with the targets; `held_out` makes them if no reference was hidden

@@ -28,6 +28,7 @@ from stream_blr.settings.fields import spell_duration
 from stream_blr.settings.schema import Settings
 
 _Channels = list[str | None]  # The only channel of settings without `channels` is named None.
+_NEAR_AN_HOUR = 15 * 60  # seconds
 
 
 class Backtest:
@@ -130,7 +131,22 @@ class Backtest:
         found = " and ".join(f"{name!r} {spell_duration(seconds)} earlier" for name, seconds in delays.seconds.items())
         return (
             f"y{whose} fits clearly better to {found}, with {delays.share_of_error:.0%} of the error. "
-            f"If the clocks agree, this is a dead time: {self._setting_for(delays)}"
+            f"{self._about_zones(delays)}If the clocks agree, this is a dead time: {self._setting_for(delays)}"
+        )
+
+    def _about_zones(self, delays: Delays) -> str:
+        """Name the time zones if they may be the cause. Only references that come apart have a zone of their own."""
+        source, reference = self.snapshot.settings.input, self.snapshot.settings.reference
+        if reference is None:
+            return ""
+        is_near_hours = any(
+            abs(seconds - 3600 * max(1, round(seconds / 3600))) <= _NEAR_AN_HOUR for seconds in delays.seconds.values()
+        )
+        if not is_near_hours and (source.timezone == "UTC") == (reference.timezone == "UTC"):
+            return ""
+        return (
+            "First check the time zones, as a wrong one looks the same: "
+            f"input.timezone is {source.timezone}, and reference.timezone is {reference.timezone}. "
         )
 
     def _setting_for(self, delays: Delays) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from stream_blr.formats.times import to_iso
 from stream_blr.scoring.backtest import Backtest
 from stream_blr.scoring.period_means import Agreement
 from stream_blr.scoring.scores import Score
@@ -79,6 +80,8 @@ def _verdict_row(verdict: Verdict, unit: str | None) -> _Row:
         "against": {name: contest._asdict() for name, contest in verdict.against.items()},
         "sensors": sorted(sensors, key=itemgetter("sensor")),
         "left_out": verdict.left_out,
+        "suspects": [each._asdict() | {"time": to_iso(each.time)} for each in verdict.suspects],
+        "without_suspects": _verdict_row(verdict.without_suspects, unit) if verdict.without_suspects else None,
     }
 
 

@@ -69,6 +69,10 @@ class HeldOutRows(NamedTuple):
     y: Floats
     values: dict[str, Floats]
 
+    def only(self, chosen: Mask) -> "HeldOutRows":
+        values = {name: each[chosen] for name, each in self.values.items()}
+        return HeldOutRows(self.sensors[chosen], self.time[chosen], self.y[chosen], values)
+
 
 class _Units:
     """The units that share one layout."""

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_blr.model.contract import Floats
+from stream_blr.model.contract import Floats, Integers
 from stream_blr.scoring.chance import SMALLEST_DIFFERENCE, Groups, Outcome, outcome
 from stream_blr.scoring.scores import Fit, Score, Scorer, regression_terms
+from stream_blr.scoring.suspects import Suspect, SuspectSearch
 from stream_blr.scoring.trial import HeldOutRows, Method, Trial
 
 _STRETCHES = 12  # The held-out span is cut into so many equal parts. More would be too short to be independent.
@@ -43,6 +44,8 @@ class Verdict(NamedTuple):
     follows_references: bool
     has_head_start: bool
     plain_lines: int  # how many sensors' static fits have one feature alone
+    suspects: tuple[Suspect, ...] = ()  # the few references that make up most of the squared error, worst first
+    without_suspects: "Verdict | None" = None
 
     def median_rmse(self, method: str) -> float:
         """Return the median of the sensors' RMSE, which a few faulty ones do not move."""
@@ -108,18 +111,39 @@ def _squares(table: Floats, method: str) -> Floats:
 def reach_verdict(trial: Trial, scorer: Scorer) -> Verdict | None:
     """Return the verdict of a finished run, or None if no held-out reference has an estimate."""
     trial.fit()
-    with_fit, without_fit = _Tally(trial), _Tally(trial)
+    rivals = ["static", "raw"] if scorer.knows_raw else ["static"]
+    tallies = {has_fit: (_Tally(trial), SuspectSearch(rivals)) for has_fit in (True, False)}
     for rows in trial.held_out():
-        has_fit = ~np.isnan(rows.values["static"])
-        for tally, chosen in ((with_fit, has_fit), (without_fit, ~has_fit)):
-            values = {name: each[chosen] for name, each in rows.values.items()}
-            tally.add(HeldOutRows(rows.sensors[chosen], rows.time[chosen], rows.y[chosen], values))
+        for has_fit, (tally, search) in tallies.items():
+            part = rows.only(np.isnan(rows.values["static"]) != has_fit)
+            tally.add(part)
+            search.add(part)
 
-    has_static = bool(with_fit.by_stretch.any())
-    tally = with_fit if has_static else without_fit
-    counts = tally.by_sensor[:, 0]
-    if not counts.any():
+    has_static = bool(tallies[True][0].by_stretch.any())
+    tally, search = tallies[has_static]
+    if not tally.by_stretch.any():
         return None
+    verdict = _sum_up(tally, trial, scorer, has_static)
+    suspects, numbers = search.found(list(trial.sensors))
+    if not suspects:
+        return verdict
+    others = _sum_up(_tally_without(numbers, trial, has_static), trial, scorer, has_static)
+    return verdict._replace(suspects=tuple(suspects), without_suspects=others)
+
+
+def _tally_without(numbers: Integers, trial: Trial, has_static: bool) -> _Tally:
+    """Go through the trial again, and pass over the pairs that have these numbers."""
+    trial.fit()
+    tally, seen = _Tally(trial), 0
+    for rows in trial.held_out():
+        part = rows.only(np.isnan(rows.values["static"]) != has_static)
+        tally.add(part.only(~np.isin(seen + np.arange(len(part.y)), numbers)))
+        seen += len(part.y)
+    return tally
+
+
+def _sum_up(tally: _Tally, trial: Trial, scorer: Scorer, has_static: bool) -> Verdict:
+    counts = tally.by_sensor[:, 0]
     takes_part = {
         "calibrated": True,
         "static": has_static,

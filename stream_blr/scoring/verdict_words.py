@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from stream_blr.events.rejections import brief
+from stream_blr.formats.times import to_iso
 from stream_blr.scoring.verdict import Contest, Verdict
 
 NO_VERDICT = "There is no verdict: no held-out reference has an estimate to compare with."
 
 _DOMINATED = 2  # An RMSE of so many times the median sensor's is mostly that of a few sensors.
+_NAMED_SUSPECTS = 5
 _RIVALS = {"raw": "the raw value", "static": "a static least-squares fit"}
 
 # By the outcome against the static fit: if the raw value is beaten, and if no raw value is known.
@@ -68,6 +70,9 @@ def _is_dominated(verdict: Verdict) -> bool:
 
 
 def _headline(verdict: Verdict) -> str:
+    if verdict.without_suspects:
+        left_out = counted(len(verdict.suspects), "suspect reference")
+        return f"{_headline(verdict.without_suspects)} That leaves out {left_out}."
     raw, static = verdict.against.get("raw"), verdict.against.get("static")
     if raw and raw.outcome != "better" and _is_dominated(verdict) and 2 * raw.sensors_ahead > len(verdict.sensors):
         return _HELPS_MOST
@@ -82,6 +87,27 @@ def _headline(verdict: Verdict) -> str:
 
 
 def _findings(verdict: Verdict, unit: str) -> Iterator[str]:
+    if not (others := verdict.without_suspects):
+        yield from _figures(verdict, unit)
+        return
+    count = len(verdict.suspects)
+    named = [f"{each.y:.10g}{unit} for {each.sensor!r} at {to_iso(each.time)}" for each in verdict.suspects]
+    more = f", and {count - _NAMED_SUSPECTS:,} more" if count > _NAMED_SUSPECTS else ""
+    them = "it" if count == 1 else "them"
+    yield (
+        f"Most of the squared error comes from {counted(count, 'reference')} that no method comes near: "
+        f"{', '.join(named[:_NAMED_SUSPECTS])}{more}. Check {them}, and the readings of that time."
+    )
+    first, *rest = _figures(others, unit)
+    yield f"Without {them}, {first[0].lower()}{first[1:]}"
+    yield from rest
+    yield (
+        f"With {them}, the field error is {verdict.fits['calibrated'].rmse:.4g}{unit}, as in the tables and scores. "
+        "Quote that unless you find a mistake."
+    )
+
+
+def _figures(verdict: Verdict, unit: str) -> Iterator[str]:
     def error(method: str) -> str:
         return f"{verdict.fits[method].rmse:.4g}{unit}"
 

@@ -70,6 +70,14 @@ def test_references_that_come_apart(stamp):
     assert found == {"input.delay": {"feed": "24m"}}
 
 
+@pytest.mark.parametrize(("minutes", "zone", "is_named"), [(24, "UTC", False), (24, "+01:00", True), (50, "UTC", True)])
+def test_the_time_zones_are_named_first_if_they_may_be_the_cause(minutes, zone, is_named):
+    frame = plant(np.arange(6000) * 60 + 400, minutes * 60)
+    sections = {"input": FEATURES | {"timezone": zone}, "reference": {"stamp": "instant"}}
+    (warning,) = warnings_of(frame.drop(columns="y"), frame[["time", "y"]][::37], **sections)
+    assert ("reference.timezone" in warning.partition("dead time")[0]) == is_named
+
+
 @pytest.mark.parametrize("case", ["plain", "exact", "unrelated", "few", "drifting", "noisy feature", "cyclic"])
 @pytest.mark.parametrize("seed", range(3))
 def test_it_is_quiet_when_no_delay_helps(case, seed):

@@ -189,10 +189,32 @@ def test_monthly_checks_are_scored(checks, features, model, shown, fitted):
 
 def test_a_sensor_that_dominates_the_error_is_named():
     frame = fleet(5, 100)
-    frame.loc[frame.index[-3], "y"] = 3000
+    frame.loc[frame.index[-3:-103:-5], "y"] = 3000
     assert "most of all 's2'" in " ".join(verdict_of(frame)["findings"])
     assert "helps most sensors" in verdict_of(frame)["headline"]
     assert "dominate" not in " ".join(verdict_of(fleet(5, 100))["findings"])
+
+
+@pytest.mark.parametrize("typos", [[-3], [-3, -20, -41]])
+def test_mistyped_references_are_named_and_do_not_decide_the_headline(typos):
+    frame = fleet(2, 112)
+    clean, wrong = verdict_of(frame), frame.index[typos]
+    is_shown = frame["time"] < START + 56 * HOUR
+    frame.loc[wrong, "y"] *= 100
+    verdict = verdict_of(frame)
+    assert outcomes(verdict)[0] == "same" and verdict["headline"].startswith(clean["headline"])
+    assert clean["suspects"] == [] and sorted(each["y"] for each in verdict["suspects"]) == sorted(frame["y"][wrong])
+    sensor, time, y = frame.loc[wrong[0], ["sensor", "time", "y"]]
+    assert f"{y:.10g} for {sensor!r} at {pd.Timestamp(time, unit='s').isoformat()}Z" in verdict["findings"][0]
+    assert verdict["without_suspects"]["scores"]["static"]["rmse"] == pytest.approx(
+        least_squares_rmse(frame, is_shown, ~is_shown & ~frame.index.isin(wrong))
+    )
+
+
+def test_a_reference_that_a_rival_gets_right_is_no_suspect():
+    frame = fleet(2, 112)
+    frame.loc[frame.index[-3], ["raw", "y"]] = 3000
+    assert verdict_of(frame)["suspects"] == []
 
 
 def test_a_feature_is_not_taken_for_the_raw_value_on_a_guess():
