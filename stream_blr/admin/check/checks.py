@@ -24,9 +24,9 @@ from stream_blr.transport.kafka.cluster import DEFAULT_SIZE_LIMIT, Cluster, Topi
 from stream_blr.transport.kafka.log_reader import LogReader
 
 _ROUTING_IN_WORDS = {
-    True: "the input is re-keyed by sensor",
-    False: "the input is learned as it is partitioned",
-    None: "the input will be re-keyed unless its first events are keyed by sensor",
+    True: "the input goes through the router, which sorts it by sensor",
+    False: "the input is learned as it is partitioned, without the router",
+    None: "the input will go through the router unless its first events are keyed by sensor",
 }
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stream_blr.admin.check.near_misses import modes_in_another_case, tags_just_apart
 from stream_blr.admin.check.sampling import Sample
 from stream_blr.admin.tables import channel_and_unit
 from stream_blr.engine.engine import Engine
@@ -68,10 +69,20 @@ def explain_sample(sample: Sample, settings: Settings) -> tuple[list[str], bool]
         lines.append(_heading(sample, channel, len(usable), len(rejections), settings))
         if not usable and not rejections and not results.outcomes[SERVICE] and (sample.decoded.filtered or len(rows)):
             lines.append("  none is selected: does `where` spell its values as the events do?")
-        details = [*map(_describe, usable[:_MOST_EXAMPLES]), *_ranges(usable), *_examples(rejections)]
+        is_spot = own_settings.reference is not None and own_settings.reference.stamp == "instant"
+        details = [
+            *(_describe(event, is_spot) for event in usable[:_MOST_EXAMPLES]),
+            *_ranges(usable),
+            *_examples(rejections),
+        ]
         lines += [f"  {detail}" for detail in details]
-        if not results.references and (mode := own_settings.input.mode):
-            lines.append(f"  {_modes(rows[rows.channel == channel] if channel else rows, mode.field)}")
+        if isinstance(rows, Readings):
+            own_rows = rows[rows.channel == channel] if channel else rows
+            if mode := own_settings.input.mode:
+                lines.append(f"  {_modes(own_rows, mode.field)}")
+            lines += [f"  {line}" for line in modes_in_another_case(own_rows, own_settings.input)]
+            if sum(each.reason == "missing_field" for each in rejections) > len(usable):
+                lines += [f"  {line}" for line in tags_just_apart(own_rows, own_settings.input)]
         if usable and not own_settings.reference and all(event.y is None for event in usable):
             setting = f"channels.{channel}.y" if channel else "input.y"
             lines.append(f"  none has a y, so nothing would be learned: is {setting} ({own_settings.input.y!r}) right?")
@@ -113,10 +124,10 @@ def _as_events(rows: Received) -> list[_Event]:
     return events
 
 
-def _describe(event: _Event) -> str:
+def _describe(event: _Event, is_spot: bool) -> str:
     y = "no y" if event.y is None else f"y = {event.y:.10g}"
     if not event.features:
-        return f"sensor {event.sensor!r}, period from {to_iso(event.time)}: {y}"
+        return f"sensor {event.sensor!r}, {'sampled at' if is_spot else 'period from'} {to_iso(event.time)}: {y}"
     features = ", ".join(f"{name} = {value:.10g}" for name, value in event.features.items())
     return f"sensor {event.sensor!r} at {to_iso(event.time)}: {features}; {y}"
 
@@ -133,9 +144,8 @@ def _ranges(events: list[_Event]) -> list[str]:
     return lines[:_MOST_RANGES]
 
 
-def _modes(rows: Received, field: str) -> str:
+def _modes(rows: Readings, field: str) -> str:
     """Count the events of each mode, which shows up a field or a value that is misspelt."""
-    assert isinstance(rows, Readings)
     counts = {mode: int(rows.flagged(flag).sum()) for mode, flag in FLAG_BY_MODE.items()}
     if not any(counts.values()):
         return f"modes: all are measuring, as none has a listed value in the field {field!r}"
