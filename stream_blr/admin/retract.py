@@ -7,15 +7,24 @@ of any sensor does not reach back far enough.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from stream_blr.admin.deployment import Deployment
 from stream_blr.admin.options import time_option
 from stream_blr.admin.stores.store import StateStore
 from stream_blr.engine.commands import Retract
 from stream_blr.engine.engine import Engine
+from stream_blr.engine.visits import last_readings
 from stream_blr.errors import Failure, UsageError
 from stream_blr.events.periods import Span
+from stream_blr.events.rejections import brief
 from stream_blr.formats.times import to_iso
 from stream_blr.settings.schema import Settings
+
+_HOW_TO_LIFT = (
+    "If that is a mistake, lift it: `stream-blr export` the calibrations, take the range out of `retracted` in the "
+    "file, `reset` each such sensor, and `import --replace` the file. Only an earlier backup has the removed pairs"
+)
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class RetractPairs:
         """Retract the pairs, and say how many there were."""
         span = self._checked_span(deployment.settings)
         with deployment.open(write=True) as store:
-            commands, removed = self._try_on_copies(store, span)
+            commands, removed, outrun = self._try_on_copies(store, span)
             if not commands and self.site is None:
                 raise Failure(f"the sensor {self.sensor!r} has no stored calibration")
             if not commands:
@@ -39,6 +48,12 @@ class RetractPairs:
         sensors = {command.sensor for command in commands}
         since, until = map(to_iso, span)
         deployment.say(f"removed {removed:,} pair(s) of {len(sensors):,} sensor(s), from {since} until {until}")
+        if outrun:
+            deployment.say(f"warning: the range reaches past the latest data of {brief(tuple(sorted(outrun)))}")
+        elif not removed:
+            deployment.say("warning: the range held no pairs, but is retracted all the same")
+        if outrun or not removed:
+            deployment.say(f"pairs that come later for a time in the range will be refused. {_HOW_TO_LIFT}")
 
     def _checked_span(self, settings: Settings) -> Span:
         """Check the arguments, and return their range of time in seconds."""
@@ -52,19 +67,26 @@ class RetractPairs:
             raise UsageError("--from must be earlier than --until")
         return since, until
 
-    def _try_on_copies(self, store: StateStore, span: Span) -> tuple[list[Retract], int]:
-        """Return the retractions to submit and how many pairs they unlearn, or fail if any is refused."""
+    def _try_on_copies(self, store: StateStore, span: Span) -> tuple[list[Retract], int, set[str]]:
+        """Return the retractions to submit, how many pairs they unlearn, and the sensors whose data ends before them.
+
+        Fail if any is refused.
+        """
         commands: list[Retract] = []
         removed = 0
+        latest: dict[str, float] = {}
         for engine in store.engines():
+            for sensor, time in _latest_data(engine):
+                latest[sensor] = max(time, latest.get(sensor, time))
             for command in self._commands_for(engine, span):
                 commands.append(command)
                 try:
                     removed += engine.apply(command)
                 except Failure as refusal:
                     raise Failure(f"nothing was retracted, as {refusal}") from None
+        outrun = {each.sensor for each in commands if each.span[1] > latest.get(each.sensor, -np.inf)}
         # Every partition knows the sensors of `reference.sites`, and one command reaches all partitions.
-        return list(dict.fromkeys(commands)), removed
+        return list(dict.fromkeys(commands)), removed, outrun
 
     def _commands_for(self, engine: Engine, span: Span) -> Iterator[Retract]:
         """Yield a retraction for each sensor and channel of one partition that the arguments name."""
@@ -76,3 +98,11 @@ class RetractPairs:
                     yield Retract(channel, sensor, stay)
             elif self.sensor is not None and snapshot.knows(self.sensor):
                 yield Retract(channel, self.sensor, span)
+
+
+def _latest_data(engine: Engine) -> Iterator[tuple[str, float]]:
+    """Give the time of each sensor's last reading or pair, once for each channel."""
+    for snapshot in engine.snapshots.values():
+        names, numbers = snapshot.sensor_numbers()
+        times = np.fmax(last_readings(numbers), numbers["last_pair_time"])
+        yield from zip(names, np.nan_to_num(times, nan=-np.inf).tolist(), strict=True)

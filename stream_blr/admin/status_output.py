@@ -16,6 +16,7 @@ from rich.cells import cell_len
 from stream_blr.admin.status import SensorStatus
 from stream_blr.admin.tables import spell_age
 from stream_blr.engine.visits import REASONS
+from stream_blr.events.rejections import brief
 from stream_blr.files.csv_writer import CsvWriter
 from stream_blr.observe.logs import printable
 from stream_blr.outputs.fields import declared_fields
@@ -46,6 +47,20 @@ def table_lines(rows: list[SensorStatus]) -> Iterator[str]:
     columns["pairs"] = [f"{row.n:,}" for row in rows]
     padded = [_padded([heading, *cells]) for heading, cells in columns.items()]
     yield from ("  ".join(cells).rstrip() for cells in zip(*padded, strict=True))
+    if notes := list(_notes(rows)):
+        yield from ("", *notes)
+
+
+def _notes(rows: list[SensorStatus]) -> Iterator[str]:
+    """Explain the due dates that a visit would not mend, and those that are missing."""
+    if noisy := [row.sensor for row in rows if row.due and row.last_reference and row.due <= row.last_reference]:
+        names = printable(brief(tuple(dict.fromkeys(noisy))))
+        yield (
+            f"too noisy for output.tolerance even at the last reference: {names}. "
+            "More references may not help: raise the tolerance, or try more features"
+        )
+    if any(row.due is None for row in rows):
+        yield "a - under due means no output.tolerance, no estimate yet, or a date more than five years away"
 
 
 def _summary(rows: list[SensorStatus]) -> str:

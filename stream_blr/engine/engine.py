@@ -40,7 +40,7 @@ from stream_blr.settings.schema import Settings
 Learned = dict[str | None, Results]
 
 _UNKNOWN_CHANNEL = Unusable(
-    "unknown_channel", "the reading was re-keyed for a channel that the settings no longer have"
+    "unknown_channel", "the router passed the reading on for a channel that the settings no longer have"
 )
 
 

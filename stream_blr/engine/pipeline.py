@@ -74,8 +74,8 @@ class Pipeline:
         # The tables that several stages share.
         self.calibrations = calibrations = Calibrations(settings, stores_recent_pairs=storage == "topic")
         self.histories = histories = Histories(settings, calibrations)
-        self.join = join = _join_for(settings, calibrations)
         retractions = Retractions(calibrations, histories)
+        self.join = join = _join_for(settings, calibrations, retractions)
         has_labels = settings.input.family or settings.input.site
         timekeeping = Timekeeping(settings, calibrations, histories)
         self.assembly = Assembly(settings, channel, timekeeping.fleet_seconds) if settings.input.long else None
@@ -209,11 +209,11 @@ class Pipeline:
             self.audit.note_command(sensor, "reset")
 
 
-def _join_for(settings: Settings, calibrations: Calibrations) -> Join | None:
+def _join_for(settings: Settings, calibrations: Calibrations, retractions: Retractions) -> Join | None:
     if settings.reference is None:
         return None
     kind = SampleJoin if settings.reference.stamp == "instant" else PeriodJoin
-    return kind(settings, calibrations)
+    return kind(settings, calibrations, retractions)
 
 
 def _run(stages: list[Stage], batch: Batch) -> Iterator[Batch]:

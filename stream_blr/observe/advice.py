@@ -87,8 +87,9 @@ class Advice:
         if results.outcomes["late"] and not self._has_told_of_late_reference:
             self._has_told_of_late_reference = True
             log.info(
-                "a reference came too late to be used. To let it revise a pair, history.pairs must reach back to its "
-                "period, and it is %d",
+                "a reference came too late to be used, and is counted as late. Readings wait for theirs only for "
+                "reference.wait: raise that for the readings to come, as those let go do not come back. If it was to "
+                "correct a pair that is learned, history.pairs (%d) must reach back to it",
                 self._history_pairs,
             )
 

@@ -7,13 +7,14 @@ event, and the sentence here holds for all that share the reason. docs/events.md
 # Why a reference that was read without fault teaches nothing. No reading is rejected for one of these.
 _FOR_REFERENCES = {
     "expired_reference": "Check reference.sites and both time zones, or raise reference.wait if readings come late.",
-    "expired_period": "Raise reference.wait if references come later than that. A period that has no reference needs "
-    "nothing.",
+    "expired_period": "Raise reference.wait for the readings to come. Those already let go do not come back, so "
+    "replay the files to learn from them.",
     "incomplete": "Lower reference.min_share to accept fewer readings, or set input.hold if the sensor reports only "
     "changes.",
     "revised": "Raise history.pairs to let the last value stand, or set reference.where if the two are different "
     "quantities.",
-    "retracted": "Do nothing, unless the retraction was a mistake.",
+    "retracted": "Do nothing, unless the retraction was a mistake. To lift it, run stream-blr reset for the sensor, "
+    "and import a backup from before it.",
     "unusable": "Check that the readings have the calibration's features, that the values are of the usual size, and "
     "that checkpoint.max_state_bytes leaves room.",
 }

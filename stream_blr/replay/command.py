@@ -115,7 +115,8 @@ class Replay:
         counts = list(describe_counts(self.job))
         scores = [line for backtest in self._backtests for line in describe_scores(backtest)]
         tally = self.job.run.tally
-        advice = advice_lines([*tally.rejections, *+tally.periods])
+        # The other outcomes need advice only where a reference was rejected: a period without one is no fault.
+        advice = advice_lines([*tally.rejections, *(["incomplete"] if tally.periods["incomplete"] else [])])
         say("\n".join(counts + self._rejections.closing_lines() + advice + scores))
         if not self._request.state:
             for line in _unused_tolerances(self._settings):
@@ -125,6 +126,13 @@ class Replay:
 
         if AUDIT.is_on(self._settings) and AUDIT not in self._files:
             say("output.audit is on, but the records of this run were not kept: name a file for them with --audit")
+
+        for output, path in self._request.output_files.items():
+            if path.suffix.lower() == ".csv" and self._csv_fields(output) is None:
+                remedy = (
+                    f"--{output.name} writes nothing else" if output.is_always_json else "for CSV, add --format csv"
+                )
+                say(f"warning: {path} holds JSON Lines, despite its name: {remedy}")
 
         failure = self._failure(was_stopped)
         has_news = self.job.run.reading_usage.used or self.job.run.tally.periods["learned"]

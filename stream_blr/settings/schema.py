@@ -209,7 +209,7 @@ class Settings(BaseSettings):
         if self.reference and self.reference.topic:
             topics.append(self.reference.topic)
             if self.input.repartition is False:
-                raise ValueError("reference.topic re-keys the readings, so input.repartition cannot be false")
+                raise ValueError("reference.topic needs the router, so input.repartition cannot be false")
         for topic in topics:
             if topics.count(topic) > 1:
                 raise ValueError(f"the topic {topic!r} is named for two purposes")

@@ -56,6 +56,39 @@ def test_retracting_a_site_is_all_or_nothing(run, tmp_path):
     assert exported(state) == states(learned_from(RIGHT[:50] + RIGHT[60:]), tmp_path)
 
 
+def test_a_range_that_reaches_ahead_or_holds_nothing_is_told_of_and_can_be_lifted(run, tmp_path):
+    learned_from(RIGHT).save(tmp_path / "s.db")
+    state = "--state", "s.db"
+    assert "warning" not in run("retract", "s1", *RANGE, *state).stderr
+    assert "held no pairs" in run("retract", "s1", *RANGE, *state).stderr
+    said = run("retract", "s0", *RANGE[:3], "2026-12-01", *state).stderr
+    assert "past the latest data of 's0'" in said and "will be refused" in said
+    assert "until 2026-12-01" in run("inspect", "s0", *state).stdout
+    export = json.loads(run("export", *state).stdout)
+    export["calibrations"][0]["retracted"] = []
+    (tmp_path / "edited.json").write_text(json.dumps(export))
+    run("reset", "s0", *state)
+    run("import", "edited.json", "--replace", *state)
+    shown = run("inspect", "s0", *state).stdout
+    assert "retracted" not in shown and "50 pairs" in shown
+
+
+def test_a_second_reference_for_a_retracted_time_is_rejected_as_retracted(run, tmp_path):
+    write_config(tmp_path / "config.yaml", {"reference": SETTINGS["reference"] | {"wait": "14d"}})
+    run("replay", "in.jsonl", "--reference", write_events(tmp_path / "r.jsonl", RIGHT), "--state", "s.db")
+    run("retract", "--site", "park", "--from", "2026-02-28T13:00:00Z", "--until", "2026-03-01", "--state", "s.db")
+    again = write_events(tmp_path / "again.jsonl", [RIGHT[-1] | {"y": 1.5}])
+    said = run("replay", "in.jsonl", "--reference", again, "--state", "s.db").stderr
+    assert "2 retracted" in said and "revised" not in said
+
+
+def test_periods_without_a_reference_get_no_advice_but_json_in_a_csv_file_does(run, tmp_path):
+    write_config(tmp_path / "config.yaml", SETTINGS | {"output": {"periods": ["1d"]}})
+    few = write_events(tmp_path / "r.jsonl", RIGHT[:10])
+    said = run("replay", "in.jsonl", "--reference", few, "--periods", "daily.csv").stderr
+    assert "expired_period" in said and "reference.wait" not in said and "add --format csv" in said
+
+
 def test_a_retraction_in_one_channel_leaves_the_other(run, tmp_path):
     channels = {name: {"x": "raw", "y": name} for name in ("no2", "o3")}
     write_config(tmp_path / "config.yaml", {"channels": channels, "history": {"pairs": 50}})

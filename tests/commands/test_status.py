@@ -30,6 +30,12 @@ def replayed(folder, settings):
     return options
 
 
+def test_the_table_names_the_sensors_that_are_too_noisy_for_the_tolerance(tmp_path):
+    options = replayed(tmp_path, SETTINGS | {"output": SETTINGS["output"] | {"tolerance": 1e-6}})
+    (note,) = [line for line in stream_blr("status", *options).stdout.splitlines() if "too noisy" in line]
+    assert "'007'" in note and "'never'" not in note and "\x1b" not in note
+
+
 def test_a_state_file_as_json_csv_and_a_table(tmp_path):
     options = replayed(tmp_path, DRIFTING)
     rows = json.loads(stream_blr("status", "--json", *options).stdout)
@@ -43,7 +49,9 @@ def test_a_state_file_as_json_csv_and_a_table(tmp_path):
 
     table = stream_blr("status", *options).stdout
     assert "3 of 4 sensor(s) need a visit" in table and "\x1b" not in table and "=1+1 [bold]" in table
-    assert table.splitlines()[-1].startswith("007 ") and "10 h ago" in table.splitlines()[-1]
+    *_, last_row, _, note = table.splitlines()
+    assert last_row.startswith("007 ") and "10 h ago" in last_row
+    assert "a - under due" in note and "too noisy" not in table
 
     assert "cannot look back" in stream_blr("status", "--at", "2001-01-01", *options, status=2).stderr
     later = json.loads(stream_blr("status", "--json", "--at", "now", *options).stdout)

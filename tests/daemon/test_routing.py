@@ -54,7 +54,7 @@ def test_only_keys_that_name_the_sensor_spare_the_router(deploy, key):
             producer.send(deployment.input, as_bytes(event), event[key].encode(), timestamp_ms=next(stamps))
     daemon = deployment.start()
     deployment.assert_equals_replay(events)
-    assert ("re-keyed" in daemon.log) == (key == "gateway")
+    assert ("the router sorts" in daemon.log) == (key == "gateway")
 
 
 def test_an_unkeyed_backlog_is_learned_in_the_order_produced(deploy):

@@ -44,8 +44,11 @@ class Retractions(Stage):
         sensors, places = rows.sensors
         has_spans = np.array([sensor in self._retracted for sensor in sensors], np.bool_)[places]
         for row in np.flatnonzero(has_spans & ~np.isnan(rows.y)).tolist():
-            is_retracted[row] = any(start <= rows.time[row] < end for start, end in self._spans(rows.sensor[row]))
+            is_retracted[row] = self.covers_time(rows.sensor[row], rows.time[row])
         return is_retracted
+
+    def covers_time(self, sensor: str, time: float) -> bool:
+        return any(start <= time < end for start, end in self._spans(sensor))
 
     def _spans(self, sensor: str) -> list[Span]:
         return self._retracted[sensor].spans if sensor in self._retracted else []

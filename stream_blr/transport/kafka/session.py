@@ -181,7 +181,7 @@ class Session:
             is_keyed = all(starmap(self._is_keyed_by_sensor, self._first_messages(messages)))
             self.control.decide_routing(not is_keyed)
         if self.control.routed and not self.topology.is_routed:
-            raise topology.Rearranged(f"the input is re-keyed through {self._settings.kafka.own_topic('routed')}")
+            raise topology.Rearranged(f"the router sorts the input into {self._settings.kafka.own_topic('routed')}")
 
     def _first_messages(self, polled: dict[Partition, Messages]) -> list[tuple[Partition, Messages]]:
         """List the first messages that the group reads in each input partition that has any."""

@@ -241,7 +241,7 @@ def routing(control: ControlLog | None, sources: dict[Role, Topic], settings: Se
         return stored
     if stored not in (None, wanted):
         raise Failure(
-            f"this group {'re-keys' if stored else 'does not re-key'} its input, and input.repartition or "
+            f"this group {'uses' if stored else 'does not use'} the router, and input.repartition or "
             f"reference.topic now asks for the opposite. Change it back, or {MOVE_TO_A_NEW_GROUP}."
         )
     return wanted

@@ -31,7 +31,7 @@ from stream_blr.settings.schema import Settings
 # Positions are multiplied by this, to make room for all the readings that one tag may set free.
 _ROOM = 2.0**26
 _STATE_FULL = Unusable("state_full", "there is no room for a new sensor's tags: raise checkpoint.max_state_bytes")
-_OTHER_SETTINGS = Unusable("unknown_feature", "the tag was re-keyed under settings with other tags")
+_OTHER_SETTINGS = Unusable("unknown_feature", "the router passed the tag on under settings with other tags")
 
 
 class Assembly(Stage):

@@ -6,6 +6,7 @@ A period is paired once it has closed, if its readings cover `reference.min_shar
 
 from stream_blr.engine.stages.join.format_2 import JoinTimelines
 from stream_blr.engine.stages.join.stage import Join
+from stream_blr.engine.stages.retractions import Retractions
 from stream_blr.engine.state.calibrations import Calibrations
 from stream_blr.engine.state.record_types import Period
 from stream_blr.engine.timelines.table import Timeline
@@ -20,11 +21,11 @@ _SLACK = 0.98
 
 
 class PeriodJoin(Join):
-    def __init__(self, settings: Settings, calibrations: Calibrations) -> None:
+    def __init__(self, settings: Settings, calibrations: Calibrations, retractions: Retractions) -> None:
         assert settings.reference
         timelines = JoinTimelines(settings)
         self._weighing = Weighing(timelines, settings.input, has_coverage=not settings.input.hold)
-        super().__init__(timelines, self._weighing, settings, calibrations)
+        super().__init__(timelines, self._weighing, settings, calibrations, retractions)
         self._min_share, self._is_held = settings.reference.min_share, bool(settings.input.hold)
 
     def _rows_for(self, readings: Readings, terms: Floats) -> Floats:

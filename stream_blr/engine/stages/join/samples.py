@@ -11,6 +11,7 @@ from stream_blr.engine.stages.join.format_2 import JoinTimelines
 from stream_blr.engine.stages.join.output import Terms
 from stream_blr.engine.stages.join.stage import Join
 from stream_blr.engine.stages.join.table import JoinTable
+from stream_blr.engine.stages.retractions import Retractions
 from stream_blr.engine.state.calibrations import Calibrations
 from stream_blr.engine.state.record_types import Period, Reference
 from stream_blr.engine.timelines.table import Timeline, rows_of
@@ -58,9 +59,9 @@ class _Thinning:
 class SampleJoin(Join):
     _left_out = UNPAIRED | Mark.CHECK  # A sample is of the process, and a check measures something else.
 
-    def __init__(self, settings: Settings, calibrations: Calibrations) -> None:
+    def __init__(self, settings: Settings, calibrations: Calibrations, retractions: Retractions) -> None:
         timelines = JoinTimelines(settings)
-        super().__init__(timelines, _Thinning(timelines), settings, calibrations)
+        super().__init__(timelines, _Thinning(timelines), settings, calibrations, retractions)
 
     def _rows_for(self, readings: Readings, terms: Floats) -> Floats:
         return np.column_stack([readings.time, terms])

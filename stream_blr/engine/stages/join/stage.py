@@ -21,6 +21,7 @@ import numpy as np
 from stream_blr.engine.batch import Batch, Notes
 from stream_blr.engine.stages.join.output import JoinOutput, Terms
 from stream_blr.engine.stages.join.table import JoinTable
+from stream_blr.engine.stages.retractions import Retractions
 from stream_blr.engine.state.calibrations import Calibrations, Unit
 from stream_blr.engine.state.record_types import Period, Reference, TimelineHead
 from stream_blr.engine.timelines.stage import PeriodStage, RowKeeping
@@ -42,12 +43,18 @@ class Join(PeriodStage):
     _left_out: int = UNPAIRED  # the flags of the readings that get no row
 
     def __init__(
-        self, timelines: JoinTable, keeping: RowKeeping, settings: Settings, calibrations: Calibrations
+        self,
+        timelines: JoinTable,
+        keeping: RowKeeping,
+        settings: Settings,
+        calibrations: Calibrations,
+        retractions: Retractions,
     ) -> None:
         section = settings.reference
         assert section
         super().__init__(timelines, keeping, settings, section.wait, section.max_pending_periods)
         self.timelines, self.grid, self._calibrations = timelines, timelines.grid, calibrations
+        self._retractions = retractions
         self._served = Sites(section).placed
         self._may_revise = settings.history.pairs > 0
         # The intercept's term is 1 in every reading, so it is not kept.
@@ -191,8 +198,9 @@ class Join(PeriodStage):
             self._output.notes.outcomes["repeated"] += 1
             return False
         if not self._may_revise:
-            self._output.notes.outcomes["revised"] += 1
-            self._output.reject(self._position, timeline.sensor, "revised", reference)
+            reason = "retracted" if self._retractions.covers_time(timeline.sensor, reference.time) else "revised"
+            self._output.notes.outcomes[reason] += 1
+            self._output.reject(self._position, timeline.sensor, reason, reference)
         return self._may_revise
 
     def _is_for_the_history(self, timeline: Timeline, span: PeriodSpan, reference: Reference) -> bool:
