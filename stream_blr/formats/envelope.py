@@ -42,7 +42,7 @@ MAX_BATCH = 10_000
 _decode_jq_outputs = msgspec.json.Decoder(float_hook=read_jq_float).decode
 _strict_base64 = partial(a2b_base64, strict_mode=True)
 # This member holds an event that has been through the transform, so that it is not transformed a second time.
-_TRANSFORMED = "stream-blr:transformed"
+TRANSFORMED = "stream-blr:transformed"
 _NOT_AN_OBJECT = Unusable("invalid_json", "the event is not a JSON object")
 
 
@@ -77,7 +77,7 @@ class Envelope:
     def seal(self, event: bytes) -> bytes:
         """Wrap one event's JSON as a message, from which these settings read that same event."""
         if self._has_transform:
-            event = b'{"%b":%b}' % (_TRANSFORMED.encode(), event)
+            event = b'{"%b":%b}' % (TRANSFORMED.encode(), event)
         if self._base64_field:
             return dump({self._base64_field: b64encode(event).decode()})
         return event
@@ -90,7 +90,7 @@ class Envelope:
         if self._has_transform:
             # The transform's events are all sealed, so a message without the seal is one that it has rejected.
             (content,) = self._unwrap([message], None, EVERYTHING)
-            event = content[_TRANSFORMED] if _is_sealed(content) else None
+            event = content[TRANSFORMED] if _is_sealed(content) else None
         else:
             (event,) = self._open([message], None, EVERYTHING)
         return self.seal(dump(event | changes)) if type(event) is dict else message
@@ -257,7 +257,7 @@ def _lenient_base64(text: object, field: str) -> bytes | Unusable:
 
 def _is_sealed(content: Any) -> bool:
     """Say whether this is an event that has been through the transform already."""
-    return type(content) is dict and content.keys() == {_TRANSFORMED}
+    return type(content) is dict and content.keys() == {TRANSFORMED}
 
 
 def _transform_input(content: Any, write: Callable[[Any], bytes]) -> InTransit:
@@ -265,7 +265,7 @@ def _transform_input(content: Any, write: Callable[[Any], bytes]) -> InTransit:
     if isinstance(content, Unusable):
         return content
     if _is_sealed(content):
-        return [content[_TRANSFORMED]]
+        return [content[TRANSFORMED]]
     try:
         return write(content)
     except (ValueError, RecursionError) as error:

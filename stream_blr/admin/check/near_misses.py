@@ -8,6 +8,7 @@ from functools import reduce
 import numpy as np
 
 from stream_blr.events.readings import Readings
+from stream_blr.formats.envelope import TRANSFORMED
 from stream_blr.settings.fields import InputSettings
 
 _A_FEW_SECONDS = 10
@@ -40,6 +41,7 @@ def _field_of(original: bytes, field: str) -> object:
         event: object = json.loads(original)
     except (ValueError, RecursionError):
         return None
+    event = member(event, TRANSFORMED) or event
     return member(event, field) or reduce(member, field.split("."), event)
 
 
