@@ -63,4 +63,4 @@ def test_a_historians_export_with_quality_codes(tmp_path):
         ("AT101", "2026-03-01T09:00:00Z", {"PH": 7.12, "TEMP": 21.5}, 7.02),
         ("AT101", "2026-03-01T09:02:00Z", {"PH": 7.15, "TEMP": 21.6}, None),
     ]
-    assert "'PH'" in rejection["message"]
+    assert "'PH'" in rejection["message"] and "no usable value" in rejection["message"]

@@ -30,6 +30,7 @@ class Notes:
     new_sensors: list[str] = field(default_factory=list)
     outcomes: Counter[str] = field(default_factory=Counter)  # of periods and references
     emitted: dict[str, list[Struct]] = field(default_factory=dict)  # by the name of their output
+    lapses: list[Readings] = field(default_factory=list)  # in order: see `stages/lapses.py`
     is_audited: bool = False  # If not, no stage spends time on happenings.
     _happenings: list[tuple[float, int, Happening]] = field(default_factory=list)  # a heap
     _told: int = 0

@@ -31,6 +31,7 @@ from stream_blr.engine.stages.join.periods import PeriodJoin
 from stream_blr.engine.stages.join.samples import SampleJoin
 from stream_blr.engine.stages.join.stage import Join
 from stream_blr.engine.stages.labels import Labelling
+from stream_blr.engine.stages.lapses import SettingLapsesApart
 from stream_blr.engine.stages.model import Learning
 from stream_blr.engine.stages.network.stage import Network
 from stream_blr.engine.stages.period_means.stage import PeriodMeans
@@ -102,13 +103,14 @@ class Pipeline:
             RetractedPairs(retractions) if join else None,
             Placement(calibrations),
             # From here on each reading and pair has its row of model state.
-            ImportPreviews(imports, calibrations) if has_queries else None,
+            ImportPreviews(imports, calibrations) if has_queries or settings.heeds_lapses else None,
             Withholding(calibrations, hider),
             Revising(histories, calibrations) if histories.length else None,
             Learning(calibrations, board, settings.output.audit),
             # From here on the batch holds predictions, in place of readings and pairs.
             Recording(histories, calibrations) if histories.length else None,
             Remembering(earlier_runs) if earlier_runs else None,
+            SettingLapsesApart(),
             Labelling(calibrations) if has_labels else None,
             Uncalibrated(calibrations),
             Network(settings, board) if settings.model.network else None,
@@ -178,11 +180,12 @@ class Pipeline:
             new_sensors=notes.new_sensors,
             references=references,
             outcomes=notes.outcomes,
+            lapses=notes.lapses,
         )
 
     def publish(self, results: Results) -> Results:
         """Finish what `learn` gave: add the period means that it completes, and clip."""
-        notes = Notes(outcomes=results.outcomes)
+        notes = Notes(outcomes=results.outcomes, lapses=results.lapses)
         batch = Batch(notes, predictions=results.predictions, pair_predictions=results.pair_predictions)
         (batch,) = _run(self._publishing, batch)
         return replace(

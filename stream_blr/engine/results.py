@@ -56,6 +56,7 @@ class Results:
     new_sensors: list[str]
     references: int  # how many came in
     outcomes: Counter[str]
+    lapses: list[Readings] = field(default_factory=list)  # They are not published, and wait here for the period means.
     # The parts that `of_all_channels` has joined. Results that are derived from these do not inherit them.
     _by_channel: dict[str | None, "Results"] = field(default_factory=dict, init=False, repr=False, compare=False)
 

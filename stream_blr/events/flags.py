@@ -32,6 +32,7 @@ class Mark(IntFlag):
     SERVICED = 1 << 36  # The mode says that the instrument has just been cleaned or serviced.
     NO_READING = 1 << 44  # The event tells of a service and brings no x, so it gets no prediction.
     FIRST_CYCLE = 1 << 45  # No service is known from before this reading.
+    LAPSE = 1 << 46  # The sensor says that it has no good x at this time: see `engine/stages/lapses.py`.
     IN_ORDER = 1 << 48  # This tag is from a file: no tag of any sensor with an earlier time follows it.
     REVISED = 1 << 49  # The reading has gone out before, and goes out again with a tag that came late.
 
@@ -39,7 +40,9 @@ class Mark(IntFlag):
 WRONG_CLOCK = int(Mark.WRONG_CLOCK) | int(Flag.SUSPECT_TIME)  # the bits to set for a wrong stamp
 
 # A reading with either of these is predicted, and changes nothing at all.
-ONLY_PREDICTED = EngineFlag.MAINTENANCE | EngineFlag.QUERY
+OFF_THE_RECORD = EngineFlag.MAINTENANCE | EngineFlag.QUERY
+# A row with any of these leaves its sensor's calibration as it is.
+ONLY_PREDICTED = OFF_THE_RECORD | Mark.LAPSE
 
 
 # What a flag does is decided here: a new one takes effect by joining these.
@@ -54,7 +57,7 @@ UNLEARNED = (
     | ONLY_PREDICTED
 )
 # A reading with any of these belongs to no period, whether of a mean or of a reference.
-UNPLACED = EngineFlag.DUPLICATE | Mark.WRONG_CLOCK | ONLY_PREDICTED | Mark.NO_READING | Mark.REVISED
+UNPLACED = EngineFlag.DUPLICATE | Mark.WRONG_CLOCK | OFF_THE_RECORD | Mark.NO_READING | Mark.REVISED
 # A reading with any of these is left out of the mean x that is paired with a period's reference.
 UNPAIRED = UNPLACED | EngineFlag.LATE
 # A prediction with any of these gives no value to a period mean, and the time that it stands for is not covered.

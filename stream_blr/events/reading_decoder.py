@@ -6,6 +6,8 @@ are sorted by name, so the order of its members does not matter. A reading needs
 
 An event that tells of a service always passes, since every later estimate depends on it. If it makes no reading, it is
 marked so. It is also reported as rejected if its values were bad, and not if they were only absent.
+
+Where the settings heed lapses, an event that is rejected for its x passes too, as one: see `engine/stages/lapses.py`.
 """
 
 from collections.abc import Iterator
@@ -53,7 +55,7 @@ class ReadingDecoder(Decoder[Readings]):
     def __init__(self, settings: Settings) -> None:
         source, model = settings.input, settings.model
         super().__init__(source, is_name_required=source.sensor is not None)
-        self._model = model
+        self._model, self._heeds_lapses = model, settings.heeds_lapses
         # Powers and products of features must stay within what a model takes.
         highest_power = max([model.degree, *map(len, model.products)])
         self._largest_feature = LARGEST_VALUE ** (1 / highest_power)
@@ -84,6 +86,7 @@ class ReadingDecoder(Decoder[Readings]):
         flags = self._mode_flags(fields)
         is_service = checks.is_open & (flags & int(Mark.SERVICED) != 0)
         groups = list(self._groups(checks, fields))
+        was_open = checks.is_open.copy()
         layouts = list(dict.fromkeys(group.layout for group in groups))
         layout_numbers = {layout: number for number, layout in enumerate(layouts)}
         most_features = max((len(layout.names) for layout in layouts), default=0)
@@ -98,6 +101,7 @@ class ReadingDecoder(Decoder[Readings]):
                 field = self._field_of(layout, name)
                 x[rows, at] = checks.numbers(rows, values, field, self._largest_feature, is_required=not self._tags)
             self._check_ranges(checks, layout, rows, x)
+        has_bad_x = was_open & ~checks.is_open
 
         labels = {
             label: checks.names(fields.column(field), field, is_required=label == "serial" and not self._tags)
@@ -109,6 +113,11 @@ class ReadingDecoder(Decoder[Readings]):
         if self._tags:
             lacks_feature = np.isnan(x.sum(axis=1))  # The columns beyond a layout hold zeros.
             self._tags.check_whole_events(checks, fields, lacks_feature, labels.get("serial"))
+        if self._heeds_lapses and has_bad_x.any():
+            is_lapse = self._lapses_among(has_bad_x, checks, fields, flags)
+            checks.is_open |= is_lapse
+            flags[is_lapse] |= int(Mark.LAPSE)
+            x[is_lapse], y[is_lapse] = 0.0, np.nan
         if (has_no_reading := is_service & ~checks.is_open).any():
             checks.reopen(has_no_reading, excused_reason="missing_field")
             flags[has_no_reading] |= int(Mark.NO_READING)
@@ -121,6 +130,15 @@ class ReadingDecoder(Decoder[Readings]):
         stamps = {"time": time, "is_stamped": self._settings.time is not None or checks.has_own_time}
         numbers = {"layouts": layouts, "layout": row_layouts, "x": x, "y": y}
         return {**numbers, "flags": flags, "carried": carried, **stamps, **labels}
+
+    def _lapses_among(self, has_bad_x: Mask, checks: RowChecks, fields: Fields, flags: Integers) -> Mask:
+        """Say which of the rows that were rejected for their x are lapses. The engine finds those among tags."""
+        is_lapse: Mask = has_bad_x & (flags & int(ONLY_PREDICTED) == 0)
+        if self._tags:
+            is_lapse &= ~self._tags.quantities(fields).astype(np.bool_)
+        for row in np.flatnonzero(is_lapse & (flags & int(Mark.SERVICED) != 0)).tolist():
+            is_lapse[row] = checks.problems[row].reason != "missing_field"  # A service needs no x.
+        return is_lapse
 
     def _groups(self, checks: RowChecks, fields: Fields) -> Iterator[_Group]:
         """Group the rows by their features. Reject those whose features make no layout."""

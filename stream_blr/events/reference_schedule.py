@@ -41,7 +41,7 @@ class _Reach(NamedTuple):
     def of(cls, settings: Settings) -> "_Reach":
         assert settings.reference
         waited_for = math.ceil(settings.reference.wait / settings.reference.period_seconds)
-        return cls(int(settings.reference.stamp == "instant"), waited_for if settings.input.hold else 0)
+        return cls(int(settings.reference.stamp == "instant"), waited_for if settings.input.reading_hold else 0)
 
 
 class ReferenceSchedule:

@@ -8,7 +8,7 @@ predicted. Each distinct row takes 8 bytes.
 import numpy as np
 
 from stream_blr.events.fingerprints import Fingerprints, fingerprints, mixed_with, name_hashes
-from stream_blr.events.flags import ONLY_PREDICTED, EngineFlag
+from stream_blr.events.flags import OFF_THE_RECORD, EngineFlag
 from stream_blr.events.readings import Readings
 from stream_blr.events.rows import Mask, distinct
 
@@ -25,7 +25,7 @@ class SeenReadings:
 
     def add(self, readings: Readings) -> Mask:
         """Remember the readings, and say which of them repeat an earlier one, be it among these."""
-        is_repeat = readings.is_stamped & ~readings.flagged(ONLY_PREDICTED)
+        is_repeat = readings.is_stamped & ~readings.flagged(OFF_THE_RECORD)
         stamped_rows = np.flatnonzero(is_repeat)
         if not len(stamped_rows):
             return is_repeat

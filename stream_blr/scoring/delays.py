@@ -126,7 +126,7 @@ class _Series:
         self.span = min(float(steps.sum()), 2 * self.pace * len(steps))  # A stray stamp does not lengthen it.
         reference = settings.reference
         self._period = reference.period_seconds if reference and reference.stamp != "instant" else 0.0
-        self._is_held, self._counts_backwards = bool(settings.input.hold), settings.input.counts_backwards
+        self._is_held, self._counts_backwards = bool(settings.input.reading_hold), settings.input.counts_backwards
         # As in the delay stage, a look back allows for the scatter of the stamps of one scan's tags.
         self._leeway = min(settings.input.long.within, self.pace / 2) if settings.input.long else 0.0
 

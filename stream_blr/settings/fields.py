@@ -284,7 +284,7 @@ class InputSettings(SourceSettings):
     family: Name | None = None
     site: Name | None = None
     stamp: Literal["instant", "end"] = "instant"
-    hold: Duration | None = None
+    hold: Duration | dict[Name, Duration] | None = None
     delay: dict[Name, Duration] = {}
     carry: Annotated[list[Name], Field(max_length=MOST_CARRIED_FIELDS), BeforeValidator(as_list)] = []
     mode: ModeSettings | None = None
@@ -326,7 +326,16 @@ class InputSettings(SourceSettings):
     @property
     def counts_backwards(self) -> bool:
         """Whether a reading stands for the time before its stamp. A value that is held always stands for that after."""
-        return self.stamp == "end" and not self.hold
+        return self.stamp == "end" and not self.reading_hold
+
+    def hold_of(self, feature: str) -> float:
+        """Return the seconds for which a feature's value stands, or 0 if it is not held."""
+        return self.hold.get(feature, 0.0) if isinstance(self.hold, dict) else self.hold or 0.0
+
+    @property
+    def reading_hold(self) -> float:
+        """The seconds for which a whole reading stands, or 0 if it is not held. It needs every one of its features."""
+        return min(map(self.hold_of, self.features or [str(self.x)]))
 
     @property
     def features(self) -> dict[str, str] | None:

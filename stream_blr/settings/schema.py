@@ -174,15 +174,30 @@ class Settings(BaseSettings):
         return self.model_copy(update={"output": self.output.model_copy(update={"audit": True})})
 
     @property
+    def heeds_lapses(self) -> bool:
+        """Whether a reading can stand for a time far from its own, so that a bad value must be able to end it."""
+        return bool(self.input.hold or (self.reference and self.reference.stamp == "instant"))
+
+    @property
     def period_lengths(self) -> list[float]:
         """The seconds of each kind of period that one channel's readings are sorted into."""
         return [*map(in_seconds, self.output.periods), *([self.reference.period_seconds] if self.reference else [])]
 
     @model_validator(mode="after")
     def _hold_spans_a_bounded_number_of_periods(self) -> Self:
-        lengths = (length for own in self.by_channel().values() for length in own.period_lengths)
-        if (self.input.hold or 0.0) > MOST_HELD_PERIODS * min(lengths, default=math.inf):
-            raise ValueError(f"input.hold must be at most {MOST_HELD_PERIODS:,} times the shortest period")
+        for own in self.by_channel().values():
+            if own.input.reading_hold > MOST_HELD_PERIODS * min(own.period_lengths, default=math.inf):
+                raise ValueError(f"input.hold must be at most {MOST_HELD_PERIODS:,} times the shortest period")
+        return self
+
+    @model_validator(mode="after")
+    def _holds_name_tags(self) -> Self:
+        if isinstance(self.input.hold, dict):
+            if not self.input.long:
+                raise ValueError("input.hold can name features only with input.long: give one duration, such as 2h")
+            features = {name for own in self.by_channel().values() for name in own.input.features or [own.input.x]}
+            if unknown := self.input.hold.keys() - features:
+                raise ValueError(f"input.hold names {min(unknown)!r}, which is not a feature")
         return self
 
     @property

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_blr.events.flags import ONLY_PREDICTED
+from stream_blr.events.flags import OFF_THE_RECORD
 from stream_blr.events.readings import Readings
 from stream_blr.model.contract import Integers
 from stream_blr.model.timing.stamps import NO_TIME_YET
@@ -57,7 +57,7 @@ class Merge:
     def add(self, partition: int, readings: Readings, timestamps: Integers) -> None:
         """Hold a partition's next readings, each with the timestamp of its message."""
         # A query may ask about any time, which must not hold back the readings after it.
-        keys = timestamps + 1j * np.where(readings.flagged(ONLY_PREDICTED), NO_TIME_YET, readings.time)
+        keys = timestamps + 1j * np.where(readings.flagged(OFF_THE_RECORD), NO_TIME_YET, readings.time)
         if partition in self._held:
             earlier = self._held[partition]
             readings, keys = Readings.joined([earlier.readings, readings]), np.concatenate([earlier.keys, keys])

@@ -15,7 +15,7 @@ from stream_blr.engine.batch import Batch
 from stream_blr.engine.stage import Stage
 from stream_blr.engine.state.table import Loaded, RecordKind, Table
 from stream_blr.events.fingerprints import Fingerprints, fingerprints, mixed_with, name_hashes
-from stream_blr.events.flags import ONLY_PREDICTED, UNPLACED, EngineFlag
+from stream_blr.events.flags import OFF_THE_RECORD, UNPLACED, EngineFlag
 from stream_blr.events.rows import find_runs
 from stream_blr.records import DamagedRecord
 
@@ -83,7 +83,7 @@ class EarlierRuns(Stage):
 
     def process(self, batch: Batch) -> Iterator[Batch]:
         readings, earlier = batch.readings, self.blocks.of_earlier_runs
-        may_repeat = readings.is_stamped & ~readings.flagged(ONLY_PREDICTED)
+        may_repeat = readings.is_stamped & ~readings.flagged(OFF_THE_RECORD)
         if may_repeat.any():
             prints = mixed_with(fingerprints(readings), name_hashes(readings.sensors))
             readings = readings.with_columns(fingerprint=prints.view(np.int64))

@@ -16,7 +16,9 @@ fleet's own time is 12:00, so 12:00 is certain. That is a period's length past 1
 
 import math
 from abc import abstractmethod
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, Protocol
 
 from stream_blr.engine.stage import Stage
@@ -39,7 +41,7 @@ MOST_LOOSE_BYTES = 2**16
 # Past this share of the budget no finished period is kept, so that the rest is left for new sensors.
 _SHARE_FOR_FINISHED_PERIODS = 0.5
 _LONGEST_BEAT_SECONDS = 6 * 3600.0
-_PUT_RIGHT = int(Mark.CLOCK_PUT_RIGHT)
+_PUT_RIGHT, _LAPSE = int(Mark.CLOCK_PUT_RIGHT), int(Mark.LAPSE)
 
 # A reading on its way to a period: its place in the batch, its sensor, its time, the fleet's seconds, its row or None
 # if it belongs to no period, and its *label*, which is whatever else about it matters to the stage.
@@ -58,6 +60,9 @@ class RowKeeping(Protocol):
 
     def tidy(self, timeline: Timeline, period: Period) -> None:
         """Bring a period's rows down to those that are needed."""
+
+    def lapse_row(self, time: float, width: int) -> bytes:
+        """Return a row of so many numbers, which says that there is no value from this time on."""
 
     def squeeze(self, period: Period) -> None:
         """Bring a loose period down to a few rows."""
@@ -79,7 +84,7 @@ class PeriodStage(Stage):
         self._horizon, self._most_unfinished = horizon, most
         self._budget = settings.checkpoint.max_state_bytes
         self._grace = beat_seconds([length])
-        self._reach = length + (settings.input.hold or 0.0)  # how far past a reading its periods can end
+        self._reach = length + settings.input.reading_hold  # how far past a reading its periods can end
         self._shift = NUDGE - STAMP_LEADS[settings.input.stamp]
         # The readings of the present batch, and the position of the event that is being taken.
         self._readings, self._position = Readings.of(0), 0.0
@@ -142,8 +147,10 @@ class PeriodStage(Stage):
     def _place(self, place: int, sensor: str, time: float, row: bytes, label: Any) -> None:
         """Do the work for a reading that may begin a period, or close one."""
         span, timelines = self._span(time), self._timelines
-        if (timeline := self._timeline_for(sensor, place)) is None:
-            self._turn_away(None, span, place)
+        is_lapse = self._readings.flags.item(place) & _LAPSE
+        if (timeline := timelines.get(sensor) if is_lapse else self._timeline_for(sensor, place)) is None:
+            if not is_lapse:
+                self._turn_away(None, span, place)
             return
         timelines.stop_filling(timeline)
         if self._readings.flags.item(place) & _PUT_RIGHT:
@@ -152,13 +159,21 @@ class PeriodStage(Stage):
         has_moved = span.number != head.current
         if has_moved or head.heard != self._readings.fleet_seconds.item(place):
             self._hear(timeline, place)
+        # A lapse has no features of its own, so it takes the shape of the readings that it ends.
+        ended = _nearest_with_readings(timeline, span.number) if is_lapse else None
+        if is_lapse and ended is None:
+            return
         if (period := timeline.periods.get(span.number)) is None:
             if self._is_over(timeline, span):
-                self._turn_away(timeline, span, place)
+                if not is_lapse:
+                    self._turn_away(timeline, span, place)
                 return
             period = timelines.begin(timeline, span)
+        if ended is not None:
+            period.layout, period.site = ended.layout, ended.site
+            row, label = self._keeping.lapse_row(self._readings.time.item(place), ended.width), None
 
-        if is_accepted := self._accepts(timeline, period, place):
+        if is_accepted := ended is not None or self._accepts(timeline, period, place):
             period.width, period.is_open = len(row) // 8, True
             period.rows += row
             timelines.changed(timeline, period)
@@ -286,3 +301,11 @@ class PeriodStage(Stage):
     def _free(self, timeline: Timeline) -> None:
         """Drop the timeline of a sensor that has departed, and has no periods or references left."""
         self._timelines.remove(timeline.sensor)
+
+
+def _nearest_with_readings(timeline: Timeline, number: int) -> Period | None:
+    """Return the latest period up to this one that has rows or a held value, or else the first later one that has."""
+    numbers, after = timeline.numbers, bisect_right(timeline.numbers, number)
+    places = chain(reversed(range(after)), range(after, len(numbers)))
+    periods = (timeline.periods[numbers[place]] for place in places)
+    return next((period for period in periods if period.rows or period.held), None)

@@ -45,7 +45,7 @@ class Weighing:
     def __init__(self, timelines: Timelines, source: InputSettings, has_coverage: bool) -> None:
         """With `has_coverage`, summaries say how complete the sensor's periods usually are."""
         self._timelines = timelines
-        self._hold = source.hold or 0.0
+        self._hold = source.reading_hold
         # If readings stand for the time before them, a period's rows are laid out backwards.
         self._is_mirrored = source.counts_backwards
         self._blank_context = new_context(0.0, has_coverage).tobytes()
@@ -59,6 +59,10 @@ class Weighing:
 
     def tidy(self, timeline: Timeline, period: Period) -> None:
         self._tidy(period)
+
+    def lapse_row(self, time: float, width: int) -> bytes:
+        no_values = np.zeros((1, width - period_rows.VALUES))
+        return as_bytes_per_row(period_rows.new_rows(np.array([time]), np.array([period_rows.NO_VALUE]), no_values))[0]
 
     def is_filled(self, period: Period) -> bool:
         return not self.summary(period)[weights.HAS_ROOM]

@@ -62,10 +62,11 @@ class Admission(Stage):
             except Unusable as problem:
                 problems[row] = problem.with_traceback(None)
         readings = batch.readings.with_columns(flags=flags)
+        # The event of a lapse has been rejected already.
+        if news := {row: problem for row, problem in problems.items() if not flags[row] & int(Mark.LAPSE)}:
+            batch.notes.reject(readings[np.array(list(news))], list(news.values()))
         if problems:
-            rejected = np.array(list(problems))
-            batch.notes.reject(readings[rejected], list(problems.values()))
-            readings = readings[np.delete(np.arange(len(readings)), rejected)]
+            readings = readings[np.delete(np.arange(len(readings)), list(problems))]
         return replace(batch, readings=readings)
 
     def _judge(self, readings: Readings, row: int, teaches: bool, notes: Notes) -> int:
@@ -77,7 +78,8 @@ class Admission(Stage):
             return 0
         is_another_device = calibration is not None and unit.has_other_serial(calibration.unit)
         self._calibrations.cohort(unit.layout)  # It raises if the model cannot take these features.
-        if calibration and not is_another_device and not calibration.is_warming_up:
+        is_lapse = readings.flags[row] & int(Mark.LAPSE)  # An x that is null has no features to compare.
+        if calibration and not is_another_device and not calibration.is_warming_up and not is_lapse:
             raise Unusable(
                 "features_changed",
                 f"x has {brief(unit.layout.names)}, but the sensor is calibrated on "

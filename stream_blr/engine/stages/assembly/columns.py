@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from stream_blr.errors import Unusable
-from stream_blr.events.flags import ONLY_PREDICTED, EngineFlag, Mark
+from stream_blr.events.flags import OFF_THE_RECORD, EngineFlag, Mark
 from stream_blr.events.readings import Layout, Readings
 from stream_blr.events.rows import Mask, Objects, distinct
 from stream_blr.formats.json import dump
@@ -26,7 +26,7 @@ from stream_blr.settings.schema import Settings
 
 _NEVER_HELD = -1.0
 _ROUNDING_SECONDS = 1e-6  # Stamps that are exactly `within` apart may be a little further as floats.
-_LASTING_MODES = int(ONLY_PREDICTED) | int(Mark.CHECK)  # A service is an event, after which the sensor measures.
+_LASTING_MODES = int(OFF_THE_RECORD) | int(Mark.CHECK)  # A service is an event, after which the sensor measures.
 _KEPT_APART = int(EngineFlag.DUPLICATE) | int(Mark.IN_ORDER)  # A window has fields of its own for these flags.
 
 
@@ -67,14 +67,14 @@ class Columns:
         uses = np.array([use for use, _ in self.names])
         self.is_text = ~np.isin(uses, ["x", "y", "mode"])
         holds = np.where(np.isin(uses, ["y", "carried field"]), _NEVER_HELD, math.inf)
-        holds[uses == "x"] = source.hold or _NEVER_HELD
+        holds[uses == "x"] = [source.hold_of(name) or _NEVER_HELD for name in features]
         self.rules = Rules(
             within=source.long.within and source.long.within + _ROUNDING_SECONDS,
             holds=holds,
             is_required=np.isin(uses, ["x", "serial"]),
             y_column=len(features),
             mode_column=len(uses) - 1 if source.mode else tag_windows.NONE,
-            only_predicted=int(ONLY_PREDICTED),
+            only_predicted=int(OFF_THE_RECORD),
             serviced=int(Mark.SERVICED),
             has_aside=bool(source.mode and (source.mode.maintenance or source.mode.query)),
         )
@@ -107,7 +107,7 @@ class Columns:
         for name in ("time", "stamp", "partition", "offset", "index", "is_stamped"):
             heads[name] = getattr(readings, name)
         heads["last"], heads["marks"], heads["topic"] = readings.time, marks, words.numbers(readings.topic.tolist())
-        heads["is_aside"] = marks & int(ONLY_PREDICTED) != 0
+        heads["is_aside"] = marks & int(OFF_THE_RECORD) != 0
         heads["is_in_order"] = readings.flagged(Mark.IN_ORDER)
         heads["has_numbers"] = own_columns <= self.rules.y_column
         heads["has_news"] = ~readings.flagged(EngineFlag.DUPLICATE)
@@ -154,6 +154,16 @@ class Columns:
             **given,
         )
 
+    def are_lapses(self, closed: Closed) -> Mask:
+        """Say which windows, outside maintenance and queries, have a feature whose last value is bad or too old."""
+        features, modes = slice(self.rules.y_column), closed.windows["marks"]
+        is_bad = ~np.isfinite(closed.values[:, features]) & ~np.isnan(closed.stamps[:, features])
+        if self.rules.mode_column != tag_windows.NONE:
+            standing = closed.values[:, self.rules.mode_column]
+            modes = modes | np.where(np.isfinite(standing), standing, 0).astype(np.int64)
+        is_lapse: Mask = is_bad.any(axis=1) & closed.windows["has_numbers"] & (modes & int(OFF_THE_RECORD) == 0)
+        return is_lapse
+
     def _carried(self, texts: dict[tuple[str, str], Objects]) -> Objects:
         """Rows that carry the same share one dict."""
         fields, columns = self._source.carry, []
@@ -177,7 +187,8 @@ class Columns:
             return None
         (use, tag), value, stamp, _ = next(each for each in found if each[-1] and not math.isfinite(each[1]))
         if math.isnan(stamp):
-            advice = "" if self._source.hold or use != "x" else ": if it is sent only on change, set input.hold"
+            is_held = self.rules.holds[self.names.index((use, tag))] > 0
+            advice = "" if is_held else ": if it is sent only on change, set input.hold"
             return Unusable("missing_field", f"the tag {tag!r} is missing{advice}")
         if math.isnan(value):
             message = f"the tag {tag!r} is stale: its last value, of {to_iso(stamp)}, is older than input.hold"

@@ -18,7 +18,7 @@ from stream_blr.engine.stage import Stage
 from stream_blr.engine.stages.assembly.columns import Columns
 from stream_blr.engine.stages.assembly.table import Windows
 from stream_blr.errors import Unusable
-from stream_blr.events.flags import ONLY_PREDICTED, Mark
+from stream_blr.events.flags import OFF_THE_RECORD, Mark
 from stream_blr.events.readings import Readings
 from stream_blr.events.rows import Mask
 from stream_blr.events.tags import GRACE_SECONDS, EndOfInput, Waited
@@ -42,8 +42,8 @@ class Assembly(Stage):
         self.tables = [self._windows]
         self._rules, self._channel = self._columns.rules, channel
         self._budget = settings.checkpoint.max_state_bytes
-        self._fleet_seconds = fleet_seconds
-        self._longest_silence = LATENESS_SECONDS + (settings.input.hold or 0.0)
+        self._fleet_seconds, self._heeds_lapses = fleet_seconds, settings.heeds_lapses
+        self._longest_silence = LATENESS_SECONDS + max(map(settings.input.hold_of, self._columns.layout.names))
         self._day = -1.0  # of the fleet's seconds, when departed sensors were last removed
 
     @property
@@ -90,7 +90,7 @@ class Assembly(Stage):
 
     def _fit_the_settings(self, tags: Readings) -> Mask:
         fits = self._columns.fit(tags)
-        return fits if self._windows.rows_each > 1 else fits & ~tags.flagged(ONLY_PREDICTED)
+        return fits if self._windows.rows_each > 1 else fits & ~tags.flagged(OFF_THE_RECORD)
 
     def _rows_of(self, sensors: list[str]) -> Integers:
         """Return each sensor's row, which is made if there is none, or NONE if there is no room for it."""
@@ -105,7 +105,7 @@ class Assembly(Stage):
         """Close all windows that the file's time has left. Each reading follows the last tag that it could have had."""
         within = self._rules.within
         # A query may ask about any time, and does not move the file's.
-        times = np.maximum.accumulate(np.where(tags.flagged(ONLY_PREDICTED), -math.inf, tags.time))
+        times = np.maximum.accumulate(np.where(tags.flagged(OFF_THE_RECORD), -math.inf, tags.time))
         self._close(self._open_rows(), np.nextafter(times[-1] - within, -math.inf), False, closed)
         closed = self._by_time_and_sensor(closed)
         last_tags = (times - within).searchsorted(closed.windows["time"], "right") - 1
@@ -193,10 +193,12 @@ class Assembly(Stage):
             notes.reject(readings[np.array(list(problems))], list(problems.values()))
         # Every later estimate depends on a service, so it passes even without a reading.
         is_service = ~closed.is_usable & readings.flagged(Mark.SERVICED)
-        if is_service.any():
-            x, y = np.where(is_service[:, np.newaxis], 0.0, readings.x), np.where(is_service, np.nan, readings.y)
-            readings = readings.with_flag(Mark.NO_READING, is_service).with_columns(x=x, y=y)
-        return readings[closed.is_usable | is_service]
+        is_lapse = self._columns.are_lapses(closed) & self._heeds_lapses
+        if (is_blank := is_service | is_lapse).any():
+            x, y = np.where(is_blank[:, np.newaxis], 0.0, readings.x), np.where(is_blank, np.nan, readings.y)
+            readings = readings.with_flag(Mark.NO_READING, is_service & ~is_lapse).with_flag(Mark.LAPSE, is_lapse)
+            readings = readings.with_columns(x=x, y=y)
+        return readings[closed.is_usable | is_blank]
 
 
 def _part(closed: Closed, rows: slice | Integers) -> Closed:

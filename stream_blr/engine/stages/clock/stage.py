@@ -23,7 +23,7 @@ from stream_blr.engine.state.calibrations import Calibrations, Unit
 from stream_blr.engine.state.histories import Histories
 from stream_blr.engine.timelines.stage import beat_seconds
 from stream_blr.events.fingerprints import fingerprints
-from stream_blr.events.flags import ONLY_PREDICTED, UNPLACED, WRONG_CLOCK, EngineFlag, Mark
+from stream_blr.events.flags import OFF_THE_RECORD, UNPLACED, WRONG_CLOCK, EngineFlag, Mark
 from stream_blr.events.readings import Readings
 from stream_blr.model.contract import Integers
 from stream_blr.model.timing import stamps
@@ -73,8 +73,8 @@ class Timekeeping(Stage):
             yield batch.between(start, end)
 
     def _judged(self, readings: Readings) -> Readings:
-        """Readings that are only predicted are not judged, and no time passes with them."""
-        is_judged = ~readings.flagged(ONLY_PREDICTED)
+        """Maintenance and queries are not judged, and no time passes with them."""
+        is_judged = ~readings.flagged(OFF_THE_RECORD)
         if is_judged.all():
             return readings.with_columns(**self._timing(readings))
         readings = readings.with_columns(fleet_seconds=np.full(len(readings), -math.inf))

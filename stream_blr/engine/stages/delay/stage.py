@@ -4,6 +4,7 @@
 - A measurement is rejected if a value of that long ago is not known. Nothing is ever put in its place.
 - Maintenance looks back, keeps its own value where it finds none, and enters no past. A query asks what its own values
   would give, so it passes as it is.
+- With a hold, a lapse enters the past too. A reading that looks back to one is rejected, and becomes a lapse itself.
 - A repeat is flagged here if the past holds it. The clock stage would miss one whose delayed values have changed since.
 """
 
@@ -19,9 +20,10 @@ from stream_blr.engine.stage import Stage
 from stream_blr.engine.stages.clock.stage import lateness_seconds
 from stream_blr.engine.stages.delay.departures import Departures
 from stream_blr.engine.stages.delay.pasts import MOST_READINGS, Pasts
+from stream_blr.engine.stages.lapses import LAPSED
 from stream_blr.errors import Unusable
 from stream_blr.events.fingerprints import fingerprints
-from stream_blr.events.flags import ONLY_PREDICTED, EngineFlag, Mark
+from stream_blr.events.flags import OFF_THE_RECORD, EngineFlag, Mark
 from stream_blr.events.readings import Layout, Readings
 from stream_blr.events.rejections import NO_PAST_VALUE, brief
 from stream_blr.events.rows import distinct
@@ -34,14 +36,14 @@ from stream_blr.settings.schema import Settings
 _STATE_FULL = Unusable(
     "state_full", "the past that input.delay needs of a new sensor would pass checkpoint.max_state_bytes"
 )
-_NO_ROOM = -1  # an outcome, beside those of looking back
+_NO_ROOM, _IN_A_LAPSE = -1, -2  # outcomes, beside those of looking back
 
 
 class Delaying(Stage):
     def __init__(self, settings: Settings) -> None:
         self._names = sorted(settings.input.delay)
         self._delays = np.array([settings.input.delay[name] for name in self._names])
-        self._hold = settings.input.hold or 0.0
+        self._hold = settings.input.reading_hold
         # Tags of one scan have stamps up to `within` apart. A held value changes in a step, so a look that fell just
         # short of a scan would find the value of a whole scan earlier. It therefore aims that much later.
         within = settings.input.long.within if settings.input.long and self._hold else 0.0
@@ -57,17 +59,20 @@ class Delaying(Stage):
             yield batch
             return
         columns = np.array([self._columns_in(layout) for layout in readings.layouts])[readings.layout]
-        is_reading = ~readings.flagged(Mark.NO_READING)
+        is_lapse = readings.flagged(Mark.LAPSE)
+        is_reading = ~readings.flagged(Mark.NO_READING) & ~is_lapse
         lacks_a_feature = (columns < 0).any(axis=1) & is_reading
         problems = {
             row: self._unknown_feature(readings.layouts[readings.layout[row]])
             for row in np.flatnonzero(lacks_a_feature).tolist()
         }
-        rows = np.flatnonzero(is_reading & ~lacks_a_feature & ~readings.flagged(EngineFlag.QUERY))
+        looks = is_reading & ~lacks_a_feature & ~readings.flagged(EngineFlag.QUERY)
+        rows = np.flatnonzero(looks | (is_lapse & bool(self._hold)))  # Without a hold, a lapse leaves a gap.
         found = self._look_back(readings, rows, columns[rows])
+        found.outcomes[found.values == LAPSED] = _IN_A_LAPSE
         is_unknown = found.outcomes != delays.FOUND
-        is_maintenance = readings.flagged(EngineFlag.MAINTENANCE)[rows]
-        for place in np.flatnonzero(is_unknown.any(axis=1) & ~is_maintenance).tolist():
+        needs_a_past = ~readings.flagged(EngineFlag.MAINTENANCE | Mark.LAPSE)[rows]
+        for place in np.flatnonzero(is_unknown.any(axis=1) & needs_a_past).tolist():
             problems[rows.item(place)] = self._problem(found.outcomes[place].tolist())
 
         x = readings.x.copy()
@@ -76,8 +81,12 @@ class Delaying(Stage):
         is_rejected[list(problems)] = True
         if problems:
             batch.notes.reject(readings[is_rejected], [problems[row] for row in sorted(problems)])
+        is_lapse[rows[(found.outcomes == _IN_A_LAPSE).any(axis=1) & needs_a_past]] = True
+        if is_lapse.any():
+            x[is_lapse] = 0.0
+            readings = readings.with_flag(Mark.LAPSE, is_lapse).with_columns(y=np.where(is_lapse, np.nan, readings.y))
         delayed = readings.with_columns(x=x).with_flag(EngineFlag.DUPLICATE, rows[found.is_repeat > 0].tolist())
-        yield replace(batch, readings=delayed[~is_rejected])
+        yield replace(batch, readings=delayed[~is_rejected | is_lapse])
 
     def _columns_in(self, layout: Layout) -> list[int]:
         """Return where each delayed feature is in x, or -1."""
@@ -136,9 +145,10 @@ class Delaying(Stage):
         own = np.zeros((len(rows), delays.VALUES + len(self._names)))
         own[:, delays.UNIT], own[:, delays.TIME], own[:, delays.PRINT] = units[rows], readings.time[rows], prints[rows]
         own[:, delays.VALUES :] = readings.x[rows[:, None], columns]
+        own[readings.flagged(Mark.LAPSE)[rows], delays.VALUES :] = LAPSED
         return Lookups(
             rows=own,
-            tasks=np.where(readings.flagged(ONLY_PREDICTED)[rows], delays.ONLY_LOOKS, delays.ENTERS),
+            tasks=np.where(readings.flagged(OFF_THE_RECORD)[rows], delays.ONLY_LOOKS, delays.ENTERS),
             sensors=readings.sensors.places[rows],
             heads_of_sensors=self._heads_of(readings.sensors.values),
             values=np.zeros(columns.shape),
@@ -160,6 +170,8 @@ class Delaying(Stage):
                 "what is kept of this unit starts later. It is new, or the reading is late, or the delay spans "
                 f"more than {MOST_READINGS:,} readings or than checkpoint.max_state_bytes allows"
             )
+        elif outcomes[feature] == _IN_A_LAPSE:
+            cause = "the sensor's last reading before then had a bad value"
         elif self._hold:
             cause = "its last value before then was older than input.hold"
         else:

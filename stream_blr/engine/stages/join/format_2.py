@@ -54,7 +54,7 @@ class JoinTimelines(JoinTable):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, *_EARLIER_KINDS)
         self._constant_terms = int(settings.model.intercept)
-        self._is_held = bool(settings.input.hold)
+        self._is_held = bool(settings.input.reading_hold)
         self._gaps: dict[str, float] = {}  # each sensor's usual gap, while its records are being taken over
 
     def load(self, kind: str, records: list[Loaded]) -> list[bytes]:

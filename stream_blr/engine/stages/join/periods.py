@@ -23,9 +23,9 @@ class PeriodJoin(Join):
     def __init__(self, settings: Settings, calibrations: Calibrations) -> None:
         assert settings.reference
         timelines = JoinTimelines(settings)
-        self._weighing = Weighing(timelines, settings.input, has_coverage=not settings.input.hold)
+        self._weighing = Weighing(timelines, settings.input, has_coverage=not settings.input.reading_hold)
         super().__init__(timelines, self._weighing, settings, calibrations)
-        self._min_share, self._is_held = settings.reference.min_share, bool(settings.input.hold)
+        self._min_share, self._is_held = settings.reference.min_share, bool(settings.input.reading_hold)
 
     def _rows_for(self, readings: Readings, terms: Floats) -> Floats:
         return period_rows.new_rows(readings.time, self._weighing.kinds(readings), terms)

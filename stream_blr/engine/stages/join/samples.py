@@ -3,6 +3,8 @@
 A sample may come weeks later, so the readings are kept: their time and the model's terms, in rows, period by period.
 A period keeps at most one for each sixtieth of it, the one nearest to that mark. For an hour those are the whole
 minutes, in which labs give their times. The reading nearest to a sample that is already known is kept as well.
+
+A lapse has a row too. A sample that follows one gets no pair, unless a reading is nearer to it than the lapse is.
 """
 
 import numpy as np
@@ -11,6 +13,7 @@ from stream_blr.engine.stages.join.format_2 import JoinTimelines
 from stream_blr.engine.stages.join.output import Terms
 from stream_blr.engine.stages.join.stage import Join
 from stream_blr.engine.stages.join.table import JoinTable
+from stream_blr.engine.stages.lapses import LAPSED
 from stream_blr.engine.state.calibrations import Calibrations
 from stream_blr.engine.state.record_types import Period, Reference
 from stream_blr.engine.timelines.table import Timeline, rows_of
@@ -48,6 +51,9 @@ class _Thinning:
         period.rows[:] = rows.tobytes()
         self._timelines.keep_rows(period, len(rows))
 
+    def lapse_row(self, time: float, width: int) -> bytes:
+        return np.array([time, *[LAPSED] * (width - _TERMS)], "<f8").tobytes()
+
     def squeeze(self, period: Period) -> None:
         pass
 
@@ -72,7 +78,7 @@ class SampleJoin(Join):
         self._keeping.tidy(timeline, period)
         period.is_complete = True
         for neighbour in self._neighbours(timeline, period.number):
-            for sample in neighbour.paired:
+            for sample in list(neighbour.paired):
                 self._pair_again(timeline, neighbour, sample)
         for number in self.timelines.samples_near(timeline, period):
             self._offer(timeline, number)
@@ -85,27 +91,35 @@ class SampleJoin(Join):
         deciding = timeline.periods.get(min(span.number, latest)) if latest is not None else None
         if latest is None or (deciding and deciding.is_open):
             return
-        if nearest := self._nearest(timeline, sample):
+        if (nearest := self._nearest(timeline, sample)) and not _is_lapse(nearest[1]):
             sample.reading, terms = nearest
             period = period or self._timelines.begin(timeline, span)
             self._pair(timeline, period, number, terms)
             self._timelines.changed(timeline, period)
 
     def _pair_again(self, timeline: Timeline, period: Period, sample: Reference) -> None:
-        """Revise a sample's pair if a nearer reading has come."""
+        """Revise a sample's pair if a nearer reading has come, and take it back if a nearer lapse has."""
         if (nearest := self._nearest(timeline, sample)) and sample.reading is not None:
             time, terms = nearest
             if (abs(time - sample.time), time) < (abs(sample.reading - sample.time), sample.reading):
-                sample.reading = time
-                self._output.revise(self._position, timeline.sensor, Change.NEW_X, sample, terms)
+                if _is_lapse(terms):
+                    self._withdraw(timeline, period, [sample])
+                else:
+                    sample.reading = time
+                    self._output.revise(self._position, timeline.sensor, Change.NEW_X, sample, terms)
                 self._timelines.changed(timeline, period)
 
     def _nearest(self, timeline: Timeline, sample: Reference) -> tuple[float, Terms] | None:
-        """Return the time and the terms of the reading nearest to a sample, or of the earlier one of two."""
+        """Return the time and the terms of the row nearest to a sample, or of the earlier one of two.
+
+        A lapse says nothing of the time before it, so one that follows the sample is passed over.
+        """
         candidates = []
         for period in self._neighbours(timeline, self._span(sample.time).number):
-            if period.rows:
-                rows = rows_of(period).copy()
+            if not period.rows:
+                continue
+            rows = rows_of(period)
+            if len(rows := rows[(rows[:, -1] != LAPSED) | (rows[:, _TIME] <= sample.time)]):
                 distances = np.abs(rows[:, _TIME] - sample.time)
                 row = min(rows[distances == distances.min()].tolist())
                 candidates.append((float(distances.min()), row, period.number))
@@ -115,6 +129,10 @@ class SampleJoin(Join):
         if distance > self.grid.length:
             return None
         return row[_TIME], self._terms(timeline.periods[number], row[_TERMS:])
+
+
+def _is_lapse(terms: Terms) -> bool:
+    return terms.values[-1] == LAPSED
 
 
 def _in_order(period: Period) -> Floats:

@@ -60,7 +60,7 @@ class PeriodMeans(PeriodStage):
         self._in_no_mean = 0
 
     def process(self, batch: Batch) -> Iterator[Batch]:
-        predictions = batch.predictions
+        predictions = _with_lapses(batch.predictions, batch.notes.lapses)
         self._take(self._arrivals(self._with_all_flags(predictions), self._rows(predictions), _labels(predictions)))
         self._end_batch()
         batch.notes.outcomes[IN_NO_MEAN] += self._in_no_mean
@@ -94,7 +94,8 @@ class PeriodMeans(PeriodStage):
         kind[has_no_value], values[has_no_value] = period_rows.NO_VALUE, 0.0
         rows: list[bytes | None] = [*as_bytes_per_row(period_rows.new_rows(readings.time, kind, values))]
 
-        is_left_out = np.isnan(predictions.estimates.mean) | predictions.flagged(UNPLACED)
+        is_left_out = np.isnan(predictions.estimates.mean) & ~predictions.flagged(Mark.LAPSE)
+        is_left_out |= predictions.flagged(UNPLACED)
         is_left_out |= (readings.time <= EARLIEST) | (readings.time >= LATEST)
         for place in np.flatnonzero(is_left_out).tolist():
             rows[place] = None
@@ -131,8 +132,10 @@ class PeriodMeans(PeriodStage):
     def _publish(self, timeline: Timeline, period: Period, summary: Floats, more_flags: int = 0) -> None:
         # A period that has lost its held value has nothing to tell, unless it has been published with it.
         if period.rows or period.held or period.revision:
-            flags = (period.flags if period.rows else period.held_flags) | more_flags
             summary = summary if period.width == _ROW_WIDTH else np.zeros(weights.COVERAGE_WIDTH + _ROW_WIDTH)
+            flags = (period.flags if period.rows else period.held_flags) | more_flags
+            if period.held and not summary[weights.COVERAGE_WIDTH + period_rows.READINGS]:
+                flags |= period.held_flags  # The held value is all that the mean is made of.
             self._means.append(_Mean(timeline.sensor, period.start, period.end, flags, period.revision, summary))
             period.revision += 1
 
@@ -156,6 +159,16 @@ class PeriodMeans(PeriodStage):
             for mean, exceedance in zip(means, lists, strict=True):
                 mean.exceedance = exceedance
         return means
+
+
+def _with_lapses(predictions: Predictions[Readings], lapses: list[Readings]) -> Predictions[Readings]:
+    """Put the lapses in their places among the predictions."""
+    if not lapses:
+        return predictions
+    blank = Predictions.blank(Readings.joined(lapses))
+    blank.estimates.flags[:] = blank.steps.flags
+    joined = Predictions.joined([Predictions(predictions.steps, predictions.estimates), blank])
+    return joined[np.argsort(joined.steps.position, kind="stable")]
 
 
 def _labels(predictions: Predictions[Readings]) -> list[int]:

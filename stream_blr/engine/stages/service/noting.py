@@ -31,8 +31,8 @@ class Servicing(Stage):
 
     def process(self, batch: Batch) -> Iterator[Batch]:
         readings, start = batch.readings, -math.inf
-        is_reading = ~readings.flagged(Mark.NO_READING)
-        rest = replace(batch, readings=readings[is_reading])
+        is_reading = ~readings.flagged(Mark.NO_READING | Mark.LAPSE)
+        rest = replace(batch, readings=readings[~readings.flagged(Mark.NO_READING)])
         for row in np.flatnonzero(readings.flagged(Mark.SERVICED)).tolist():
             position = readings.position.item(row)
             if earlier := rest.between(start, position):
