@@ -5,16 +5,17 @@ time for which the reading before it stands. The clock judges it and repeats of 
 it gets a row without a value in its period. To the calibration it is like a query, whose estimate nobody sees.
 """
 
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
+
+import numpy as np
 
 from stream_blr.engine.batch import Batch
 from stream_blr.engine.stage import Stage
 from stream_blr.events.flags import Mark
 
 # What stands for a lapse among stored values, which must be finite. No reading's value or term is that large.
-LAPSED = sys.float_info.max
+LAPSED = float(np.finfo(np.float64).max)
 
 
 class SettingLapsesApart(Stage):
