@@ -36,11 +36,6 @@ def pytest_configure_node(node):
     node.workerinput["broker_port"] = node.config.stash.get(SHARED_PORT, None)
 
 
-def pytest_collection_modifyitems(items):
-    # The longest test goes first, or the other workers would end up waiting for it.
-    items.sort(key=lambda item: item.path.name != "test_install.py")
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     forking.is_wanted = not item.get_closest_marker("slow")

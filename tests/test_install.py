@@ -31,10 +31,8 @@ def repository(folder):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(
-    ("origin", "kind"),  # a new installation compiles its model, and the exact one is quick to compile
-    [("wheel", "exact"), *(pytest.param(origin, "adaptive", marks=pytest.mark.slow) for origin in ("wheel", "git"))],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("origin", "kind"), [("wheel", "exact"), ("wheel", "adaptive"), ("git", "adaptive")])
 def test_an_installed_package_runs_demo_replay_and_the_daemon(origin, kind, deploy, tmp_path):
     source, environment = repository(tmp_path / "source"), tmp_path / "environment"
     pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]

@@ -5,19 +5,24 @@ first, its buffer is dropped, and the next owner produces the same results again
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
+
+import numpy as np
 
 from stream_blr.daemon.routing.routed import bundle, encode_events, encode_waited
 from stream_blr.daemon.wire import Wire
 from stream_blr.engine.results import Results
+from stream_blr.events.predictions import each_record
 from stream_blr.events.readings import Events
 from stream_blr.events.rejections import Rejection
+from stream_blr.events.rows import Distinct, distinct
 from stream_blr.events.tags import Waited
 from stream_blr.observe.advice import Advice
 from stream_blr.observe.status import Tally
-from stream_blr.outputs.table import REJECTIONS, Output
+from stream_blr.outputs.table import PREDICTIONS, REJECTIONS, Output
 from stream_blr.transport.kafka.columns import Outputs
+from stream_blr.transport.kafka.packed import Packed
 from stream_blr.transport.kafka.partitioning import partitions_for
 from stream_blr.transport.kafka.publish import room_in
 from stream_blr.transport.kafka.topology import Topology
@@ -40,7 +45,10 @@ class Buffer:
     def add_results(self, results: Results, model: str) -> None:
         """Add what the engine made of a batch, in every output that is on."""
         for output in self._wire.outputs:
-            self._add(output, results.rows_of(output, model))
+            if output is not PREDICTIONS:
+                self._add(output, results.rows_of(output, model))
+            elif len(found := results.predictions):
+                self._add_keyed(output, each_record(found, model), found.steps.sensors)
         self.tally.add_results(results)
         self._count_unused(results.rejections, filtered=0)
         self._advice.note_results(results)
@@ -74,12 +82,14 @@ class Buffer:
 
     def _add(self, output: Output, rows: Sequence[Any]) -> None:
         """Encode rows for their output's topic. The key is the sensor, or empty for a rejection that names none."""
-        if not rows:
-            return
-        topic = self._topology.outputs[output.name]
-        keys = [(row.sensor or "").encode() for row in rows]
+        if rows:
+            self._add_keyed(output, rows, distinct([row.sensor or "" for row in rows]))
+
+    def _add_keyed(self, output: Output, rows: Iterable[Any], sensors: Distinct[str]) -> None:
+        topic, names = self._topology.outputs[output.name], list(map(str.encode, sensors.values))
+        partitions = np.array(partitions_for(names, topic.partition_count))[sensors.places].tolist()
         values = self._wire.encode(output, rows)
-        self.outputs.append(Outputs(topic.name, partitions_for(keys, topic.partition_count), keys, values))
+        self.outputs.append(Outputs(topic.name, partitions, Packed.of(names).selected(sensors.places), values))
         self.size += int(values.lengths.sum())
 
     def _count_unused(self, rejections: list[Rejection], filtered: int) -> None:

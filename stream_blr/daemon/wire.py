@@ -4,7 +4,7 @@ An output is written as JSON, or with `output.format: avro` as Avro behind the i
 has one `Wire`, so that what it has learned from the schema registry outlasts its Kafka sessions.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import partial
 
 import msgspec
@@ -46,8 +46,8 @@ class Wire:
             identity = self._schemas.registry.register(f"{output.topic(self._settings)}-value", schema)
             self._avro_writers[output.name] = AvroWriter(schema, output.schema_fields(self._settings), frame(identity))
 
-    def encode(self, output: Output, rows: Sequence[msgspec.Struct]) -> Packed:
+    def encode(self, output: Output, rows: Iterable[msgspec.Struct]) -> Packed:
         """Return the value of a message for each row. Call `register` first."""
         if output.name in self._avro_writers:
-            return Packed.of(self._avro_writers[output.name].encode(rows))
+            return Packed.of(self._avro_writers[output.name].encode(list(rows)))
         return Packed.of_lines(as_json_lines(rows))

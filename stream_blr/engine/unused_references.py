@@ -14,7 +14,7 @@ from stream_blr.events.rejections import Rejection
 from stream_blr.formats.times import to_iso
 
 _CAUSES = {
-    "expired_reference": "no readings came for that time within reference.wait",
+    "expired_reference": "no usable readings came for that time within reference.wait",
     "expired_period": "it came more than reference.wait after its readings",
     "incomplete": "the readings cover too little of that time",
     "revised": "another value came first, and stands",

@@ -15,6 +15,7 @@ def assert_equals(deployment, predictions, calibrations):
     assert deployment.calibrations() == calibrations
 
 
+@pytest.mark.slow
 def test_an_unkeyed_backlog_is_routed_in_order(deploy):
     deployment, events = deploy(partitions=4), fleet_events(24_000, sensors=24)
     late.round_robin(deployment, events, 4)
@@ -88,6 +89,7 @@ def test_readings_flow_while_the_reference_topic_is_absent_or_stuck_and_are_pair
 
 
 @pytest.mark.parametrize("sensors", [60, pytest.param(500, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_one_message_of_references_for_a_large_site_is_routed_over_many_checkpoints(deploy, sensors):
     deployment, events = deploy(partitions=2), late.readings(sensors, 2, 1)
     deployment.produce([late.references(1400)], late.with_reference(deployment, {"park": range(sensors)}))

@@ -80,6 +80,7 @@ def test_the_time_zone_of_the_machine_changes_nothing(tmp_path):
     assert utc.stdout == tokyo.stdout != ""
 
 
+@pytest.mark.slow
 def test_check_and_send_pass_over_them_and_the_daemon_rejects_them(deploy, tmp_path):
     deployment, file = deploy(input={"transform": PROGRAM}), write_events(tmp_path / "in.jsonl", MIXED)
     deployment.command("send", file)

@@ -40,6 +40,7 @@ def test_without_a_broker_it_says_so_and_calibrates(tmp_path):
     assert_the_fleet_got_calibrated(output)
 
 
+@pytest.mark.slow
 def test_on_a_broker_it_leaves_no_topic_and_spares_the_configured_ones(deploy):
     deployment = deploy(input={"x": ["elsewhere"]})
     with deployment.admin() as admin:

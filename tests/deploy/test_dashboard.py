@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection
 from urllib.parse import urlencode
 
+import pytest
 import yaml
 
 from deploy.grafana.dashboard import JSON_FILE, generate
@@ -172,6 +173,7 @@ def filled(query):
     return re.sub(r"\$(\w+|\{.*?\})", lambda name: VARIABLES[name[0]], query)
 
 
+@pytest.mark.slow
 def test_a_real_prometheus_answers_every_query_from_the_real_daemon(deploy, tmp_path):
     program("prometheus")
     metrics = {"max_sensors": len(SENSORS) - 3, "pinned_sensors": [SENSORS[0]]}
@@ -204,6 +206,7 @@ def test_a_real_prometheus_answers_every_query_from_the_real_daemon(deploy, tmp_
     daemon.stop()
 
 
+@pytest.mark.slow
 def test_about_95_percent_of_the_dots_lie_in_their_band_with_a_late_reference(deploy, tmp_path):
     program("prometheus")
     deployment, sensors = deploy(), 12

@@ -64,6 +64,7 @@ def test_one_unit_is_too_few():
     assert on.feed(*events) == off.feed(*events)
 
 
+@pytest.mark.slow
 def test_a_broken_unit_is_left_out_and_a_crowded_site_counts_once():
     def prior(crowd):
         target = partition(input={"site": "place"})

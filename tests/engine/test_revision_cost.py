@@ -25,6 +25,7 @@ def revise(target, hours, between_batches):
 
 
 @pytest.mark.parametrize(("checkpoints", "fleet_prior"), [(False, False), (True, False), (False, True)])
+@pytest.mark.slow
 def test_the_pairs_that_are_learned_again_grow_no_faster_than_the_history(checkpoints, fleet_prior, monkeypatch):
     hours, steps, step = 24_000, [], ExactModel.step
     target = learned(hours, 0.7, EXACT | {"fleet_prior": fleet_prior})
@@ -35,6 +36,7 @@ def test_the_pairs_that_are_learned_again_grow_no_faster_than_the_history(checkp
     assert hours <= sum(steps) <= (9 if checkpoints else 1) * hours
 
 
+@pytest.mark.slow
 def test_a_crash_in_a_flood_of_revisions_loses_none_that_was_committed():
     target = learned(10_000, 0.7)
     target.checkpoint()

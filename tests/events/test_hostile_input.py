@@ -85,6 +85,7 @@ def test_a_rejection_keeps_the_start_of_the_original():
         assert (b64decode(rejection.value_base64), rejection.truncated) == (b"?" * 2**16, truncated)
 
 
+@pytest.mark.slow
 def test_a_flood_of_names_that_only_ask_stays_in_the_budget_and_locks_nobody_out():
     partition = Partition(checkpoint={"max_state_bytes": 20_000})
 

@@ -63,7 +63,7 @@ def test_unkeyed_events_on_several_partitions_are_rejected_unless_rekeyed(deploy
 
 
 def test_a_sensor_on_two_partitions_is_warned_of_in_json_logs_that_end_in_json(deploy):
-    deployment = deploy(partitions=2, log={"format": "json"})
+    deployment = deploy(partitions=2, log={"format": "json"}, input={"repartition": False})
     with deployment.producer() as producer:
         for partition in (0, 1):
             event = {"sensor": "twin", "x": 1, "y": 2}

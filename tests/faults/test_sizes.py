@@ -12,6 +12,7 @@ def peak_megabytes(daemon):
         return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
 
 
+@pytest.mark.slow
 def test_batches_fit_the_smallest_topic(deploy):
     deployment, events = deploy(kafka=PATIENT, input={"repartition": True}), fleet_events(6000, sensors=200)
     deployment.create_topic(deployment.output, 1, {"max.message.bytes": "100000"})
@@ -78,6 +79,7 @@ def test_many_batches_that_each_expand_within_the_limit_take_little_memory_toget
     assert peak_megabytes(daemon) - before < 200
 
 
+@pytest.mark.slow
 def test_a_checkpoint_that_keeps_failing_for_its_size_shrinks_until_it_passes(deploy, proxy):
     deployment = deploy(kafka={"transaction_timeout_seconds": 1})
     feed = Feed(deployment, sensors=3)

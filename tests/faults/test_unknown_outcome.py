@@ -9,6 +9,7 @@ from tests.faults.staging import PATIENT, Feed, start_and_settle, threads_and_fi
     [(Api.TXN_OFFSET_COMMIT, True), (Api.END_TXN, False), (Api.END_TXN, True)],
     ids=["offsets_unanswered", "commit_lost", "commit_unanswered"],
 )
+@pytest.mark.slow
 def test_a_commit_whose_outcome_is_unknown(deploy, proxy, api, is_answered):
     deployment = deploy()
     feed = Feed(deployment)

@@ -227,6 +227,7 @@ def test_a_unit_in_the_header_does_not_decide_the_code_page_alone(read, name):
     assert set(read.column("sensor", content.encode("cp1250"))) == {name}
 
 
+@pytest.mark.slow
 def test_the_code_page_is_found_deep_in_a_file(read):
     content = "time,sensor,x\n" + "1,a,2\n" * 200_000 + "1,Kraków-Bieżanów,2\n"
     assert read.column("sensor", content.encode("cp1250"))[-1] == "Kraków-Bieżanów"

@@ -115,6 +115,7 @@ def test_damage_and_the_missing_extra_are_named(read, monkeypatch):
     assert "the extra `parquet`" in read.refusal(content)
 
 
+@pytest.mark.slow
 def test_replay_sorts_and_resumes_alike_from_csv_parquet_and_a_workbook(tmp_path):
     frame = pd.DataFrame([event | event["x"] for event in fleet_events(90, sensors=2)]).drop(columns="x")
     frame = frame.assign(time=pd.date_range("2026-03-01", periods=90, freq="h")).round({"raw": 4, "rh": 4, "y": 4})

@@ -26,7 +26,7 @@ def test_a_program_that_does_not_compile_is_a_settings_error():
         ("{x: 1}, (.n | ascii_downcase)", ["transform_failed"], 0, 0),
         (".n", ["invalid_json"], 0, 0),
         ("{x: range(.n)}", ["too_large"], 0, 0),
-        ('range(99) | {x: 1, note: ("a" * 1e6)}', ["too_large"], 0, 0),
+        ('("a" * 1e3 * 1e3) as $long | range(99) | {x: 1, note: $long}', ["too_large"], 0, 0),
         ("reduce range(40) as $level (1; {x: .})", ["too_deep"], 0, 0),
     ],
 )

@@ -48,6 +48,7 @@ def test_ample_pairs_are_no_worse_with_the_fleet_prior():
     ("units", "unlikeness", "broken", "count"),
     [(3, 0.01, 0, 60), (3, 0.3, 0, 60), (10, 0.1, 0.1, 20), (200, 0.3, 0, 20)],
 )
+@pytest.mark.slow
 def test_simulated_fleets_are_covered(units, unlikeness, broken, count):
     tables = fleets.simulated_tables("adaptive", units, unlikeness, broken, count)
     assert all(0.9 <= scoring.score_table(table[:4]).coverage <= 0.99 for table in tables)

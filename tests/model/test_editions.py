@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 KERNEL = """
+import pytest
 from stream_blr.model.jit import entry_point
 from tiny import helpers
 
@@ -22,6 +23,7 @@ def scaled(value):
 """
 
 
+@pytest.mark.slow
 def test_an_edit_recompiles_the_kernels_that_import_it_and_leaves_no_stale_files(tmp_path):
     package = tmp_path / "tiny"
     package.mkdir()

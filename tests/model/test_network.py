@@ -44,6 +44,7 @@ def test_the_weight_is_the_correlation_of_the_common_error_at_that_age(age, scal
 
 
 @pytest.mark.parametrize(("name", "most_rmse"), [("Antwerp", 0.80), ("Denver", 1.0), ("Kampala", 1.02)])
+@pytest.mark.slow
 def test_public_networks_with_references_two_hours_late(name, most_rmse):
     gain = networks.public_gain(name)
     assert gain.rmse <= most_rmse and gain.coverage >= 0.9

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 PROGRAM = """
+import pytest
 from stream_blr.model.compiling import compile_kernels
 from stream_blr.observe import compilation, logs
 
@@ -15,6 +16,7 @@ compile_kernels("delays")
 """
 
 
+@pytest.mark.slow
 def test_a_first_start_shows_its_progress_and_the_next_shows_none(tmp_path):
     def lines():
         environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}

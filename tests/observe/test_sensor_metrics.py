@@ -143,6 +143,7 @@ def test_hostile_names_survive_a_scrape_that_promtool_finds_clean():
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, b"")
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_sensors_are_scraped_while_they_arrive():
     replica, scrapes = Replica(), []
 

@@ -53,6 +53,7 @@ def test_windows_that_hide_the_reference_for_an_hour_judge_nobody(tmp_path):
     assert "noise is not judged" in said and "hide the reference for longer" in page
 
 
+@pytest.mark.slow
 def test_every_sensor_is_listed_or_named(tmp_path):
     frame = sensors(20, **{f"unit{number:02}": 1 + number / 10 for number in range(14)})
     frame.loc[frame["sensor"] == "unit12", "y"] = np.nan

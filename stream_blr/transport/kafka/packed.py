@@ -46,6 +46,10 @@ class Packed:
         starts = np.concatenate([part.starts + shift for part, shift in zip(parts, shifts, strict=True)])
         return cls(b"".join(part.data for part in parts), starts, np.concatenate([part.sizes for part in parts]))
 
+    def selected(self, rows: NDArray[np.int64]) -> "Packed":
+        """Return these entries, which may repeat. No bytes are copied."""
+        return Packed(self.data, self.starts[rows], self.sizes[rows])
+
     @property
     def lengths(self) -> NDArray[np.int64]:
         """How many bytes each entry has, which is 0 for a null."""
