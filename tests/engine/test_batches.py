@@ -2,7 +2,6 @@
 
 import random
 from contextlib import suppress
-from itertools import product
 
 import pytest
 
@@ -13,6 +12,7 @@ from stream_blr.errors import Failure
 from stream_blr.records import unpack
 from tests.support.audit import assert_explained
 from tests.support.in_process import Partition
+from tests.support.seeds import seeds
 from tests.support.streams import random_stream, random_tags
 
 
@@ -58,7 +58,8 @@ def play(sections, stream, is_cut):
     return *outputs, partition.outcomes, partition.stored
 
 
-@pytest.mark.parametrize(("make", "seed"), [*product([random_stream], range(20)), *product([random_tags], range(8))])
+@pytest.mark.parametrize("seed", seeds(6, 20))
+@pytest.mark.parametrize("make", [random_stream, random_tags])
 def test_results_do_not_depend_on_where_batches_end(make, seed):
     (sections, stream), draw = make(seed, count=400), random.Random(seed)
     sections["output"] = sections["output"] | {"audit": seed % 4 != 3}

@@ -11,6 +11,7 @@ from stream_blr.events.readings import Events
 from stream_blr.settings.loading import settings_from
 from tests.support.in_process import Partition, decode_all
 from tests.support.late import START
+from tests.support.seeds import seeds
 
 SHARED = {"history": {"pairs": 20}, "output": {"periods": ["5m"]}}
 REFERENCE = {"stamp": "start", "period_seconds": 60, "y": "value"}
@@ -62,7 +63,7 @@ def of_channel(records, channel):
     return [{k: v for k, v in each.items() if k != "channel"} for each in records if each["channel"] == channel]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(1, 3))
 def test_each_channel_equals_a_run_of_its_own(seed):
     draw = random.Random(seed)
     events, device = list(stream(draw)), Partition(**SHARED, reference=REFERENCE, channels=CHANNELS)

@@ -18,6 +18,7 @@ from stream_blr.settings.schema import Settings
 from tests.engine.test_batches import play
 from tests.support.in_process import Partition
 from tests.support.product import json_lines, stream_blr, write_config, write_events
+from tests.support.seeds import seeds
 from tests.support.streams import random_delayed
 
 START, DAY = 1_772_000_000, 86400
@@ -254,7 +255,7 @@ def test_restarts_and_batches_change_nothing(seed):
     assert (cut.predictions, cut.rejections, cut.stored) == (whole.predictions, whole.rejections, whole.stored)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", seeds(2, 6))
 def test_results_do_not_depend_on_where_batches_end(seed):
     (sections, stream), draw = random_delayed(seed, count=400), random.Random(seed)
     singly = play(sections, stream, lambda: True)

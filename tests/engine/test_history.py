@@ -11,6 +11,7 @@ from stream_blr.errors import Failure
 from tests.support import late
 from tests.support.in_process import Partition
 from tests.support.late import HOUR, START
+from tests.support.seeds import seeds
 
 WARM = {
     "warm_start": {"coefficients": {"x": {"value": 1, "std": 0.3}}, "noise_std": 1},
@@ -55,7 +56,7 @@ def span(first, end):
     return START + first * HOUR, START + end * HOUR
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", seeds(8, 24))
 def test_any_mix_of_revisions_and_retractions_gives_the_state_of_the_right_data(seed):
     draw, model, hours = random.Random(seed), MODELS[seed % 4], 150
     edited, right, retracted = partition(40, model), [], set()

@@ -13,6 +13,7 @@ from tests.support import streams, tags
 from tests.support.in_process import Partition
 from tests.support.modes import MODES, is_reading, with_checks_and_services, with_only_predicted
 from tests.support.product import by_sensor
+from tests.support.seeds import seeds
 
 START = 1_772_002_800
 
@@ -63,7 +64,7 @@ def play(sections, stream, draw):
     return (*others, partition.outcomes, partition.stored), predicted
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", seeds(8, 30))
 def test_maintenance_and_queries_leave_every_other_output_and_all_state_identical(seed):
     draw = random.Random(seed)
     sections = streams.settings(draw)

@@ -18,6 +18,7 @@ from tests.engine.test_batches import play
 from tests.support.in_process import Partition
 from tests.support.networks import COLOCATED_HOURS, HOUR, OFF, ON, START, field_rmse, hour_of, network
 from tests.support.product import json_lines, stream_blr, write_config, write_events
+from tests.support.seeds import seeds
 
 EVENTS = network()
 LATE = {"reference": {"stamp": "start", "period_seconds": HOUR}}
@@ -292,7 +293,7 @@ def test_the_stations_are_bounded_and_silent_ones_give_way():
         assert len(stations_of(partition)) == most
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", seeds(1, 4))
 def test_results_do_not_depend_on_where_batches_end(seed):
     """Stations move, change family, fall silent, crowd a site, and have their references revised."""
     draw = random.Random(seed)

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 KERNEL = """
 import pytest
 from stream_blr.model.jit import entry_point

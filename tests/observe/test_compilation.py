@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 PROGRAM = """
 import pytest
 from stream_blr.model.compiling import compile_kernels
