@@ -57,6 +57,7 @@ def test_the_bench_page_shows_what_it_says(tmp_path):
     assert float(rows[-1][4]) < 60 < float(rows[-1][5]) < 60.1
 
 
+@pytest.mark.slow
 def test_the_visits_page_shows_the_list_that_it_prints(tmp_path):
     page = (ROOT / "docs/visits.md").read_text()
     printed = re.search(r"```text\n(.*?)```", page, re.S)[1]
@@ -80,6 +81,7 @@ def test_the_limits_page_gives_the_counts_that_it_quotes(tmp_path):
     assert f"{sum(days):.1f} of its {len(days)} days: {sure} almost surely, and {possible} at" in page
 
 
+@pytest.mark.slow
 def test_the_guide_from_backtest_to_publication(deploy, tmp_path):
     deployment = deploy(partitions=0, kafka=PATIENT)
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -60,6 +60,8 @@ class SourceTopic:
         """
         if messages.keys[0] is None:
             return False
+        if self.transform:  # Only as many as it has time for, or slow messages would hold up the start.
+            messages = self.transform.take_turn(partition.topic, messages)
         fields, origin = self._open(decoder, partition, messages, needs_key=False)
         names, _, _ = decoder.identify(fields, origin)
         keys = origin.keys or messages.keys

@@ -52,6 +52,7 @@ def test_a_backlog_longer_than_the_join_can_hold_gives_replays_predictions_in_an
     assert_equals(deployment, *late.replay(deployment, events, values))
 
 
+@pytest.mark.slow
 def test_two_replicas_keep_a_live_unkeyed_topic_in_order_around_kills(deploy):
     deployment, events = deploy(partitions=4), []
     topic = late.with_reference(deployment, {"park": range(7)})
@@ -101,6 +102,7 @@ def test_one_message_of_references_for_a_large_site_is_routed_over_many_checkpoi
     assert_equals(deployment, *late.replay(deployment, events, late.references(1400)))
 
 
+@pytest.mark.slow
 def test_a_new_group_after_adding_partitions_loses_and_splits_nothing(deploy, tmp_path):
     old, events, backup = deploy(partitions=2), fleet_events(7500, sensors=30), tmp_path / "backup.json"
     old.produce(events[:3000])

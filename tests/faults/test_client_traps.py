@@ -127,6 +127,7 @@ def test_asking_about_a_missing_topic_does_not_create_it(deployment):
         assert missing not in admin.list_topics()
 
 
+@pytest.mark.slow
 def test_the_send_queue_is_bounded_however_long_the_interval(deploy):
     deployment = deploy(kafka=PATIENT)
     daemon = start_and_settle(deployment, NO_CHECKPOINTS)

@@ -51,6 +51,7 @@ def test_a_broker_that_comes_late_is_killed_stays_away_and_restarts(deploy, can_
         deployment.assert_equals_replay(feed.events)
 
 
+@pytest.mark.slow
 def test_a_network_that_falls_silent(deploy, proxy):
     deployment = deploy()
     feed = Feed(deployment)

@@ -161,6 +161,7 @@ def test_odd_data_gives_a_page_without_undefined_numbers(events):
     assert not re.search(r"\b(nan|inf)\b", record(events, batch=3)[1].text)
 
 
+@pytest.mark.slow
 def test_what_is_kept_does_not_grow_with_the_file():
     recorders = (record(line_events(count), batch=50)[0] for count in (9000, 36_000))
     short, long = (len(pickle.dumps(vars(each) | {"backtest": None})) for each in recorders)
