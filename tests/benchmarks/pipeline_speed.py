@@ -88,6 +88,14 @@ def loads(bench):
         show(f"run, {work}", compare_runs(bench, [OURS, EARLIER], load))
 
 
+def router(bench):
+    """One replica both routes and learns, so what routing adds is the router's own cost."""
+    cases = {"keyed": {}, "routed": {"input": {"repartition": True}}}
+    costs = compare(cases, lambda name, count: bench.run(OURS, count, **cases[name]).discard().cpu_seconds)
+    added = costs["routed"] - costs["keyed"]
+    print(f"the router adds {added:.1f} µs to {costs['keyed']:.1f}: at least {1e6 / added:,.0f} events a core-second")
+
+
 def latency(bench):
     rounds = [{name: live(bench, name) for name in (OURS, EARLIER)} for _ in range(REPEATS)]
     for name in (OURS, EARLIER):
@@ -190,7 +198,7 @@ def million(bench):
 
 
 def main():
-    parts = {part.__name__: part for part in (replay, run, loads, latency, length, fleet, million)}
+    parts = {part.__name__: part for part in (replay, run, loads, router, latency, length, fleet, million)}
     with tempfile.TemporaryDirectory() as folder, Broker() as broker:
         bench = Bench(broker.address, Path(folder))
         for name in (OURS, EARLIER):
