@@ -68,7 +68,7 @@ def _encoded(schema: Any, values: list[Any]) -> list[bytes]:
             return list(map(b"".join, zip(*columns, strict=True)))
         case [*branches]:
             return _in_union(branches, values)
-    raise NotImplementedError(f"no output has had the Avro type {schema} so far")
+    raise TypeError(f"an output cannot have a field of the Avro type {schema}")
 
 
 def _in_union(branches: list[Any], values: list[Any]) -> list[bytes]:
