@@ -89,6 +89,7 @@ def test_readings_flow_while_the_reference_topic_is_absent_or_stuck_and_are_pair
     wait_for(lambda: deployment.calibrations() == calibrations, "the models of replay")
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("sensors", [60, 500])
 @pytest.mark.slow
 def test_one_message_of_references_for_a_large_site_is_routed_over_many_checkpoints(deploy, sensors):
