@@ -36,7 +36,7 @@ class EarlierInput(msgspec.Struct):
     """The input topic that exported calibrations were learned from."""
 
     topic: str
-    partitions: int | None  # how many it had then, or None if its messages were re-keyed
+    partitions: int | None  # how many it had then, or None if its messages were routed
 
     def has_moved_keys(self, topic: str, partitions: int) -> bool:
         """Say whether a sensor's events may lie on several partitions of this topic, which now has so many."""

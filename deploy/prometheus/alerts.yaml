@@ -136,7 +136,7 @@ groups:
           runbook: docs/runbook.md#streamblrreferencesstopped
 
       - alert: StreamBlrRejections
-        # A re-keyed event is counted again where it is learned, so `routed` is left out.
+        # A routed event is counted again where it is learned, so `routed` is left out.
         expr: |
           sum by (job, namespace, group) (
             rate(stream_blr_events_total{outcome="rejected"}[10m])

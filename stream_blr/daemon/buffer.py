@@ -18,6 +18,7 @@ from stream_blr.events.readings import Events
 from stream_blr.events.rejections import Rejection
 from stream_blr.events.rows import Distinct, distinct
 from stream_blr.events.tags import Waited
+from stream_blr.model.contract import Integers
 from stream_blr.observe.advice import Advice
 from stream_blr.observe.status import Tally
 from stream_blr.outputs.table import PREDICTIONS, REJECTIONS, Output
@@ -32,7 +33,7 @@ class Buffer:
     def __init__(self, topology: Topology, advice: Advice, wire: Wire) -> None:
         self.outputs: list[Outputs] = []
         self.size = 0  # of the outgoing values, in bytes
-        self.timestamps: list[int] = []  # of the messages read, in milliseconds
+        self.timestamps: list[Integers] = []  # of each poll's messages, in milliseconds
         self.tally = Tally()
         self._topology = topology
         self._advice, self._wire = advice, wire
@@ -40,7 +41,7 @@ class Buffer:
     @property
     def events(self) -> int:
         """How much work it holds. A message can hold many events, or none yet while the router keeps them."""
-        return max(len(self.timestamps), self.tally.events.total())
+        return max(sum(map(len, self.timestamps)), self.tally.events.total())
 
     def add_results(self, results: Results, model: str) -> None:
         """Add what the engine made of a batch, in every output that is on."""
@@ -87,7 +88,7 @@ class Buffer:
 
     def _add_keyed(self, output: Output, rows: Iterable[Any], sensors: Distinct[str]) -> None:
         topic, names = self._topology.outputs[output.name], list(map(str.encode, sensors.values))
-        partitions = np.array(partitions_for(names, topic.partition_count))[sensors.places].tolist()
+        partitions = np.array(partitions_for(names, topic.partition_count))[sensors.places]
         values = self._wire.encode(output, rows)
         self.outputs.append(Outputs(topic.name, partitions, Packed.of(names).selected(sensors.places), values))
         self.size += int(values.lengths.sum())

@@ -83,7 +83,7 @@ class KafkaJob:
         if self._router.is_busy and not is_throttled:
             timeout = 0
         slept, was_idle = self._pacing.sleep(timeout)
-        # A count of messages is not enough of a bound: one that is re-keyed holds dozens of events.
+        # A count of messages is not enough of a bound: one that is routed holds dozens of events.
         self._session.group.limit_polls(self._checkpoint_size.poll_bytes(self._fill()))
         dropped, restored, fetched = self._session.poll(timeout - slept, self._pacing.poll_size, was_idle)
 
@@ -198,7 +198,7 @@ class KafkaJob:
         else:
             buffer.add_unused(*self._router.take(partition, messages))
         self._paused.pop(partition, None)
-        buffer.timestamps += messages.timestamps.tolist()
+        buffer.timestamps.append(messages.timestamps)
 
     def _learn(self, partition: Partition, messages: Messages, buffer: Buffer) -> None:
         """Give messages to their engine. Among routed ones, some may say that time has passed."""
@@ -323,5 +323,6 @@ class KafkaJob:
         status.checkpoint_bytes.observe([state_bytes + sum(buffer.size for buffer in buffers)])
         for buffer in buffers:
             status.committed.add(buffer.tally)
-            status.latency_seconds.observe(np.maximum(0, now - np.array(buffer.timestamps) / 1000))
+            for timestamps in buffer.timestamps:
+                status.latency_seconds.observe(np.maximum(0, now - timestamps / 1000))
         status.lag = self._session.lag()

@@ -70,7 +70,7 @@ def check_kafka(settings: Settings) -> Iterator[str]:
         yield _ROUTING_IN_WORDS[is_routed]
 
         for role, topic in sources.items():
-            # Unless the input is re-keyed, only a key keeps a sensor's events on one partition.
+            # Unless the input is routed, only a key keeps a sensor's events on one partition.
             needs_key = is_routed is False and topic.partition_count > 1
             yield from samples.explain(sample_topic(cluster, reader, wire, topic, role, needs_key, settings))
     yield from samples.conclude()

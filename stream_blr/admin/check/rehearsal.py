@@ -36,7 +36,7 @@ def rehearse_kafka(
 ) -> tuple[bool | None, int]:
     """Restore every partition. `existing` has the daemon's own topics that exist, by name.
 
-    Return whether the input is re-keyed, which is None if that is not decided yet, and the number of sensors.
+    Return whether the input is routed, which is None if that is not decided yet, and the number of sensors.
     """
     check_transactions(settings.kafka)
     with ExitStack() as stack:

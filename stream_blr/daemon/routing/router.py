@@ -1,4 +1,4 @@
-"""Puts the input in order for re-keying: as it was produced, with each reference before the reading that needs it.
+"""Puts the input in order for routing: as it was produced, with each reference before the reading that needs it.
 
 The router works in rounds. A round starts by asking where the topics end, reads the references up to there, and then
 routes readings until no partition is behind. What was read before it started is then due, and goes out whatever

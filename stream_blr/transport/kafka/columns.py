@@ -114,7 +114,7 @@ class Outputs(NamedTuple):
     """Messages to write to one topic. Those of a partition are written in their order here."""
 
     topic: str
-    partitions: Sequence[int]
+    partitions: Sequence[int] | NDArray[np.int64]
     keys: Sequence[bytes | None] | Packed
     values: Sequence[bytes | None] | Packed
 
@@ -146,5 +146,5 @@ class Outputs(NamedTuple):
         joined = []
         for topic, own in topics.items():
             _, partitions, keys, values = zip(*own, strict=True)
-            joined.append(cls(topic, list(chain(*partitions)), Packed.joined(keys), Packed.joined(values)))
+            joined.append(cls(topic, np.concatenate(partitions), Packed.joined(keys), Packed.joined(values)))
         return joined

@@ -4,7 +4,7 @@ It has one partition, so all replicas see the same order. It is compacted, and h
 
     state-topic                     the state topic's id and size, which show if it has been recreated
     earlier-input                   the topic that imported calibrations were learned from
-    routing:<uuid>                  a proposal to re-key the input, or not to. The first one stands
+    routing:<uuid>                  a proposal to route the input, or not to. The first one stands
     summary:<partition>:<channel>   what one partition's sensors contribute to the fleet prior
     stations:<partition>:<channel>  the recent residuals of one partition's stations, for the network
     reset:<sensor>                  a command, like `import` and `retract`: see `CommandRecord.key`
@@ -87,7 +87,7 @@ class ControlLog:
 
     def __init__(self, cluster: Cluster, topic: Topic) -> None:
         self.topic = topic
-        self.routed: bool | None = None  # whether the input is re-keyed, and None until that is decided
+        self.routed: bool | None = None  # whether the input is routed, and None until that is decided
         self.state_topic: _StateTopic | None = None
         self.earlier_input: EarlierInput | None = None
         # The fleet prior's summaries, by channel and partition. Whoever uses them empties this.
@@ -152,7 +152,7 @@ class ControlLog:
             self._commands[key] = LoggedCommand(offset, subject, unpack(key, value, CommandRecord))
 
     def decide_routing(self, routed: bool) -> None:
-        """Propose whether the input is re-keyed. Afterwards `self.routed` has the decision, which may be the opposite.
+        """Propose whether the input is routed. Afterwards `self.routed` has the decision, which may be the opposite.
 
         Replicas may propose at once, and the first in the log wins. Each has its own key, so compaction keeps it.
         """

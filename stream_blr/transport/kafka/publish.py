@@ -56,7 +56,7 @@ def _check_sizes(outputs: Outputs, limit: int) -> None:
 
 def _send_each(producer: Producer, outputs: Outputs, timestamp: int) -> list[Any]:
     """Hand the messages to the client one by one, through its public `send`, and return a future for each."""
-    rows = zip(outputs.partitions, outputs.keys, outputs.values, strict=True)
+    rows = zip(map(int, outputs.partitions), outputs.keys, outputs.values, strict=True)
     return [producer.send(outputs.topic, value, key, None, partition, timestamp) for partition, key, value in rows]
 
 

@@ -9,7 +9,7 @@ The rules:
 4. A quota is no failure. While writes are throttled the session stays in the group and hands out no messages, and if
    throttling breaks a checkpoint, the partitions are restored within the session.
 
-A partition is either learned from or routed. A routed one is only re-keyed by sensor into another topic, by the
+A partition is either learned from or routed. A routed one is only passed on, keyed by sensor, to another topic, by the
 router, which holds some events back to put them in order.
 """
 
@@ -176,7 +176,7 @@ class Session:
         self.control.check_undamaged(self._settings.recovery.accept)
 
     def _settle_routing(self, messages: dict[Partition, Messages]) -> None:
-        """Decide at the first messages whether the input must be re-keyed, and end the session if it now must be."""
+        """Decide at the first messages whether the input must be routed, and end the session if it now must be."""
         if self.control.routed is None and messages:
             is_keyed = all(starmap(self._is_keyed_by_sensor, self._first_messages(messages)))
             self.control.decide_routing(not is_keyed)

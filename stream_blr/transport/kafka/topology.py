@@ -216,7 +216,7 @@ def is_the_known_state_topic(control: ControlLog, state: Topic, settings: Settin
 
 
 def routing(control: ControlLog | None, sources: dict[Role, Topic], settings: Settings) -> bool | None:
-    """Say whether the input is re-keyed by sensor, or return None if its first event must decide that.
+    """Say whether the input is routed, or return None if its first event must decide that.
 
     The decision is stored, and stands for the life of the group. Settings that ask for the opposite raise Failure.
     """
