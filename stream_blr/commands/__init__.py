@@ -7,9 +7,12 @@
 
 import os
 import sys
-from typing import Annotated
+from collections import Counter
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from stream_blr.commands import (
     check,
@@ -26,7 +29,7 @@ from stream_blr.commands import (
     status,
 )
 from stream_blr.commands.common import say
-from stream_blr.errors import Failure
+from stream_blr.errors import Failure, UsageError
 
 _app = typer.Typer(
     help="Calibrate sensors in real time, with honest error bars.",
@@ -53,18 +56,34 @@ def _options(
     pass
 
 
-_app.command()(run.run)
-_app.command()(replay.replay)
-_app.command()(send.send)
-_app.command()(demo.demo)
-_app.command()(check.check)
-_app.command()(status.status)
-_app.command()(inspect.inspect)
-_app.command()(explain.explain)
-_app.command()(reset.reset)
-_app.command()(retract.retract)
-_app.command()(export.export)
-_app.command("import")(import_.import_)
+class _Command(TyperCommand):
+    """Refuses a second value for an option that takes one, where typer would silently keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(given).items():
+            if times > 1 and isinstance(option, TyperOption) and not (option.multiple or option.is_flag):
+                advice = ". Join the files into one, with a column for the site" if option.name == "reference" else ""
+                raise UsageError(f"{option.opts[0]} is given {times} times, and takes only one value{advice}")
+        return super().parse_args(ctx, args)
+
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "run": run.run,
+    "replay": replay.replay,
+    "send": send.send,
+    "demo": demo.demo,
+    "check": check.check,
+    "status": status.status,
+    "inspect": inspect.inspect,
+    "explain": explain.explain,
+    "reset": reset.reset,
+    "retract": retract.retract,
+    "export": export.export,
+    "import": import_.import_,
+}
+for _name, _function in _COMMANDS.items():
+    _app.command(_name, cls=_Command)(_function)
 
 
 def main() -> None:

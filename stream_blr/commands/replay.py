@@ -11,7 +11,8 @@ from typing import Annotated
 import typer
 
 from stream_blr.commands.common import Config, ReferenceFile, progress, say, start
-from stream_blr.daemon.loop import Stop, run_loop, tune_memory_for_batches
+from stream_blr.daemon.loop import Stop, run_loop
+from stream_blr.daemon.memory import tune_for_batches
 from stream_blr.outputs.table import AUDIT, OUTPUTS
 
 
@@ -104,6 +105,6 @@ def replay(
         stop = resources.enter_context(Stop().on_signals())
         show_progress = resources.enter_context(progress(inputs.rows))
         backtest = Replay(request, settings, inputs, resources, show_progress)
-        tune_memory_for_batches()
+        tune_for_batches()
         run_loop(backtest.job, settings.checkpoint.interval_seconds, stop)
         backtest.finish(stop.requested, say)

@@ -18,6 +18,7 @@ from stream_blr.daemon.buffer import Buffer
 from stream_blr.daemon.checkpoint_size import CheckpointSize
 from stream_blr.daemon.control_commands import ControlCommands
 from stream_blr.daemon.exchange import Exchange
+from stream_blr.daemon.memory import returning_what_is_freed
 from stream_blr.daemon.pacing import Pacing
 from stream_blr.daemon.routing.routed import decode_routed, decode_waited
 from stream_blr.daemon.routing.router import Router
@@ -158,7 +159,8 @@ class KafkaJob:
             self._router.start(restored)
             log.info("routing %s", partition)
             return
-        engine = self._commands.restore(records, self._session.control, applied, self._exchange.boards)
+        with returning_what_is_freed():
+            engine = self._commands.restore(records, self._session.control, applied, self._exchange.boards)
         self._engines[partition] = engine
         self._waiting_time.start_over()
         if obsolete := engine.obsolete_records:

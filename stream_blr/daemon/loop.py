@@ -4,7 +4,6 @@ A signal only asks for a stop. The loop then ends between two steps, with a last
 Every command imports this module at its start, so it imports nothing heavy.
 """
 
-import gc
 import signal
 import time
 from collections.abc import Iterator
@@ -14,7 +13,6 @@ from typing import Protocol
 _LONGEST_STEP_SECONDS = 0.5  # for which a step may wait for input, and so a stop may go unheard
 # In a backlog a checkpoint can outlast the interval. This share of an interval is always left for work after it.
 _LEAST_SHARE_FOR_WORK = 0.75
-_LARGEST_REUSED_BYTES = 31 * 2**20  # glibc's own limit is 32 MiB
 
 
 class Job(Protocol):
@@ -62,16 +60,6 @@ class Stop:
         deadline = time.monotonic() + seconds
         while not self.requested and (left := deadline - time.monotonic()) > 0:
             time.sleep(min(left, 0.1))
-
-
-def tune_memory_for_batches() -> None:
-    """Tell the garbage collector and the allocator that much memory comes and goes with each batch."""
-    # By default, collections would scan a batch's short-lived objects again and again.
-    gc.freeze()
-    gc.set_threshold(100_000, 10, 10)
-    # glibc hands large blocks back to the system, which must then fault each page in again for the next batch. Once
-    # it has seen one block freed, it keeps those up to that size for reuse: see M_MMAP_THRESHOLD in mallopt(3).
-    bytes(_LARGEST_REUSED_BYTES)
 
 
 def run_loop(job: Job, interval: float, stop: Stop) -> None:

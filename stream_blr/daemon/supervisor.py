@@ -12,7 +12,8 @@ from functools import partial
 
 from stream_blr.daemon.checkpoint_size import CheckpointSize
 from stream_blr.daemon.kafka_job import KafkaJob
-from stream_blr.daemon.loop import Stop, run_loop, tune_memory_for_batches
+from stream_blr.daemon.loop import Stop, run_loop
+from stream_blr.daemon.memory import tune_for_batches
 from stream_blr.daemon.wire import Wire
 from stream_blr.engine.models import check_model_settings, load_kernels_for
 from stream_blr.errors import Failure, Unavailable
@@ -56,7 +57,7 @@ def _supervise(settings: Settings, stop: Stop) -> None:
         # Compiling takes long, so it is done before the group can miss us.
         load_kernels_for(settings)
         uses_whole_batches(settings.kafka)  # This compiles their kernels, and warns if the client does not fit.
-        tune_memory_for_batches()
+        tune_for_batches()
         supervisor.run_sessions()
     log.info("stopped")
 

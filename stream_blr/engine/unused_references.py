@@ -15,7 +15,7 @@ from stream_blr.formats.times import to_iso
 
 _CAUSES = {
     "expired_reference": "no usable readings came for that time within reference.wait",
-    "expired_period": "it came more than reference.wait after its readings",
+    "expired_period": "that time had no usable readings, or it came more than reference.wait after them",
     "incomplete": "the readings cover too little of that time",
     "revised": "another value came first, and stands",
     "retracted": "the references of that time have been retracted",

@@ -6,9 +6,10 @@ event, and the sentence here holds for all that share the reason. docs/events.md
 
 # Why a reference that was read without fault teaches nothing. No reading is rejected for one of these.
 _FOR_REFERENCES = {
-    "expired_reference": "Check reference.sites and both time zones, or raise reference.wait if readings come late.",
-    "expired_period": "Raise reference.wait for the readings to come. Those already let go do not come back, so "
-    "replay the files to learn from them.",
+    "expired_reference": "Look for a gap or for rejected readings at that time. If there is neither, check "
+    "reference.sites and both time zones, or raise reference.wait if readings come late.",
+    "expired_period": "Look for a gap or for rejected readings at that time. If there is neither, raise "
+    "reference.wait. Readings already let go do not come back, so replay the files to learn from them.",
     "incomplete": "Lower reference.min_share to accept fewer readings, or set input.hold if the sensor reports only "
     "changes.",
     "revised": "Raise history.pairs to let the last value stand, or set reference.where if the two are different "

@@ -10,6 +10,9 @@ from stream_blr.scoring.judging import Judgement
 from stream_blr.scoring.targets import DISCLAIMER
 from stream_blr.scoring.verdict_words import NO_VERDICT, in_words
 
+# This outcome reads like a loss, and is usual wherever the reference is away or takes spot samples.
+_GLOSSES = {("reference periods", "expired_period"): " (readings without a reference)"}
+
 
 def describe_counts(job: ReplayJob) -> Iterator[str]:
     """Give the lines that count what the run did. The report shows them too."""
@@ -31,7 +34,9 @@ def describe_counts(job: ReplayJob) -> Iterator[str]:
         ("reference periods", periods),
         ("period means", tally.means),
     ):
-        occurred = [f"{count:,} {name}" for name, count in counts.most_common() if count > 0]
+        occurred = [
+            f"{count:,} {name}{_GLOSSES.get((title, name), '')}" for name, count in counts.most_common() if count > 0
+        ]
         if occurred:
             yield f"{title}: {', '.join(occurred)}"
     if predictions:
@@ -47,8 +52,8 @@ def _describe_unmet_references(job: ReplayJob) -> Iterator[str]:
             if channel:
                 waiting += f" in {channel}"
             yield (
-                f"no period of {waiting} met a reference: check reference.sites, reference.where and both time zones. "
-                "`stream-blr check` shows which references are read, and for which sensors"
+                f"no period of {waiting} met a reference: check reference.site, reference.sites, reference.where and "
+                "both time zones. `stream-blr check` shows which references are read, and for which sensors"
             )
 
 

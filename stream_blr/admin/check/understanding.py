@@ -22,8 +22,10 @@ from stream_blr.events.readings import Events, Readings, Received
 from stream_blr.events.rejections import Rejection
 from stream_blr.events.tags import EndOfInput
 from stream_blr.formats.times import to_iso
+from stream_blr.formats.wanted import series_field
 from stream_blr.observe.input_warnings import warn_of_encoded_names
 from stream_blr.observe.rejection_text import advice_lines, example_lines
+from stream_blr.settings.fields import ReferenceSettings
 from stream_blr.settings.schema import Settings
 
 _MOST_EXAMPLES = 5
@@ -68,7 +70,8 @@ def explain_sample(sample: Sample, settings: Settings) -> tuple[list[str], bool]
         rejections = [each for each in all_rejections if not each.channel or each.channel == channel]
         lines.append(_heading(sample, channel, len(usable), len(rejections), settings))
         if not usable and not rejections and not results.outcomes[SERVICE] and (sample.decoded.filtered or len(rows)):
-            lines.append("  none is selected: does `where` spell its values as the events do?")
+            is_reference = not isinstance(rows, Readings)
+            lines.append(f"  none is selected: {_likely_filter(own_settings.reference if is_reference else None)}")
         is_spot = own_settings.reference is not None and own_settings.reference.stamp == "instant"
         details = [
             *(_describe(event, is_spot) for event in usable[:_MOST_EXAMPLES]),
@@ -99,6 +102,19 @@ def explain_sample(sample: Sample, settings: Settings) -> tuple[list[str], bool]
             is_usable = False
     warn_of_encoded_names(accepted.sensor)
     return lines, is_usable
+
+
+def _likely_filter(reference: ReferenceSettings | None) -> str:
+    """Ask about each setting that may have filtered out all of a sample. `reference` is None for readings."""
+    where = "does `where` spell its values as the events do?"
+    if reference is None:
+        return where
+    questions = [where] if reference.where else []
+    if reference.sites:
+        field = series_field(reference)
+        questions.append(f"is reference.site ({field!r}) the field that names a site of reference.sites?")
+    questions.append(f"is reference.y ({reference.y!r}) the field that holds the values?")
+    return " Or ".join(questions)
 
 
 def _without_delays(settings: Settings) -> Settings:

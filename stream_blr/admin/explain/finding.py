@@ -105,7 +105,10 @@ def find_at(records: Iterable[AuditRecord], sensor: str, time: datetime) -> Foun
             best_merit, best = merit, (record, count, reading)
     story.check_one_channel(sensor)
     if best is None:
-        raise Failure(f"the audit of {sensor!r} holds no equation from before {time.isoformat()}")
+        advice = ""
+        if any(record.cause == "import" for record in story.records.values()):
+            advice = ". Its calibration was imported: give the audit file of the run that learned it, with --audit"
+        raise Failure(f"the audit of {sensor!r} holds no equation from before {time.isoformat()}{advice}")
     return story.found(*best)._replace(asked_at=time)
 
 

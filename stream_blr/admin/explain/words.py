@@ -129,7 +129,7 @@ def _events(events: list[Event]) -> Iterator[str]:
     if events:
         yield "What happened:" if len(events) <= _LATEST_SHOWN else f"The latest of {len(events):,} events:"
     for event in events[-_LATEST_SHOWN:]:
-        when = _when(event.time) if event.time else "before any reading,"
+        when = _when(event.time) if event.time else "before any reading"
         which = f": that of {_when(event.reference_time)}" if event.reference_time else ""
         yield f"  {when}  {_EVENTS.get((event.cause, event.outcome), event.cause)}{which}"
 

@@ -8,7 +8,6 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
 from typing import NamedTuple
@@ -58,8 +57,7 @@ class Unit(NamedTuple):
         return self.layout != other.layout or self.has_other_serial(other)
 
 
-@dataclass(slots=True)
-class Calibration:
+class Calibration(Struct, gc=False):
     cohort: Cohort
     row: int
     serial: str | None
@@ -309,7 +307,7 @@ class Calibrations(Table[Calibration]):
             earlier = [None if raw is None else read_state(key, raw, cohort.regression) for raw in stored_earlier]
             checked.append((cohort, group, states, earlier))
         for cohort, group, states, earlier in checked:
-            rows = cohort.add_many([record.sensor for record in group], states).tolist()
+            rows = cohort.add_many([record.sensor for record in group], states)
             cohort.stored_checksums[rows] = [zlib.crc32(record.content.state) for record in group]
             for (_, sensor, _, stored), row, state_before_period in zip(group, rows, earlier, strict=True):
                 self.hold(

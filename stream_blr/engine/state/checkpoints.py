@@ -35,6 +35,7 @@ class Checkpoints:
         self._accepted = settings.recovery.accept
         self._meaning = Meaning.of(settings)
         self._stored_meaning = b""
+        self._names: dict[str, str] = {}  # during a restore, so that a sensor's tables share one copy of its name
         self._to_delete: list[bytes] = []
         self._pairs_to_delete: set[bytes] = set()
 
@@ -49,6 +50,7 @@ class Checkpoints:
             del records[key]
         self._check_meaning(records)
         self._load(records)
+        self._names = {}
         self.obsolete = len(self._to_delete)
         unwanted = self._to_delete + unread
         self._to_delete = [key for key in unwanted if not key.startswith(b"pair:")]
@@ -110,7 +112,7 @@ class Checkpoints:
     def _load_together(self, table: Table[Any], kind: str, keys: list[bytes], records: dict[bytes, bytes]) -> None:
         content = table.kinds[kind].content
         loaded = [
-            Loaded(key, sensor, number, unpack(key, records[key], content))
+            Loaded(key, self._names.setdefault(sensor, sensor), number, unpack(key, records[key], content))
             for key, (_, number, sensor) in zip(keys, map(parse_key, keys), strict=True)
             if table.takes(kind, number)
         ]

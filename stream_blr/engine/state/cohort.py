@@ -10,7 +10,7 @@ import zlib
 import numpy as np
 
 from stream_blr.engine.models import Regression
-from stream_blr.engine.state.growing import rows_for, with_rows
+from stream_blr.engine.state.growing import rows_for, shared_row, with_rows
 from stream_blr.engine.state.recent_pairs import TERMS_START
 from stream_blr.events.readings import Layout
 from stream_blr.events.rows import Mask, Objects, ranks
@@ -69,11 +69,11 @@ class Cohort:
         self._fill(row, state)
         return row
 
-    def add_many(self, owners: list[str], states: Floats) -> Integers:
+    def add_many(self, owners: list[str], states: Floats) -> list[int]:
         """Do what `add` does for many sensors at once."""
         self._reserve(len(owners))
-        rows = np.array(list(map(self._claim, owners)))
-        self._fill(rows, states)
+        rows = list(map(self._claim, owners))
+        self._fill(np.array(rows), states)
         return rows
 
     def owners_of(self, rows: Integers) -> list[str]:
@@ -104,7 +104,7 @@ class Cohort:
             row = self._free_rows.pop()
         else:
             self._reserve(1)
-            row = self.size
+            row = shared_row(self.size)
             self.size += 1
         self.owners[row], self.is_owned[row] = owner, owner is not None
         self.population += owner is not None

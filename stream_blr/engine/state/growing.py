@@ -1,5 +1,6 @@
 """Makes room in the arrays that have a row for each sensor. Rows cost memory only once they are used."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,12 @@ _LARGE_BYTES, _AMPLE_BYTES = 2**25, 2**30
 def rows_for(wanted: int, row_bytes: int) -> int:
     """Say how many rows to make room for, when so many are wanted."""
     return max(2 * wanted, _AMPLE_BYTES // row_bytes if wanted * row_bytes > _LARGE_BYTES else 0)
+
+
+@cache
+def shared_row(row: int) -> int:
+    """Return the one object for this row number. Otherwise each table would keep one of 32 bytes for each sensor."""
+    return row
 
 
 def with_rows(array: NDArray[Any], rows: int, used: int, axis: int = 0) -> NDArray[Any]:

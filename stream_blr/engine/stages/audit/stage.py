@@ -17,7 +17,7 @@ import numpy as np
 from msgspec import structs
 
 from stream_blr.engine.batch import Batch, Notes
-from stream_blr.engine.happenings import Happening
+from stream_blr.engine.happenings import FrozenCalibration, Happening
 from stream_blr.engine.stage import Stage
 from stream_blr.engine.stages.audit.records import Recorder, standing_equations
 from stream_blr.engine.stages.audit.steps import Step, listed_steps, time_or_none
@@ -122,7 +122,9 @@ class Auditing(Stage):
             self._note_happening(Happening(step.position, step.sensor, "pair", outcome, None, None, pair), after)
 
     def _note_happening(self, happening: Happening, after: Equation | None) -> None:
-        _, sensor, cause, outcome, _, seconds, pair = happening
+        _, sensor, cause, outcome, calibration, seconds, pair = happening
+        if cause == "import" and calibration:
+            self._start_at_last_pair(sensor, calibration)
         trail = self._trails.get(sensor) or _NO_TRAIL
         # Changes are dated by how far the sensor had come, so that their times never step back.
         if seconds is None or (after is not None and seconds < (trail.last_reading or -math.inf)):
@@ -133,6 +135,13 @@ class Auditing(Stage):
             self._recorder.add(*given, trail.standing, outcome=outcome, pair=pair, told_apart_by=pair and pair.source)
         else:
             self._move_on(sensor, self._recorder.add(*given, after, outcome=outcome, pair=pair), after)
+
+    def _start_at_last_pair(self, sensor: str, imported: FrozenCalibration) -> None:
+        """Date an import by its last pair, or it would seem to have served all earlier times too."""
+        trail = self._trails.opened(sensor)
+        last_pair_time = imported.regression.model.vitals(imported.state[np.newaxis]).last_pair_time.item()
+        if trail.last_reading is None and not math.isnan(last_pair_time):
+            trail.last_reading = last_pair_time
 
     def _move_on(self, sensor: str, change: str, after: Equation | None) -> None:
         trail = self._trails.opened(sensor)
@@ -146,6 +155,8 @@ class Auditing(Stage):
         calibration = self._calibrations.get(sensor)
         (after,) = standing_equations([calibration.frozen()]) if calibration else (None,)
         self._trails.note_command(sensor, Command(cause, after, span))
+        if cause == "import" and calibration:
+            self._start_at_last_pair(sensor, calibration.frozen())
 
     @property
     def has_unpublished(self) -> bool:

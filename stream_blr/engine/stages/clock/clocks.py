@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from msgspec import Struct
 
-from stream_blr.engine.state.growing import rows_for, with_rows
+from stream_blr.engine.state.growing import rows_for, shared_row, with_rows
 from stream_blr.engine.state.record_types import ClockRecord, FleetTimeRecord, as_bytes
 from stream_blr.engine.state.table import Loaded, RecordKind, Table
 from stream_blr.model.contract import Floats, Integers
@@ -43,7 +43,7 @@ class Clocks(Table[int]):
             self.numbers = with_rows(self.numbers, rows, self.size)
             self.recent_prints = with_rows(self.recent_prints, rows, self.size)
         self._owners.append(sensor)
-        return self.hold(sensor, self.size - 1)
+        return self.hold(sensor, shared_row(self.size - 1))
 
     def remove(self, sensor: str) -> None:
         if (row := self.get(sensor)) is not None:
