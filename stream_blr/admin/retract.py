@@ -14,7 +14,7 @@ from stream_blr.admin.options import time_option
 from stream_blr.admin.stores.store import StateStore
 from stream_blr.engine.commands import Retract
 from stream_blr.engine.engine import Engine
-from stream_blr.engine.visits import last_readings
+from stream_blr.engine.visits import gather_numbers
 from stream_blr.errors import Failure, UsageError
 from stream_blr.events.periods import Span
 from stream_blr.events.rejections import brief
@@ -103,6 +103,6 @@ class RetractPairs:
 def _latest_data(engine: Engine) -> Iterator[tuple[str, float]]:
     """Give the time of each sensor's last reading or pair, once for each channel."""
     for snapshot in engine.snapshots.values():
-        names, numbers = snapshot.sensor_numbers()
-        times = np.fmax(last_readings(numbers), numbers["last_pair_time"])
+        names, numbers = gather_numbers([snapshot])
+        times = np.fmax(numbers["last_reading"], numbers["last_pair_time"])
         yield from zip(names, np.nan_to_num(times, nan=-np.inf).tolist(), strict=True)

@@ -17,7 +17,7 @@ from stream_blr.admin.deployment import Deployment
 from stream_blr.admin.listing import check_channel_is_set
 from stream_blr.admin.options import time_option
 from stream_blr.engine.copies import Copies, restore_copies
-from stream_blr.engine.visits import REASONS, Visits, fleet_now, gather_numbers, plan_visits
+from stream_blr.engine.visits import REASONS, Visits, fleet_now, gather_numbers, plan_visits, sort_keys
 from stream_blr.errors import Failure, UsageError
 from stream_blr.formats.times import to_datetime, to_datetimes
 from stream_blr.model.contract import Floats
@@ -68,15 +68,15 @@ class ListStatus:
         _explain(copies, channels, settings, deployment.say)
 
         rows: list[SensorStatus] = []
-        sort_keys = [np.zeros((3, 0))]
+        keys = [np.zeros((3, 0))]
         for channel in channels:
             names, numbers = gather_numbers(copies.snapshots[channel])
             if at is not None and self.at != "now" and at < (reached := fleet_now(numbers)):
                 raise UsageError(f"--at cannot look back: the state has reached {to_datetime(reached).isoformat()}")
             visits = plan_visits(names, numbers, at)
             rows += _rows(names, numbers["pairs"], visits, channel)
-            sort_keys.append(visits.sort_keys[:, visits.order])
-        in_order = [rows[place] for place in np.lexsort(np.hstack(sort_keys)).tolist()]
+            keys.append(np.array([*sort_keys(visits.gravity, visits.due, visits.last_reference)])[:, visits.order])
+        in_order = [rows[place] for place in np.lexsort(np.hstack(keys)).tolist()]
         return StatusList(in_order, bool(copies.damage))
 
     def _time(self, settings: Settings) -> float | None:

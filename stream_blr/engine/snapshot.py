@@ -1,8 +1,8 @@
 """All that code outside the engine may know of one channel's state.
 
 Each method answers for the moment at which it is called, and returns copies or values that cannot be changed. The
-metrics thread calls `sensor_count`, `calibrated_sensors` and `sensor_numbers` while the loop runs, without a lock, so
-these first copy whatever the loop may change.
+metrics thread calls `sensor_count`, `calibrated_sensors`, `sensor_numbers` and `numbers_of` while the loop runs,
+without a lock, so these first copy whatever the loop may change.
 """
 
 import math
@@ -21,11 +21,17 @@ from stream_blr.engine.state.cohort import LATEST_COLUMNS, SCORED_COLUMNS, Cohor
 from stream_blr.events.periods import NUDGE, Sites, Span
 from stream_blr.model.contract import Coefficients, Floats, Vitals
 
-# What `sensor_numbers` gives for each sensor: its last prediction, its last that met a reference, its vitals and signs.
-_CALIBRATION_COLUMNS = (*LATEST_COLUMNS, *SCORED_COLUMNS, *Vitals._fields, *CALIBRATION_SIGNS)
-SENSOR_COLUMNS = (*_CALIBRATION_COLUMNS, *CLOCK_SIGNS)
+# What `numbers_of` gives for one sensor: its last prediction, its last that met a reference, and its vitals.
 _COUNTS = ("pairs", "outliers", "shifts", "unverified", "disputed", "stuck")
-_WITHOUT_A_CALIBRATION = [0 if name in _COUNTS else math.nan for name in _CALIBRATION_COLUMNS]
+BLANK_NUMBERS = {
+    name: 0.0 if name in _COUNTS else math.nan for name in (*LATEST_COLUMNS, *SCORED_COLUMNS, *Vitals._fields)
+}
+# What `sensor_numbers` gives for every sensor: only so much as it takes to judge and rank them.
+_RANKED_LATEST = ("time", "epistemic_variance", "aleatoric_variance")
+_CALIBRATION_COLUMNS = (*_RANKED_LATEST, *Vitals._fields, *CALIBRATION_SIGNS)
+SENSOR_COLUMNS = (*_CALIBRATION_COLUMNS, *CLOCK_SIGNS)
+_LATEST_PLACES = list(map(LATEST_COLUMNS.index, _RANKED_LATEST))
+_WITHOUT_A_CALIBRATION = [BLANK_NUMBERS.get(name, math.nan) for name in _CALIBRATION_COLUMNS]
 
 
 class Progress(NamedTuple):
@@ -80,7 +86,7 @@ class Snapshot:
         forecast = forecaster(self._calibrations, self._pipeline.board, tolerance) if tolerance else None
         names, parts = list[str](), []
         for cohort in list(self._calibrations.cohorts.values()):
-            owners, columns = _numbers_of(cohort, forecast)
+            owners, columns = _cohort_numbers(cohort, forecast)
             names += owners
             parts.append(columns)
 
@@ -89,11 +95,22 @@ class Snapshot:
         others = list(filterfalse(set(names).__contains__, timekeeping.clocks.entries.copy()))
         table, latest = np.tile(_WITHOUT_A_CALIBRATION, (len(others), 1)), uncalibrated.latest.copy()
         for row in compress(count(), map(latest.__contains__, others)):
-            table[row, : len(LATEST_COLUMNS)] = latest[others[row]]
+            table[row, : len(_RANKED_LATEST)] = latest[others[row]][_LATEST_PLACES]
         names += others
         numbers = joined_columns([*parts, dict(zip(_CALIBRATION_COLUMNS, table.T, strict=True))])
         of_clocks = clock_signs(names, timekeeping.clocks, timekeeping.fleet_times.copy())
         return names, numbers | dict(zip(CLOCK_SIGNS, of_clocks, strict=True))
+
+    def numbers_of(self, sensor: str) -> dict[str, float] | None:
+        """Return what is known of one sensor, under the names of `BLANK_NUMBERS`, or None if it has no prediction."""
+        if (calibration := self._calibrations.get(sensor)) is None:
+            (uncalibrated,) = self._pipeline.stages_of(Uncalibrated)
+            latest = uncalibrated.latest.get(sensor)
+            return None if latest is None else BLANK_NUMBERS | dict(zip(LATEST_COLUMNS, latest.tolist(), strict=True))
+        cohort, row = calibration.cohort, calibration.row
+        vitals = cohort.model.vitals(cohort.states[[row]], cohort.activities[[row]])
+        numbers = np.concatenate([cohort.latest[row], cohort.scored[row], *vitals])
+        return dict(zip(BLANK_NUMBERS, numbers.tolist(), strict=True))
 
     def join_progress(self) -> dict[str, JoinProgress]:
         """Say where each sensor stands among the reference's periods. It is empty without a reference section."""
@@ -141,12 +158,12 @@ class Snapshot:
         return (calibration.site if calibration else None) or sensor
 
 
-def _numbers_of(cohort: Cohort, forecast: Forecast | None) -> tuple[list[str], dict[str, Floats]]:
+def _cohort_numbers(cohort: Cohort, forecast: Forecast | None) -> tuple[list[str], dict[str, Floats]]:
     size = cohort.size
     owners = cohort.owners[:size].tolist()
     rows = np.flatnonzero([isinstance(owner, str) for owner in owners])
     vitals = cohort.model.vitals(cohort.states[:size], cohort.activities[:size])
-    columns = [column[rows] for column in (*cohort.latest[:size].T, *cohort.scored[:size].T, *vitals)]
+    columns = [cohort.latest[rows, place] for place in _LATEST_PLACES] + [column[rows] for column in vitals]
     columns += calibration_signs(cohort, rows, forecast)
     return [owner for owner in owners if isinstance(owner, str)], dict(zip(_CALIBRATION_COLUMNS, columns, strict=True))
 

@@ -5,10 +5,11 @@ which a few silent sensors cannot hold back.
 """
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_blr.engine.snapshot import SENSOR_COLUMNS, Snapshot, joined_columns
 from stream_blr.events.rows import Mask
@@ -34,8 +35,18 @@ _OFF_READINGS = 3
 # A time counts as reached once this share of the sensors have reached it, and at least two.
 _WITNESS_SHARE = 0.1
 
-# The `SENSOR_COLUMNS` by name, each with a value for every sensor.
+# Columns by name, each with a value for every sensor.
 Numbers = Mapping[str, Floats]
+# Those of the `SENSOR_COLUMNS` that `gather_numbers` passes on as they are.
+_KEPT = (
+    "last_reference_time",
+    "last_pair_time",
+    "first_pair_time",
+    "due",
+    "partition_time",
+    "partition_seconds",
+    "pairs",
+)
 
 
 class Visits(NamedTuple):
@@ -47,19 +58,38 @@ class Visits(NamedTuple):
     due: Floats  # infinite if it is beyond the forecast's horizon
     last_reading: Floats
     last_reference: Floats
-    sort_keys: Floats  # a row for each, as `np.lexsort` takes them
     order: Integers  # the sensors' places, worst first
 
 
-def gather_numbers(partitions: Iterable[Snapshot]) -> tuple[list[str], dict[str, Floats]]:
-    """Return the names and the numbers of one channel's sensors, from every partition."""
+def gather_numbers(partitions: Iterable[Snapshot], also: Iterable[str] = ()) -> tuple[list[str], dict[str, Floats]]:
+    """Return the names of one channel's sensors, from every partition, and the numbers that `plan_visits` needs.
+
+    Each partition's `SENSOR_COLUMNS` are boiled down before the next are read, so that a large fleet takes little
+    memory. `also` names more of them to keep.
+    """
     names: list[str] = []
-    parts = [dict.fromkeys(SENSOR_COLUMNS, np.zeros(0))]
+    kept = (*_KEPT, *also)
+    parts = [_boiled_down(dict.fromkeys(SENSOR_COLUMNS, np.zeros(0)), kept)]
     for snapshot in partitions:
         own_names, columns = snapshot.sensor_numbers()
         names += own_names
-        parts.append(columns)
+        parts.append(_boiled_down(columns, kept))
+        columns.clear()
     return names, joined_columns(parts)
+
+
+def _boiled_down(numbers: Numbers, kept: Iterable[str]) -> dict[str, Any]:
+    """Work out all that does not depend on the fleet's time."""
+    last_reference = numbers["last_reference_time"]
+    is_contradicted = numbers["last_pair_time"] - last_reference > _CONTRADICTED_GAPS * numbers["pair_gap"]
+    return {name: numbers[name] for name in kept} | {
+        "last_reading": _last_readings(numbers),
+        "patience": _patience(numbers),
+        "is_stuck": numbers["stuck"] == 1,
+        "is_disputed": (numbers["disputed"] == 1) | is_contradicted,
+        "is_out_of_tolerance": numbers["off_readings"] >= _OFF_READINGS,
+        "is_unverified": (numbers["unverified"] == 1) | np.isnan(last_reference),
+    }
 
 
 def plan_visits(names: list[str], numbers: Numbers, at: float | None = None) -> Visits:
@@ -67,32 +97,37 @@ def plan_visits(names: list[str], numbers: Numbers, at: float | None = None) -> 
 
     Graver reasons come first. Among equals it is the earliest due, the longest without a reference, and the name.
     """
-    last_reading, last_reference = last_readings(numbers), numbers["last_reference_time"]
+    last_reading, last_reference = numbers["last_reading"], numbers["last_reference_time"]
     now = fleet_now(numbers) if at is None else at
     # Like the flag, this is as of the sensor's last reading. Unlike it, it also holds while there is no estimate.
     judged_at = np.where(np.isnan(last_reading) | (at is not None), now, last_reading)
     has_outrun_checks = judged_at - last_reference > last_reference - numbers["first_pair_time"]
-    is_unverified = (numbers["unverified"] == 1) | np.isnan(last_reference) | has_outrun_checks
-    is_contradicted = numbers["last_pair_time"] - last_reference > _CONTRADICTED_GAPS * numbers["pair_gap"]
     found = {
-        "stuck": numbers["stuck"] == 1,
-        "silent": _silence(numbers, last_reading, now, at) > _patience(numbers),
-        "disputed": (numbers["disputed"] == 1) | is_contradicted,
-        "out_of_tolerance": numbers["off_readings"] >= _OFF_READINGS,
+        "stuck": numbers["is_stuck"] == 1,
+        "silent": _silence(numbers, last_reading, now, at) > numbers["patience"],
+        "disputed": numbers["is_disputed"] == 1,
+        "out_of_tolerance": numbers["is_out_of_tolerance"] == 1,
         "overdue": numbers["due"] <= np.fmax(now, last_reference),
-        "unverified": is_unverified,
+        "unverified": (numbers["is_unverified"] == 1) | has_outrun_checks,
     }
     reasons = {reason: found[reason] for reason in REASONS}
     gravity = np.zeros(len(names), np.int64)
     for holds in reasons.values():
         gravity = 2 * gravity + holds
-    by_name = np.array(names, object).argsort()
-    keys = np.array([np.nan_to_num(last_reference, nan=-math.inf), numbers["due"], -gravity])
-    order = by_name[np.lexsort(keys[:, by_name])]
-    return Visits(now, reasons, gravity, numbers["due"], last_reading, last_reference, keys, order)
+    order = np.array(names, object).argsort()
+    for key in sort_keys(gravity, numbers["due"], last_reference):
+        order = order[key[order].argsort(kind="stable")]
+    return Visits(now, reasons, gravity, numbers["due"], last_reading, last_reference, order)
 
 
-def last_readings(numbers: Numbers) -> Floats:
+def sort_keys(gravity: Integers, due: Floats, last_reference: Floats) -> Iterator[NDArray[Any]]:
+    """Give the keys that put the worst sensor first. The last counts most, as in `np.lexsort`."""
+    yield np.nan_to_num(last_reference, nan=-math.inf)
+    yield due
+    yield -gravity
+
+
+def _last_readings(numbers: Numbers) -> Floats:
     """Return the time of each sensor's last reading. Its clock knows best, but is dropped after a long silence."""
     remembered = np.where(np.isnan(numbers["last_reading"]), numbers["time"], numbers["last_reading"])
     return np.where(np.isnan(numbers["clock_reading"]), remembered, numbers["clock_reading"])
@@ -104,7 +139,7 @@ def fleet_now(numbers: Numbers) -> float:
     One is the latest time that enough sensors have reached. The other is the time that the partitions have counted,
     which is coarser, but goes on when nearly all sensors have left.
     """
-    last_reading = last_readings(numbers)
+    last_reading = numbers["last_reading"]
     times = np.where(np.isnan(last_reading), numbers["last_pair_time"], last_reading)
     times, counted = (np.sort(each[~np.isnan(each)]) for each in (times, numbers["partition_time"]))
     if not len(times):

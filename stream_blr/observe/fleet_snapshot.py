@@ -1,4 +1,4 @@
-"""Every sensor's latest numbers as columns, for the metrics and for /worst.
+"""The sensors' latest numbers, for the metrics and for /worst: as columns if all are ranked by them, or else singly.
 
 They are copied from the running engines without a lock, so a row may be from the middle of an update, and the next
 copy puts it right. Predictions are clipped to `output.bounds`, as the published ones are. NaN means not known.
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_blr.engine.snapshot import Snapshot
+from stream_blr.engine.snapshot import BLANK_NUMBERS, Snapshot
 from stream_blr.engine.visits import Visits, gather_numbers, plan_visits
 from stream_blr.formats.times import to_datetime
 from stream_blr.model.contract import Floats
@@ -26,6 +26,7 @@ ALERT_METRICS = {
 # With fewer pairs, a few misses look like low coverage. deploy/prometheus/alerts.yaml has the same number.
 _PAIRS_TO_JUDGE_COVERAGE = 50
 _CLIPPED = ("mean", "lower", "upper", "scored_prediction", "scored_lower", "scored_upper")
+_RANKED_BY = ("epistemic_variance", "aleatoric_variance", "recent_coverage", "recent_rmse")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,31 @@ class FleetSnapshot:
     names: list[str]
     columns: dict[str, Floats]  # by metric name, with a value for each of `names`
     visits: Visits
+    partitions: list[Snapshot]
+
+    def metrics_of(self, place: int) -> dict[str, float]:
+        """Return every metric of the sensor in this place of `names`."""
+        known = (partition.numbers_of(self.names[place]) for partition in self.partitions)
+        numbers = dict(next(filter(None, known), BLANK_NUMBERS))
+        lowest, highest = self.partitions[0].settings.output.limits
+        for name in _CLIPPED:
+            numbers[name] = min(max(numbers[name], lowest), highest)  # In this order, NaN stays NaN.
+        return {name: float(column[place]) for name, column in self.columns.items()} | {
+            "prediction": numbers["mean"],
+            "prediction_lower": numbers["lower"],
+            "prediction_upper": numbers["upper"],
+            "reference_value": numbers["last_y"],
+            "scored_prediction": numbers["scored_prediction"],
+            "scored_lower": numbers["scored_lower"],
+            "scored_upper": numbers["scored_upper"],
+            "scored_reference": numbers["scored_reference"],
+            "scored_timestamp_seconds": numbers["scored_time"],
+            "unverified": float(self.visits.reasons["unverified"][place]),
+            "disputed": numbers["disputed"],
+            "stuck": numbers["stuck"],
+            "calibration_outliers": numbers["outliers"],
+            "calibration_shifts": numbers["shifts"],
+        }
 
     def badness(self, metric: str) -> Floats:
         """Return an alert's metric with its sign turned so that larger is worse, and NaN where it says nothing."""
@@ -72,32 +98,21 @@ class FleetSnapshot:
 def take_snapshot(partitions: Iterable[Snapshot]) -> FleetSnapshot:
     """Gather the sensors of one channel from every partition."""
     snapshots = list(partitions)
-    names, numbers = gather_numbers(snapshots)
-    limits = snapshots[0].settings.output.limits if snapshots else (-math.inf, math.inf)
-    for name in _CLIPPED:
-        numbers[name].clip(*limits, out=numbers[name])
+    names, numbers = gather_numbers(snapshots, also=_RANKED_BY)
     visits = plan_visits(names, numbers)
-    return FleetSnapshot(names, _by_metric(numbers, visits), visits)
+    return FleetSnapshot(names, _by_metric(numbers, visits), visits, snapshots)
 
 
 def _by_metric(numbers: dict[str, Floats], visits: Visits) -> dict[str, Floats]:
     """Turn the engine's columns into those that the metrics show, under the metrics' names."""
     with np.errstate(all="ignore"):  # a row read in the middle of an update, or a sensor without noise
-        epistemic, aleatoric = np.sqrt(numbers["epistemic_variance"]), np.sqrt(numbers["aleatoric_variance"])
+        epistemic = np.sqrt(numbers.pop("epistemic_variance"))
+        aleatoric = np.sqrt(numbers.pop("aleatoric_variance"))
         ratio = epistemic / np.fmax(aleatoric, numbers["recent_rmse"])
     return {
-        "prediction": numbers["mean"],
-        "prediction_lower": numbers["lower"],
-        "prediction_upper": numbers["upper"],
         "epistemic_std": epistemic,
         "aleatoric_std": aleatoric,
         "uncertainty_ratio": ratio,
-        "reference_value": numbers["last_y"],
-        "scored_prediction": numbers["scored_prediction"],
-        "scored_lower": numbers["scored_lower"],
-        "scored_upper": numbers["scored_upper"],
-        "scored_reference": numbers["scored_reference"],
-        "scored_timestamp_seconds": numbers["scored_time"],
         "recent_coverage_ratio": numbers["recent_coverage"],
         "recent_rmse": numbers["recent_rmse"],
         # Imports and earlier formats do not hold the last reading, so there the last pair is the last one known.
@@ -106,10 +121,5 @@ def _by_metric(numbers: dict[str, Floats], visits: Visits) -> dict[str, Floats]:
         ),
         "last_reference_timestamp_seconds": numbers["last_reference_time"],
         "reference_due_timestamp_seconds": visits.due,
-        "unverified": visits.reasons["unverified"].astype(np.float64),
-        "disputed": numbers["disputed"],
-        "stuck": numbers["stuck"],
         "calibration_pairs": numbers["pairs"],
-        "calibration_outliers": numbers["outliers"],
-        "calibration_shifts": numbers["shifts"],
     }

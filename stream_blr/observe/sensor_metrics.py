@@ -149,12 +149,12 @@ def _merged(by_channel: dict[str | None, Metric]) -> Metric:
 
 def _per_sensor(fleet: FleetSnapshot, listed: dict[str, int]) -> Iterator[Metric]:
     """Give each metric with a series for every listed sensor."""
+    by_sensor = {sensor: fleet.metrics_of(place) for sensor, place in listed.items()}
     for name, description in _PER_SENSOR.items():
         metric = GaugeMetricFamily(f"stream_blr_{name}", description, labels=["sensor"])
-        for sensor, place in listed.items():
-            value = float(fleet.columns[name][place])
-            if math.isfinite(value):
-                metric.add_metric([sensor], value)
+        for sensor, values in by_sensor.items():
+            if math.isfinite(values[name]):
+                metric.add_metric([sensor], values[name])
         yield metric
 
 

@@ -28,3 +28,11 @@ def test_a_mode_in_another_case_and_tags_just_apart_are_pointed_out(tmp_path, mo
 def test_the_right_settings_get_no_warning_and_a_spot_sample_is_no_period(tmp_path):
     said = checked(tmp_path, 2, "MAINT")
     assert "warning" not in said and "sampled at" in said and "period from" not in said
+
+
+def test_references_that_name_no_site_point_to_that_setting(tmp_path):
+    write_config(tmp_path / "config.yaml", {"reference": {"stamp": "start", "sites": {"riverside": ["a"]}}})
+    readings = write_events(tmp_path / "in.jsonl", [{"sensor": "a", "time": START, "x": 1}])
+    references = write_events(tmp_path / "monitor.jsonl", [{"station": "riverside", "time": START, "y": 1}])
+    said = stream_blr("check", readings, "--reference", references, cwd=tmp_path).stdout
+    assert "is reference.site ('site') the field" in said and "`where`" not in said

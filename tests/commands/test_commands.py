@@ -13,6 +13,7 @@ from tests.support.product import by_sensor, fleet_events, json_lines, stream_bl
         (["replay", "absent.csv"], 2, "absent.csv"),
         (["replay", "a.csv", "--config", "absent.yaml"], 2, "absent.yaml"),
         (["replay", "a.csv", "--reference", "a.csv"], 2, "reference.stamp"),
+        (["replay", "a.csv", "--reference", "a.csv", "--reference=b.csv"], 2, "--reference is given 2 times"),
         (["replay", "a.csv", "--windows", "4w/1w"], 2, "1w/4w"),
         (["inspect", "--state", "a.csv"], 1, "not a state file"),
         (["inspect", "--state", "absent.db"], 2, "absent.db"),

@@ -148,3 +148,14 @@ def test_the_manuals_commands_and_its_sum(tmp_path):
     shell = Shell(tmp_path)
     assert "It rests on 356 references" in shell.run(block)
     subprocess.run([sys.executable, "-c", program], cwd=shell.folder, check=True)
+
+
+@pytest.mark.parametrize("first_hour", [LAST_PAIR + 30, WILD])
+def test_an_import_answers_for_its_own_readings_and_no_earlier_time(run, tmp_path, first_hour):
+    stream_blr("export", "--state", run.folder / "state.db", "export.json", cwd=tmp_path)
+    write_config(tmp_path / "config.yaml", {"output": {"audit": True}})
+    stream_blr("import", "export.json", "--state", "new.db", cwd=tmp_path)
+    predictions, _ = replay(tmp_path, hourly(3, first_hour, y=None), "--state", "new.db")
+    account = json.loads(explain(tmp_path, "a", "--at", predictions[1]["time"], "--json").stdout)
+    assert account["calibration"] == predictions[1]["calibration"]
+    assert "was imported" in explain(tmp_path, "a", "--at", run.predictions[40]["time"], status=1).stderr

@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_blr.engine.copies import restore_copies
 from stream_blr.engine.exports.shape import Calibration
-from stream_blr.engine.visits import fleet_now, gather_numbers, last_readings
+from stream_blr.engine.visits import fleet_now, gather_numbers
 from stream_blr.settings.schema import Settings
 
 
@@ -20,7 +20,7 @@ def add_ages_and_units(
     present: dict[tuple[str | None, str], float] = {}
     for channel, snapshots in restore_copies(partitions, settings, forecasts=False).snapshots.items():
         names, numbers = gather_numbers(snapshots)
-        times = np.fmax(fleet_now(numbers), last_readings(numbers)).tolist()
+        times = np.fmax(fleet_now(numbers), numbers["last_reading"]).tolist()
         present |= {(channel, name): time for name, time in zip(names, times, strict=True)}
     for calibration in calibrations:
         calibration.unit = settings.unit(calibration.channel)
