@@ -178,6 +178,21 @@ def test_maintenance_keeps_its_own_value_of_each_feature_that_has_no_past():
     assert all("maintenance" in each["flags"] for each in spell) and not partition.rejections
 
 
+def test_each_rejection_around_a_start_and_maintenance_names_its_true_cause():
+    """Every value is good. The temperature is not sent again until two minutes after the maintenance."""
+    tags = [(10, "state", "off"), (20, "state", "on"), *((minute, "feed", minute) for minute in range(30))]
+    tags += [(minute, "temp", -minute) for minute in (*range(20), *range(22, 30))]
+    partition = delayed(long={"name": "tag", "value": "value"}, hold="3m", mode={"maintenance": "off"}, **FEATURES)
+    partition.feed(*({"time": START + 60 * minute, "tag": tag, "value": value} for minute, tag, value in sorted(tags)))
+    partition.wait(60)
+    messages = [each["message"] for each in partition.rejections if each["reason"] == "no_past_value"]
+    assert [message.partition(": ")[2].partition(". ")[0] for message in messages] == [
+        *["that is expected in a sensor's first 5m"] * 5,
+        *["its last value before then was older than input.hold, leaving maintenance aside"] * 3,
+        *["the sensor's last reading before then was rejected, for a feature that was stale, missing or bad"] * 2,
+    ]
+
+
 @pytest.mark.parametrize(("delay", "scans"), [("3m", 3), ("150s", 3), ("1s", 1)])
 def test_held_tags_with_their_own_stamps_look_back_to_the_right_scan(delay, scans):
     draw, long = random.Random(0), {"name": "tag", "value": "value", "within": "2s"}

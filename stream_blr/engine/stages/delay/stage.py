@@ -44,6 +44,7 @@ class Delaying(Stage):
         self._names = sorted(settings.input.delay)
         self._delays = np.array([settings.input.delay[name] for name in self._names])
         self._hold = settings.input.reading_hold
+        self._has_maintenance = bool(settings.input.mode and settings.input.mode.maintenance)
         # Tags of one scan have stamps up to `within` apart. A held value changes in a step, so a look that fell just
         # short of a scan would find the value of a whole scan earlier. It therefore aims that much later.
         within = settings.input.long.within if settings.input.long and self._hold else 0.0
@@ -165,16 +166,20 @@ class Delaying(Stage):
         feature = next(place for place, outcome in enumerate(outcomes) if outcome != delays.FOUND)
         if outcomes[feature] == _NO_ROOM:
             return _STATE_FULL
-        if outcomes[feature] == delays.BEFORE_THE_PAST:
-            cause = (
-                "what is kept of this unit starts later. It is new, or the reading is late, or the delay spans "
-                f"more than {MOST_READINGS:,} readings or than checkpoint.max_state_bytes allows"
-            )
-        elif outcomes[feature] == _IN_A_LAPSE:
-            cause = "the sensor's last reading before then had a bad value"
-        elif self._hold:
-            cause = "its last value before then was older than input.hold"
-        else:
-            cause = "the readings have a gap there. If the sensor reports only on change, set input.hold"
         name, delay = self._names[feature], spell_duration(self._delays.item(feature))
+        cause = self._cause(outcomes[feature], delay)
         return Unusable(NO_PAST_VALUE, f"the feature {name!r} has no value from {delay} before this reading: {cause}")
+
+    def _cause(self, outcome: int, delay: str) -> str:
+        if outcome == delays.BEFORE_THE_PAST:
+            return (
+                f"that is expected in a sensor's first {delay}. Later on, it means that the reading is late, or that "
+                f"the delay spans more than {MOST_READINGS:,} readings or than checkpoint.max_state_bytes allows"
+            )
+        if outcome == _IN_A_LAPSE:
+            return "the sensor's last reading before then was rejected, for a feature that was stale, missing or bad"
+        # Maintenance leaves no trace, so a gap that it made cannot be told from any other.
+        aside = ", leaving maintenance aside" if self._has_maintenance else ""
+        if self._hold:
+            return f"its last value before then was older than input.hold{aside}"
+        return f"the readings have a gap there{aside}. If the sensor reports only on change, set input.hold"
