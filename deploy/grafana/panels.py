@@ -8,6 +8,8 @@ from grafana_foundation_sdk.models import common as look
 from grafana_foundation_sdk.models.dashboard import DataTransformerConfig, DynamicConfigValue, Threshold
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
+UID = "stream-blr"
+COUNTED_FLAGS = ("duplicate", "implausible", "out_of_tolerance", "network", "maintenance", "query")
 SOURCE = look.DataSourceRef(type_val="prometheus", uid="${datasource}")
 DATE = "time:YYYY-MM-DD"  # a unit, for milliseconds since 1970
 _FLAG = {
@@ -31,6 +33,14 @@ def metric(name: str, *matchers: str) -> str:
 def of_channel(name: str, *matchers: str) -> str:
     """Without channels the variable is empty, which matches series that lack the label."""
     return metric(name, 'channel="$channel"', *matchers)
+
+
+def label(name: str, value: str) -> str:
+    return f'{name}="{value}"'
+
+
+def in_words(name: str) -> str:
+    return name.replace("_", " ")
 
 
 def properties(**values: object) -> list[DynamicConfigValue]:
