@@ -16,8 +16,8 @@ from tests.test_manual import ROOT, Shell, blocks
 PAGE = (ROOT / "docs/plant-example.md").read_text()
 
 
-def printed(language):
-    return re.search(rf"```{language}\n(.*?)```", PAGE, re.S)[1]
+def printed(language, place=0):
+    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.S)[place]
 
 
 def check_predictions(predictions, summary):
@@ -27,10 +27,18 @@ def check_predictions(predictions, summary):
     assets = {(each["sensor"], each["carried"]["ASSET"]) for each in predictions}
     assert assets == {("AT101", "004711"), ("AT102", "004712")}
     # Out of the process, the script's probe reads under 5. That is 12 scans a week for each of two analysers.
-    in_maintenance = [each for each in predictions if "maintenance" in each["flags"]]
+    in_maintenance = [each for each in predictions if each["carried"]["STATE"] == "maintenance"]
     assert in_maintenance == [each for each in predictions if each["x"]["PV"] <= 5]
     assert Counter(each["sensor"] for each in in_maintenance) == {"AT101": 48, "AT102": 48}
-    assert {flag for each in predictions for flag in each["flags"]} == {"warming_up", "extrapolating", "maintenance"}
+    assert {flag for each in predictions for flag in each["flags"]} == {"warming_up", "extrapolating"}
+
+
+def check_means(means):
+    """The script has maintenance from 09:00 to 11:00 on each fifth day of a week. Its process stays in 38 to 62."""
+    hours = {f"2026-03-{day:02}T{hour:02}:00:00Z" for day in (5, 12, 19, 26) for hour in (9, 10)}
+    uncovered = {(each["sensor"], each["start"]) for each in means if each["completeness"] < 0.001}
+    assert uncovered == {(sensor, hour) for sensor in ("AT101", "AT102") for hour in hours}
+    assert all(37 < each["mean"] < 63 for each in means if each["mean"] and "warming_up" not in each["flags"])
 
 
 def check_coefficients(inspected):
@@ -64,7 +72,7 @@ def test_from_a_plant_s_tags_to_the_dashboard_s_metrics(deploy, tmp_path):
     env |= {"STREAM_BLR_METRICS__PORT": str(port), "NO_PROXY": "127.0.0.1"}
     shutil.copytree(ROOT / "docs/plant-example", tmp_path / "docs/plant-example")
     shell = Shell(tmp_path, env)
-    make, replay, send, run, inspect, watch = blocks(PAGE)
+    make, replay, send, run, inspect, watch = blocks(PAGE)[:6]
 
     shell.run(make)
     assert printed("json") in (shell.folder / "tags.jsonl").read_text()
@@ -73,6 +81,7 @@ def test_from_a_plant_s_tags_to_the_dashboard_s_metrics(deploy, tmp_path):
     shell.run(replay)
     replayed = json_lines((shell.folder / "predictions.jsonl").read_text())
     check_predictions(replayed, shell.log)
+    check_means(json_lines((shell.folder / "hourly.jsonl").read_text()))
 
     shell.run(send)
     assert run == "stream-blr run\n"
@@ -84,3 +93,24 @@ def test_from_a_plant_s_tags_to_the_dashboard_s_metrics(deploy, tmp_path):
     daemon.stop()
     assert re.findall(r"WARNING ([^,\n]*)", daemon.log) == ["first rejection for no_past_value"]
     assert by_sensor(deployment.predictions()) == by_sensor(replayed)
+
+
+@pytest.mark.slow
+def test_a_laboratory_s_late_results_are_learned_and_corrected(tmp_path):
+    shutil.copytree(ROOT / "docs/plant-example", tmp_path / "docs/plant-example")
+    shell = Shell(tmp_path)
+    make_lab, replay, correct = blocks(PAGE)[6:]
+    shell.run(blocks(PAGE)[0] + make_lab)
+    results = (shell.folder / "lab.csv").read_text()
+    assert results.startswith(printed("csv"))
+    (shell.folder / "config.yaml").write_text(printed("yaml"))
+    (shell.folder / "late.yaml").write_text(printed("yaml", 1))
+
+    shell.run(replay)
+    assert set(printed("text", 1).splitlines()) <= set(shell.log.splitlines())
+    assert f"{len(results.splitlines()) - 1} pairs learned" in shell.log
+    explained = shell.run(correct)
+    assert "reference periods: 1 revised" in shell.log.splitlines()
+    assert re.search(r"set aside.*2026-03-10 04:00:00 UTC +45\.14", explained, re.S)
+    for term, true in re.findall(r"^\| `(\w+)` \| \S+ \| (\S+) \|$", PAGE, re.M):
+        assert float(re.search(rf"^ +{term} +(\S+)", explained, re.M)[1]) == pytest.approx(float(true), abs=0.02)

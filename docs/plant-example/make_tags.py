@@ -1,8 +1,12 @@
-"""Print four weeks of a made-up plant's tags, one JSON message a line. docs/plant-example.md describes the plant."""
+"""Print four weeks of a made-up plant's tags, one JSON message a line. docs/plant-example.md describes the plant.
+
+With --lab, print the values of the tag LAB as a laboratory's file of samples.
+"""
 
 import json
 import math
 import random
+import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
@@ -54,7 +58,18 @@ def tags(unit: str, asset: str, fouling_per_day: float) -> Iterator[dict[str, fl
         before = values
 
 
+def lab_rows(messages: list[dict[str, float | str]]) -> Iterator[str]:
+    """A laboratory notes the time of a sample to the minute, and reports six hours later."""
+    yield "unit,sampled,reported,result"
+    for message in messages:
+        unit, name = str(message["tag"]).split(".")
+        sampled = datetime.fromisoformat(str(message["time"]))
+        if name == "LAB" and state_at((sampled - START) // SCAN) != "check":  # A check is no sample of the process.
+            reported = sampled + timedelta(hours=6)
+            yield f"{unit},{sampled:%Y-%m-%dT%H:%MZ},{reported:%Y-%m-%dT%H:%MZ},{message['value']}"
+
+
 if __name__ == "__main__":
     messages = [*tags("AT101", "004711", 0.5), *tags("AT102", "004712", 0.8)]
-    for message in sorted(messages, key=lambda message: message["time"]):
-        print(json.dumps(message))
+    messages.sort(key=lambda message: message["time"])
+    print("\n".join(lab_rows(messages) if "--lab" in sys.argv else map(json.dumps, messages)))
