@@ -29,7 +29,7 @@ from tests.benchmarks.workload import (
 from tests.support.broker import Broker
 from tests.support.product import write_config
 
-REPEATS = 3
+REPEATS, HEADLINE_REPEATS = 3, 7
 # The cost of a short run is taken off that of a long one, which leaves out start-up and the sensors' warm-up.
 SHORT, LONG = 30_000, 330_000
 SINGLY = (("batch.num.messages", 1),)
@@ -68,15 +68,20 @@ def replay(bench):
         ("csv", ["--config", config], [EARLIER, "river_csv"]),
         ("parquet", ["--config", config], ["river_parquet"]),  # The earlier release reads no Parquet.
     ):
-        show(f"replay of {suffix}", compare([OURS, *others], partial(measure, suffix, options), 2 * REPEATS - 1))
+        show(f"replay of {suffix}", compare([OURS, *others], partial(measure, suffix, options), HEADLINE_REPEATS))
 
 
-def compare_runs(bench, names, load):
-    return compare(names, lambda name, count: bench.run(name, count, load).discard().cpu_seconds)
+def compare_runs(bench, names, load, repeats=REPEATS):
+    return compare(names, lambda name, count: bench.run(name, count, load).discard().cpu_seconds, repeats)
 
 
 def run(bench):
-    show("run", compare_runs(bench, [OURS, EARLIER, "river_confluent", "river_quix"], Load()))
+    show("run", compare_runs(bench, [OURS, EARLIER, "river_confluent"], Load(), HEADLINE_REPEATS))
+
+
+def quix(bench):
+    """It takes minutes, and is far enough behind for one round to show it."""
+    show("run", compare_runs(bench, [OURS, "river_quix"], Load(), repeats=1))
 
 
 def loads(bench):
@@ -198,7 +203,7 @@ def million(bench):
 
 
 def main():
-    parts = {part.__name__: part for part in (replay, run, loads, router, latency, length, fleet, million)}
+    parts = {part.__name__: part for part in (replay, run, quix, loads, router, latency, length, fleet, million)}
     with tempfile.TemporaryDirectory() as folder, Broker() as broker:
         bench = Bench(broker.address, Path(folder))
         for name in (OURS, EARLIER):
