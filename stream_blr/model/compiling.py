@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from stream_blr.model import recent, tag_windows
+from stream_blr.model import recent
 from stream_blr.model.adaptive import AdaptiveModel
 from stream_blr.model.contract import ACTIVITY_WIDTH
 from stream_blr.model.exact import ExactModel
 from stream_blr.model.exact.regression import BayesianLinearRegression
 from stream_blr.model.network.kernel import NetworkSteps, step_network
 from stream_blr.model.network.signals import empty_window
+from stream_blr.model.tag_windows.kernel import close_windows, take_tags
+from stream_blr.model.tag_windows.layout import WINDOW, Rules, Tags, blank_state, room_for
 from stream_blr.model.timing import delays, fleet_time, kernel, pace, period_rows, stamps, weights
 
 
@@ -68,11 +70,11 @@ def _compile_network() -> None:
 
 
 def _compile_tags() -> None:
-    state, closed, none = tag_windows.blank_state(0, 1), tag_windows.room_for(0, 1), np.zeros(0, np.int64)
-    rules = tag_windows.Rules(0.0, np.zeros(1), np.zeros(1, np.bool_), 0, 0, 0, 0, False)
-    tags = tag_windows.Tags(np.zeros(0, tag_windows.WINDOW), none, none, np.zeros((0, 1)), np.zeros(0, np.bool_))
-    tag_windows.take_tags(state, rules, tags, closed)
-    tag_windows.close_windows(state, rules, none, np.zeros(0), False, closed)
+    state, closed, none = blank_state(0, 1), room_for(0, 1), np.zeros(0, np.int64)
+    rules = Rules(0.0, np.zeros(1), np.zeros(1, np.bool_), 0, 0, 0, 0, False)
+    tags = Tags(np.zeros(0, WINDOW), none, none, np.zeros((0, 1)), np.zeros(0, np.bool_))
+    take_tags(state, rules, tags, closed)
+    close_windows(state, rules, none, np.zeros(0), False, closed)
 
 
 def _compile_periods() -> None:

@@ -9,7 +9,7 @@ import pytest
 
 from stream_blr import Calibrator
 from stream_blr.events.tags import GRACE_SECONDS
-from stream_blr.model.tag_windows import KEPT
+from stream_blr.model.tag_windows.layout import KEPT
 from stream_blr.records import DamagedRecord, pack
 from tests.support import tags
 from tests.support.in_process import Partition, decode

@@ -1,5 +1,5 @@
 """Makes readings of tags, which each bring one quantity.
 
-`model/tag_windows.py` has the rules, `columns.py` turns tags into its numbers and those back into readings, and
+`model/tag_windows` has the rules, `columns.py` turns tags into its numbers and those back into readings, and
 `table.py` keeps each sensor's windows. `stage.py` puts them together.
 """

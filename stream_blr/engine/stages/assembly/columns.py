@@ -19,9 +19,20 @@ from stream_blr.events.readings import Layout, Readings
 from stream_blr.events.rows import Mask, Objects, distinct
 from stream_blr.formats.json import dump
 from stream_blr.formats.times import to_iso
-from stream_blr.model import tag_windows
 from stream_blr.model.contract import Floats, Integers
-from stream_blr.model.tag_windows import Closed, Records, Rules, Tags
+from stream_blr.model.tag_windows.layout import (
+    AWAITED,
+    EMPTY,
+    NONE,
+    PRESUMED,
+    SPOILT,
+    UNAWAITED,
+    WINDOW,
+    Closed,
+    Records,
+    Rules,
+    Tags,
+)
 from stream_blr.settings.schema import Settings
 
 _NEVER_HELD = -1.0
@@ -73,16 +84,16 @@ class Columns:
             holds=holds,
             is_required=np.isin(uses, ["x", "serial"]),
             y_column=len(features),
-            mode_column=len(uses) - 1 if source.mode else tag_windows.NONE,
+            mode_column=len(uses) - 1 if source.mode else NONE,
             only_predicted=int(OFF_THE_RECORD),
             serviced=int(Mark.SERVICED),
             has_aside=bool(source.mode and (source.mode.maintenance or source.mode.query)),
         )
         # What a new sensor's windows wait for. Any tag is awaited too, once the sensor has sent it.
-        self.awaited = np.where(self.rules.is_required, tag_windows.AWAITED, tag_windows.PRESUMED).astype(np.uint8)
-        self.awaited[uses == "carried field"] = tag_windows.UNAWAITED
+        self.awaited = np.where(self.rules.is_required, AWAITED, PRESUMED).astype(np.uint8)
+        self.awaited[uses == "carried field"] = UNAWAITED
         brings_y = settings.reference is None or "y" in source.model_fields_set
-        self.awaited[len(features)] = tag_windows.AWAITED if brings_y else tag_windows.UNAWAITED
+        self.awaited[len(features)] = AWAITED if brings_y else UNAWAITED
         self._own_columns = {field: column for column, (_, field) in reversed(list(enumerate(self.names)))}
 
     def as_tags(self, readings: Readings, rows: Integers, words: Vocabulary) -> Tags:
@@ -101,9 +112,9 @@ class Columns:
             if use == "mode":
                 marks = np.where(is_own, marks & ~_LASTING_MODES, marks)
             if use != "carried field":
-                values[is_own & np.isnan(values[:, column]), column] = tag_windows.EMPTY
+                values[is_own & np.isnan(values[:, column]), column] = EMPTY
 
-        heads = np.zeros(len(readings), tag_windows.WINDOW)
+        heads = np.zeros(len(readings), WINDOW)
         for name in ("time", "stamp", "partition", "offset", "index", "is_stamped"):
             heads[name] = getattr(readings, name)
         heads["last"], heads["marks"], heads["topic"] = readings.time, marks, words.numbers(readings.topic.tolist())
@@ -158,7 +169,7 @@ class Columns:
         """Say which windows, outside maintenance and queries, have a feature whose last value is bad or too old."""
         features, modes = slice(self.rules.y_column), closed.windows["marks"]
         is_bad = ~np.isfinite(closed.values[:, features]) & ~np.isnan(closed.stamps[:, features])
-        if self.rules.mode_column != tag_windows.NONE:
+        if self.rules.mode_column != NONE:
             standing = closed.values[:, self.rules.mode_column]
             modes = modes | np.where(np.isfinite(standing), standing, 0).astype(np.int64)
         is_lapse: Mask = is_bad.any(axis=1) & closed.windows["has_numbers"] & (modes & int(OFF_THE_RECORD) == 0)
@@ -183,7 +194,7 @@ class Columns:
     def problem_of(self, time: float, values: Iterable[float], stamps: Iterable[float]) -> Unusable | None:
         """Say why a window makes no reading. Return None if one of its own tags has been rejected already."""
         found = list(zip(self.names, values, stamps, self.rules.is_required, strict=True))
-        if any(value == tag_windows.SPOILT and stamp >= time for _, value, stamp, _ in found):
+        if any(value == SPOILT and stamp >= time for _, value, stamp, _ in found):
             return None
         (use, tag), value, stamp, _ = next(each for each in found if each[-1] and not math.isfinite(each[1]))
         if math.isnan(stamp):

@@ -22,9 +22,9 @@ from stream_blr.events.flags import OFF_THE_RECORD, Mark
 from stream_blr.events.readings import Readings
 from stream_blr.events.rows import Mask
 from stream_blr.events.tags import GRACE_SECONDS, EndOfInput, Waited
-from stream_blr.model import tag_windows
 from stream_blr.model.contract import Floats, Integers
-from stream_blr.model.tag_windows import NONE, Closed
+from stream_blr.model.tag_windows.kernel import close_windows, take_tags
+from stream_blr.model.tag_windows.layout import NONE, Closed, room_for
 from stream_blr.model.timing.limits import DAY, LATENESS_SECONDS
 from stream_blr.settings.schema import Settings
 
@@ -78,7 +78,7 @@ class Assembly(Stage):
         tags = self._columns.as_tags(readings, rows, windows.words)
         is_in_order = readings.flagged(Mark.IN_ORDER).all()
         closed = self._room_for(len(readings) + self.waiting)
-        tag_windows.take_tags(windows.state, self._rules, tags, closed)
+        take_tags(windows.state, self._rules, tags, closed)
         windows.mark_rows(sensor_rows.tolist())
         if tags.is_conflict.any():
             conflicting = readings[tags.is_conflict]
@@ -165,12 +165,12 @@ class Assembly(Stage):
         return np.flatnonzero(self._windows.state.sensors["open_count"])
 
     def _room_for(self, count: int) -> Closed:
-        return tag_windows.room_for(count, len(self._columns.names))
+        return room_for(count, len(self._columns.names))
 
     def _close(self, rows: Integers, until: Floats | float, spares_last: bool, closed: Closed) -> None:
         state = self._windows.state
         open_before = state.sensors["open_count"][rows]
-        tag_windows.close_windows(state, self._rules, rows, np.zeros(len(rows)) + until, spares_last, closed)
+        close_windows(state, self._rules, rows, np.zeros(len(rows)) + until, spares_last, closed)
         self._windows.mark_rows(rows[state.sensors["open_count"][rows] != open_before].tolist())
 
     def _by_time_and_sensor(self, closed: Closed) -> Closed:

@@ -13,7 +13,7 @@ from msgspec import Struct
 from stream_blr.engine.stages.assembly.columns import Columns, Vocabulary
 from stream_blr.engine.state.table import Loaded, RecordKind, Table
 from stream_blr.model.contract import Floats
-from stream_blr.model.tag_windows import KEPT, SENSOR, SLOTS, WINDOW, State, blank_state
+from stream_blr.model.tag_windows.layout import KEPT, SENSOR, SLOTS, WINDOW, State, blank_state
 from stream_blr.records import DamagedRecord
 
 _FEWEST_TEXTS_TO_TIDY = 10_000
