@@ -2,6 +2,7 @@
 
 The daemon must learn from the messages what `replay` would learn from the file, with the same settings. So the rows go
 in the order in which `replay` takes them, and a row without a time of its own is given the one that `replay` assumes.
+A pipe may never end, so its rows go as they come. That holds for tags too, which the daemon assembles as they arrive.
 
 All files are looked through before the first row is sent, so a stop for an ambiguity leaves the topics as they were.
 """
@@ -93,8 +94,10 @@ def _send_rows(file: FileToSend, order: RowOrder, settings: KafkaSettings) -> It
         publisher = Publisher(cluster, topic.name)
     sent = oversized = 0
     counts = Usage()
+    if file.rows.is_pipe and isinstance(file.decoder, ReadingDecoder) and file.rows.settings.long:
+        log.info("tags from a pipe are sent as they come: if they are not in the order of time, send them as a file")
     with closing(publisher):
-        for fields, origin in order.of_file(file.rows):
+        for fields, origin in order.of_file(file.rows, may_sort=not file.rows.is_pipe):
             if len(fields.message) or fields.filtered:
                 counts.add(file.decoder.decode(fields, origin, order.finder))
             messages: list[tuple[bytes, bytes]] = []

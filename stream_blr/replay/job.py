@@ -84,6 +84,8 @@ class ReplayJob:
             order = RowOrder(section, ReferenceDecoder(section), self.run.reference_finder)
             yield from order.look_ahead(self._references.name, self._references.scan)
             yield from self.run.take_references(order.of_file(self._references))
+        if self._file.is_pipe and self.order.is_sorted:
+            log.info("tags are sorted first, so nothing comes out until the pipe closes: use `send -` for a live feed")
         runs = self.order.of(self._unseen_runs(), self._file.run_size)
         yield from self.run.take_readings(runs, keeps_state, self._annotate)
 

@@ -88,7 +88,7 @@ class RowOrder:
         self.finder.has_seen_all = with_numbers and self._are_columns_checked
         self.is_sorted = bool(self._settings.long) or self.survey.goes_back_for_good
 
-    def of_file(self, file: RowFile, timeout: float = 0.5) -> Iterator[Run]:
+    def of_file(self, file: RowFile, timeout: float = 0.5, may_sort: bool = True) -> Iterator[Run]:
         """Give all the rows of a file, in the order to learn them. A pipe is waited for `timeout` at a time."""
 
         def runs() -> Iterator[Run]:
@@ -97,13 +97,13 @@ class RowOrder:
                 yield rows.fields(self._decoder.envelope), Origin.of_rows(file.name, offset, len(rows))
                 offset += len(rows)
 
-        return self.of(runs())
+        return self.of(runs(), may_sort=may_sort)
 
-    def of(self, runs: Iterable[Run], size: RunSize = _usual_size) -> Iterator[Run]:
-        """Give the rows in the order to learn them."""
+    def of(self, runs: Iterable[Run], size: RunSize = _usual_size, may_sort: bool = True) -> Iterator[Run]:
+        """Give the rows in the order to learn them or, without `may_sort`, as they come."""
         if not self._are_columns_checked:
             runs = map(self._check_columns, runs)
-        needs_sort = self.is_sorted and not self.survey.is_plainly_in_order
+        needs_sort = may_sort and self.is_sorted and not self.survey.is_plainly_in_order
         yield from self._sorted(runs, size) if needs_sort else runs
 
     def _check_columns(self, run: Run) -> Run:

@@ -1,9 +1,11 @@
 """Tags on Kafka give the numbers that `replay` gives for the wide table."""
 
+import subprocess
+
 import pytest
 
 from tests.support import late, tags
-from tests.support.product import by_sensor, json_lines, wait_for, write_events
+from tests.support.product import COMMAND, as_bytes, by_sensor, clean_environment, json_lines, wait_for, write_events
 
 KEYS = {
     "tag": lambda tag: tag["tag"].encode(),
@@ -58,3 +60,16 @@ def test_send_publishes_long_readings_and_references_as_tags(deploy):
     deployment.start()
     deployment.wait_for_predictions(len(rows))
     assert by_sensor(deployment.predictions()) == by_sensor(expected) and expected[-1]["n"] > 10
+
+
+def test_send_publishes_tags_while_its_pipe_is_open(deploy):
+    deployment, events = deploy(input=tags.LONG), tags.as_tags(tags.wide_rows(2, 1))
+    command = [*COMMAND, "send", "-", "--config", deployment.config]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, env=clean_environment()) as process:
+        try:
+            process.stdin.write(b"".join(as_bytes(each) + b"\n" for each in events))
+            wait_for(lambda: len(deployment.records(deployment.input)) == len(events), "the tags")
+            process.stdin.close()
+            assert process.wait(60) == 0
+        finally:
+            process.kill()

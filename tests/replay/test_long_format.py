@@ -124,3 +124,11 @@ def test_the_recipe_for_names_that_hold_the_instrument():
     frame = pd.DataFrame(rows, columns=["tag", "value"]).assign(time=lambda own: START + own.index / 4)
     found = Calibrator(recipe).process(frame)
     assert found["sensor"].tolist() == ["FIC101", "FIC102"] and found["y"].fillna(0).tolist() == [3, 0]
+
+
+def test_tags_on_a_pipe_are_sorted_and_the_user_is_told_of_the_wait(tmp_path):
+    expected = replay(tmp_path, {"input": LONG}, write_events(tmp_path / "in.jsonl", TAGS))
+    by_tag = write_events(tmp_path / "in.jsonl", sorted(TAGS, key=lambda each: each["tag"]))
+    done = stream_blr("replay", "-", stdin=by_tag.read_bytes(), cwd=tmp_path)
+    assert "nothing comes out until the pipe closes" in done.stderr
+    assert by_sensor(sorted(json_lines(done.stdout), key=lambda each: each["time"])) == by_sensor(expected)
