@@ -9,8 +9,8 @@ from stream_blr.model.exact import ExactModel
 from stream_blr.model.exact.regression import BayesianLinearRegression
 from stream_blr.model.network.kernel import NetworkSteps, step_network
 from stream_blr.model.network.signals import empty_window
-from stream_blr.model.tag_windows.kernel import close_windows, take_tags
-from stream_blr.model.tag_windows.layout import WINDOW, Rules, Tags, blank_state, room_for
+from stream_blr.model.tag_windows.kernel import close_overtaken, close_windows, take_tags
+from stream_blr.model.tag_windows.layout import WINDOW, Arrivals, Front, Rules, Tags, blank_state, room_for
 from stream_blr.model.timing import delays, fleet_time, kernel, pace, period_rows, stamps, weights
 
 
@@ -73,7 +73,9 @@ def _compile_tags() -> None:
     state, closed, none = blank_state(0, 1), room_for(0, 1), np.zeros(0, np.int64)
     rules = Rules(0.0, np.zeros(1), np.zeros(1, np.bool_), 0, 0, 0, 0, False)
     tags = Tags(np.zeros(0, WINDOW), none, none, np.zeros((0, 1)), np.zeros(0, np.bool_))
-    take_tags(state, rules, tags, closed)
+    arrivals, front = Arrivals(none, np.zeros(0), np.zeros(0), np.zeros(0, np.bool_)), Front(np.zeros(1), 1.0, 0.0)
+    take_tags(state, rules, tags, arrivals, front, closed)
+    close_overtaken(state, rules, front, 0.0, closed)
     close_windows(state, rules, none, np.zeros(0), False, closed)
 
 

@@ -30,8 +30,8 @@ WHAT_TO_DO = {
     "too_deep": "Have the sender nest its fields less deeply.",
     "name_too_long": "Shorten the name, or check that the settings take it from the right field.",
     "transform_failed": "Try the transform on this payload with jq, and mend it or have it skip such messages.",
-    "missing_field": "Check that the settings spell the field as the events do, or leave such events out with "
-    "input.where.",
+    "missing_field": "For a stale tag, have it sent sooner or lengthen its input.hold. Otherwise check that the "
+    "settings spell the field as the events do, or leave such events out with input.where.",
     "bad_time": "Set input.time_format, input.date_order or input.timezone to match the stamps, or mend the clock.",
     "out_of_range": "Check the instrument, or widen input.ranges if such values are real.",
     "bad_value": "List the value in input.missing if it stands for no data, and otherwise check the instrument.",

@@ -26,7 +26,7 @@ CASES = {
         BASIC | PERIODS,
     ),
     "network": ({"model": {"network": True}, "input": {"site": "sensor"}}, BASIC | {"_take_steps"}),
-    "tags": ({"input": LONG}, BASIC | {"take_tags", "close_windows"}),
+    "tags": ({"input": LONG}, BASIC | {"take_tags", "close_overtaken", "close_windows"}),
 }
 
 # Other tests load kernels too, so this runs in a process of its own, which forks for each case.

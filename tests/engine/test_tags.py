@@ -223,7 +223,7 @@ def test_held_values_outlast_a_change_of_the_settings():
 
 def test_texts_that_never_repeat_do_not_pile_up():
     partition = plant(site="place")
-    (table,) = partition.engine._pipelines[None].assembly.tables
+    table, *_ = partition.engine._pipelines[None].assembly.tables
     for start in range(0, 30_000, 3000):
         partition.feed(*(tag("place", f"p{time}", time) for time in range(start, start + 3000)))
     assert len(table.words.texts) < 15_000
@@ -236,7 +236,7 @@ def test_a_record_that_would_mislead_the_kernel_is_refused():
     partition = plant()
     partition.feed(tag("raw", 1))
     partition.checkpoint()
-    (table,) = partition.engine._pipelines[None].assembly.tables
+    table, *_ = partition.engine._pipelines[None].assembly.tables
     record = table.to_record(table["s"], "tags", None)
     record.windows = b""
     with pytest.raises(DamagedRecord):
@@ -294,6 +294,32 @@ def test_values_under_a_standing_maintenance_are_held_only_for_it():
     partition.feed(*reading(0), *spell, tag("raw", 5, 50), tag("y", 7, 50))
     partition.wait(GRACE_SECONDS + 1)
     assert shown(partition.predictions) == [(1, 2, 3), (1, 99, None), (50, 99, None), (5, 2, 7)]
+
+
+AFTER_MAINTENANCE = (
+    "is stale after maintenance: its last value, of 2026-02-25T06:15:00Z, came during that and is not held"
+)
+TOO_OLD = "is stale: its last value, of 2026-02-25T06:{}Z, is older than input.hold"
+
+
+@pytest.mark.parametrize(
+    ("spell", "words"),
+    [
+        ([tag("state", "off", 10), tag("rh", 9, 100), tag("state", "on", 110)], AFTER_MAINTENANCE),
+        ([tag("state", "off", 10), tag("rh", 9, 20), tag("state", "on", 110)], TOO_OLD.format("13:40")),
+        ([tag("state", "on", 10)], TOO_OLD.format("13:20")),
+        (
+            [tag("rh", 9, 100, state="off")],
+            TOO_OLD.format("13:20") + ". Any value that came during maintenance does not count",
+        ),
+    ],
+)
+def test_a_rejection_says_when_maintenance_is_why_a_tag_is_stale(spell, words):
+    partition = plant(mode=MODES)
+    partition.feed(*reading(0), *spell, tag("raw", 5, 120), *reading(130))
+    partition.wait(GRACE_SECONDS + 1)
+    rejection = partition.rejections[-1]
+    assert rejection["message"] == f"the tag 'rh' {words}" and rejection["advice"].startswith("For a stale tag")
 
 
 @pytest.mark.parametrize("mode", ["if", "off"])

@@ -21,6 +21,7 @@ from stream_blr.transport.transform.worker import TransformWorker
 from tests.support.product import as_bytes
 
 Event = namedtuple("Event", "sensor time layout values y serial source")
+_OF_CLOCKS = b"clock:", b"fleet-time:", b"tag-clock:", b"tag-time:", b"meaning"
 
 
 def plain(records):
@@ -149,7 +150,7 @@ class Partition:
     def stored_beside_clocks(self):
         """The keys that are stored, apart from those that every sensor gets."""
         self.checkpoint()
-        return [key for key in self.stored if not key.startswith((b"clock:", b"fleet-time:", b"meaning"))]
+        return [key for key in self.stored if not key.startswith(_OF_CLOCKS)]
 
     @property
     def reasons(self):

@@ -27,6 +27,8 @@ KINDS = {
     "clock": _Kind(is_learned=False),
     "had": _Kind(is_numbered=True, is_learned=False),
     "tags": _Kind(is_learned=False, outlives_other_settings=True),
+    "tag-clock": _Kind(is_learned=False),
+    "tag-time": _Kind(is_learned=False),
     "fleet-time": _Kind(is_learned=False),
     "timeline": _Kind(),
     "readings": _Kind(is_numbered=True),

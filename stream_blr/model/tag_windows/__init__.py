@@ -12,6 +12,7 @@ the last value that no measurement may hold.
 - A tag that is in its window already changes nothing. One that brings news to a closed window opens it again, and the
   reading then goes out a second time. Its y goes out only once.
 - The tags of a file come in the order of time. There a window closes only when the file's time has left it.
+- On a topic, a window also closes when the other sensors' readings overtake it: see `overtaking.py`.
 - Tags whose own message says maintenance or query go *aside*, to a second row that follows their sensor's. Its windows
   read what the sensor holds, and change nothing there.
 - Where a standing mode says so instead, the windows are the sensor's own, but no measurement holds their numbers.

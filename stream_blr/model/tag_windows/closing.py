@@ -50,14 +50,14 @@ def is_ready(state: State, row: int, slot: int) -> bool:
 
 
 @helper
-def close(state: State, rules: Rules, row: int, slot: int, closed: Closed, cause: int) -> None:
+def close(state: State, rules: Rules, row: int, slot: int, closed: Closed) -> None:
     sensor, window, at = state.sensors[row], state.windows[row, slot], closed.length[0]
     window.is_open = False
     sensor.open_count -= 1
     if not window.has_numbers and not window.marks & rules.serviced:
         return
     closed.windows[at] = window
-    closed.rows[at], closed.causes[at] = row, cause
+    closed.rows[at] = row
     closed.is_usable[at] = fill(state, rules, row, slot, closed) and window.has_numbers
     closed.length[0] += 1
     mode = mode_of(state, rules, row, slot)
@@ -66,6 +66,8 @@ def close(state: State, rules: Rules, row: int, slot: int, closed: Closed, cause
         return
 
     closed.windows[at].marks |= mode
+    if not closed.windows[at].marks & rules.only_predicted:
+        sensor.last_sent = window.time
     window.was_sent = True
     window.was_y_sent |= math.isfinite(closed.values[at, rules.y_column])
     for column in range(len(rules.holds)):

@@ -31,6 +31,11 @@ def fill(state: State, rules: Rules, row: int, slot: int, closed: Closed) -> boo
             if window.time - stamp <= rules.holds[column]:
                 value = state.values[holder, found, column]
         closed.values[at, column], closed.stamps[at, column] = value, stamp
+        closed.unheld_stamps[at, column] = math.nan
+        if math.isnan(value) and is_measured and rules.is_required[column]:
+            found = _latest_before(state, rules, holder, column, window.last, False)
+            if found != NONE and state.stamps[holder, found, column] != stamp:
+                closed.unheld_stamps[at, column] = state.stamps[holder, found, column]
         if value == SPOILT or (rules.is_required[column] and not math.isfinite(value)):
             is_usable = False
     return is_usable

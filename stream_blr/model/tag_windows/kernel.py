@@ -1,18 +1,21 @@
-"""The compiled calls: one takes a batch of tags, and one closes windows that are not to wait any longer."""
+"""The compiled calls: one takes a batch of tags, and the others close windows that are not to wait any longer."""
 
 import math
 
 from stream_blr.model.contract import Floats, Integers
-from stream_blr.model.jit import entry_point
+from stream_blr.model.jit import entry_point, helper
 from stream_blr.model.tag_windows.closing import close, earliest_open, is_last_with_numbers, is_ready
 from stream_blr.model.tag_windows.holding import fill
 from stream_blr.model.tag_windows.layout import (
     NONE,
+    Arrivals,
     Closed,
+    Front,
     Rules,
     State,
     Tags,
 )
+from stream_blr.model.tag_windows.overtaking import latest_going_out, note_trail, overtake
 from stream_blr.model.tag_windows.placing import (
     begin_window,
     join,
@@ -23,23 +26,43 @@ from stream_blr.model.tag_windows.placing import (
 
 
 @entry_point
-def take_tags(state: State, rules: Rules, tags: Tags, closed: Closed) -> None:
-    """Put each tag into its window, and close the windows that are then ready."""
-    for tag in range(len(tags.rows)):
-        row, head = tags.rows[tag], tags.heads[tag]
-        state.sensors[row].heard = math.nan
-        slot = slot_with_same_stamp(state, row, head, tags.own_columns[tag])
-        if slot == NONE:
-            slot = slot_to_join(state, rules, row, head, tags.own_columns[tag])
-        if slot == NONE:
-            slot = begin_window(state, rules, row, tags, tag, closed)
-        join(state, rules, row, slot, tags, tag)
-        pass_earlier_windows(state, row, slot, tags, tag)
-        while not head.is_in_order and state.sensors[row].open_count:
-            slot = earliest_open(state, row)
-            if not is_ready(state, row, slot):
-                break
-            close(state, rules, row, slot, closed, tag)
+def take_tags(state: State, rules: Rules, tags: Tags, arrivals: Arrivals, front: Front, closed: Closed) -> None:
+    """Put each tag into its window, and close the windows that are then ready or overtaken."""
+    for arrival in range(len(arrivals.tags)):
+        first, fleet_time = closed.length[0], arrivals.fleet_times[arrival]
+        going_out = arrivals.times[arrival]
+        if arrivals.tags[arrival] != NONE:
+            _take_tag(state, rules, tags, arrivals.tags[arrival], fleet_time, closed)
+            going_out = latest_going_out(rules, closed, first)
+        arrivals.has_overtaken[arrival] = overtake(state, rules, front, going_out, fleet_time, closed)
+        for at in range(first, closed.length[0]):
+            closed.causes[at] = arrival
+
+
+@helper
+def _take_tag(state: State, rules: Rules, tags: Tags, tag: int, fleet_time: float, closed: Closed) -> None:
+    row, head = tags.rows[tag], tags.heads[tag]
+    state.sensors[row].heard = math.nan
+    slot = slot_with_same_stamp(state, row, head, tags.own_columns[tag])
+    if slot == NONE:
+        slot = slot_to_join(state, rules, row, head, tags.own_columns[tag])
+        if slot != NONE and not head.is_in_order:
+            note_trail(state, row, head.time, fleet_time)
+    if slot == NONE:
+        slot = begin_window(state, rules, row, tags, tag, closed)
+    join(state, rules, row, slot, tags, tag)
+    pass_earlier_windows(state, row, slot, tags, tag)
+    while not head.is_in_order and state.sensors[row].open_count:
+        slot = earliest_open(state, row)
+        if not is_ready(state, row, slot):
+            break
+        close(state, rules, row, slot, closed)
+
+
+@entry_point
+def close_overtaken(state: State, rules: Rules, front: Front, fleet_time: float, closed: Closed) -> None:
+    """Close the windows that those in `closed` overtake."""
+    overtake(state, rules, front, latest_going_out(rules, closed, 0), fleet_time, closed)
 
 
 @entry_point
@@ -58,4 +81,4 @@ def close_windows(state: State, rules: Rules, rows: Integers, until: Floats, spa
             may_stay = spares_last and window.has_numbers and not window.is_aside
             if may_stay and is_last_with_numbers(state, row, slot) and not fill(state, rules, row, slot, closed):
                 break
-            close(state, rules, row, slot, closed, NONE)
+            close(state, rules, row, slot, closed)

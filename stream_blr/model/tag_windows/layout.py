@@ -35,8 +35,15 @@ _WINDOW_FIELDS = [
     ("was_y_sent", "?"),
 ]
 WINDOW = np.dtype((np.record, _WINDOW_FIELDS))
-# `heard` is the fleet's seconds, or NaN after a new tag.
-SENSOR = np.dtype((np.record, [("begun", "<i8"), ("open_count", "<i8"), ("heard", "<f8")]))
+_SENSOR_FIELDS = [
+    ("begun", "<i8"),  # how many windows it has had
+    ("open_count", "<i8"),
+    ("heard", "<f8"),  # the fleet's seconds, or NaN after a new tag
+    ("last_sent", "<f8"),  # the time of the measurement that went out last
+    ("trail", "<f8"),  # by how many seconds its tags have lately come behind later ones
+    ("trailed_at", "<i8"),  # `begun` at that moment
+]
+SENSOR = np.dtype((np.record, _SENSOR_FIELDS))
 
 # Whether windows wait for a column. One that is PRESUMED is awaited until a reading has gone out without it.
 UNAWAITED, AWAITED, PRESUMED = 0, 1, 2
@@ -76,16 +83,34 @@ class Tags(NamedTuple):
     is_conflict: NDArray[np.bool_]  # It is set for a tag whose stamp already has another value.
 
 
+class Arrivals(NamedTuple):
+    """A batch's tags and whole readings, in their order."""
+
+    tags: Integers  # the place of each among the tags, or NONE
+    times: Floats  # -inf for one that says nothing of the time
+    fleet_times: Floats  # the beat that most sensors' stamps have reached with it
+    has_overtaken: NDArray[np.bool_]  # It is set for one on which other sensors' windows may have closed.
+
+
+class Front(NamedTuple):
+    """How far the readings that have gone out may have moved the fleet's time."""
+
+    time: Floats  # Its one number is the start of a beat.
+    beat: float  # in seconds
+    grace: float  # how much later than its stamp suggests a tag may arrive
+
+
 class Closed(NamedTuple):
     """The windows that have closed, with their held values filled in."""
 
     length: Integers  # Its one number says how many rows are in use.
     windows: Records
     rows: Integers
-    causes: Integers  # the tag on which each closed
+    causes: Integers  # the arrival on which each closed
     is_usable: NDArray[np.bool_]
     values: Floats
     stamps: Floats  # A stamp without a value is that of one that is too old.
+    unheld_stamps: Floats  # of a later value than that, which no measurement may hold
 
 
 def blank_state(sensors: int, columns: int) -> State:
@@ -99,7 +124,8 @@ def room_for(windows: int, columns: int) -> Closed:
     size = windows + 1
     rows, values = np.zeros(size, np.int64), np.zeros((size, columns))
     is_usable = np.zeros(size, np.bool_)
-    return Closed(np.zeros(1, np.int64), np.zeros(size, WINDOW), rows, rows.copy(), is_usable, values, values.copy())
+    tables = values, values.copy(), values.copy()
+    return Closed(np.zeros(1, np.int64), np.zeros(size, WINDOW), rows, rows.copy(), is_usable, *tables)
 
 
 @helper

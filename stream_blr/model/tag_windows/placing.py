@@ -60,9 +60,9 @@ def begin_window(state: State, rules: Rules, row: int, tags: Tags, tag: int, clo
     slot: int = sensor.begun % KEPT
     if sensor.begun >= KEPT:
         while state.windows[row, slot].is_open:
-            close(state, rules, row, earliest_open(state, row), closed, tag)
+            close(state, rules, row, earliest_open(state, row), closed)
         if rules.has_aside and not tags.heads[tag].is_aside:
-            _close_aside_until(state, rules, row + 1, state.windows[row, slot].last, closed, tag)
+            _close_aside_until(state, rules, row + 1, state.windows[row, slot].last, closed)
         leave_values(state, rules, row, slot)
     sensor.begun += 1
     state.windows[row, slot] = tags.heads[tag]
@@ -72,10 +72,10 @@ def begin_window(state: State, rules: Rules, row: int, tags: Tags, tag: int, clo
 
 
 @helper
-def _close_aside_until(state: State, rules: Rules, row: int, time: float, closed: Closed, cause: int) -> None:
+def _close_aside_until(state: State, rules: Rules, row: int, time: float, closed: Closed) -> None:
     """Close the windows that went aside up to this time, while the values that they hold are still kept."""
     while state.sensors[row].open_count and state.windows[row, earliest_open(state, row)].time <= time:
-        close(state, rules, row, earliest_open(state, row), closed, cause)
+        close(state, rules, row, earliest_open(state, row), closed)
 
 
 @helper

@@ -6,14 +6,13 @@ a carried value that comes as a field of a message is for that message's reading
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from stream_blr.errors import Unusable
 from stream_blr.events.flags import OFF_THE_RECORD, EngineFlag, Mark
 from stream_blr.events.readings import Layout, Readings
 from stream_blr.events.rows import Mask, Objects, distinct
@@ -25,7 +24,6 @@ from stream_blr.model.tag_windows.layout import (
     EMPTY,
     NONE,
     PRESUMED,
-    SPOILT,
     UNAWAITED,
     WINDOW,
     Closed,
@@ -94,6 +92,7 @@ class Columns:
         self.awaited[uses == "carried field"] = UNAWAITED
         brings_y = settings.reference is None or "y" in source.model_fields_set
         self.awaited[len(features)] = AWAITED if brings_y else UNAWAITED
+        self.has_maintenance = bool(source.mode and source.mode.maintenance)
         self._own_columns = {field: column for column, (_, field) in reversed(list(enumerate(self.names)))}
 
     def as_tags(self, readings: Readings, rows: Integers, words: Vocabulary) -> Tags:
@@ -190,18 +189,3 @@ class Columns:
         named = zip(self.names[: self.rules.y_column + 1], values[row].tolist(), strict=False)
         numbers = {field: value for (_, field), value in named if math.isfinite(value)}
         return dump({"sensor": sensors[row], "time": to_iso(windows["stamp"][row]), **numbers})
-
-    def problem_of(self, time: float, values: Iterable[float], stamps: Iterable[float]) -> Unusable | None:
-        """Say why a window makes no reading. Return None if one of its own tags has been rejected already."""
-        found = list(zip(self.names, values, stamps, self.rules.is_required, strict=True))
-        if any(value == SPOILT and stamp >= time for _, value, stamp, _ in found):
-            return None
-        (use, tag), value, stamp, _ = next(each for each in found if each[-1] and not math.isfinite(each[1]))
-        if math.isnan(stamp):
-            is_held = self.rules.holds[self.names.index((use, tag))] > 0
-            advice = "" if is_held else ": if it is sent only on change, set input.hold"
-            return Unusable("missing_field", f"the tag {tag!r} is missing{advice}")
-        if math.isnan(value):
-            message = f"the tag {tag!r} is stale: its last value, of {to_iso(stamp)}, is older than input.hold"
-            return Unusable("missing_field", message)
-        return Unusable("missing_field", f"the tag {tag!r} is missing: it had no usable value at {to_iso(stamp)}")

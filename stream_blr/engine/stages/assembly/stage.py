@@ -1,13 +1,15 @@
 """Replaces the tags in a batch with the readings that they make. Whole readings pass it by.
 
 A reading has the time of its earliest tag, and the source of the first to arrive. In the batch it takes the place of
-the tag that made it ready. In a file, readings follow each other by time and then by sensor.
+the tag that made it ready. Readings follow each other by time and then by sensor in a file, and where some overtake
+others.
 
 The stage reads no clock, so what waits for a tag that never comes must be asked for with `release`.
 """
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import repeat
 
@@ -16,6 +18,8 @@ import numpy as np
 from stream_blr.engine.batch import Batch, Notes
 from stream_blr.engine.stage import Stage
 from stream_blr.engine.stages.assembly.columns import Columns
+from stream_blr.engine.stages.assembly.problems import problem_of
+from stream_blr.engine.stages.assembly.progress import Progress
 from stream_blr.engine.stages.assembly.table import Windows
 from stream_blr.errors import Unusable
 from stream_blr.events.flags import OFF_THE_RECORD, Mark
@@ -23,8 +27,8 @@ from stream_blr.events.readings import Readings
 from stream_blr.events.rows import Mask
 from stream_blr.events.tags import GRACE_SECONDS, EndOfInput, Waited
 from stream_blr.model.contract import Floats, Integers
-from stream_blr.model.tag_windows.kernel import close_windows, take_tags
-from stream_blr.model.tag_windows.layout import NONE, Closed, room_for
+from stream_blr.model.tag_windows.kernel import close_overtaken, close_windows, take_tags
+from stream_blr.model.tag_windows.layout import NONE, Arrivals, Closed, room_for
 from stream_blr.model.timing.limits import DAY, LATENESS_SECONDS
 from stream_blr.settings.schema import Settings
 
@@ -39,7 +43,8 @@ class Assembly(Stage):
         """`fleet_seconds` says how much time has passed for most sensors."""
         self._columns = Columns(settings)
         self._windows = Windows(self._columns)
-        self.tables = [self._windows]
+        self._progress = Progress(settings)
+        self.tables = [self._windows, *self._progress.tables]
         self._rules, self._channel = self._columns.rules, channel
         self._budget = settings.checkpoint.max_state_bytes
         self._fleet_seconds, self._heeds_lapses = fleet_seconds, settings.heeds_lapses
@@ -52,41 +57,64 @@ class Assembly(Stage):
         return int(self._windows.state.sensors["open_count"].sum())
 
     def process(self, batch: Batch) -> Iterator[Batch]:
-        is_tag = batch.readings.quantity.astype(np.bool_)
-        whole, tags = batch.readings[~is_tag], batch.readings[is_tag]
-        made = self._assemble(tags.with_columns(position=tags.position * _ROOM), batch.notes) if len(tags) else tags
-        readings = Readings.joined([whole.with_columns(position=whole.position * _ROOM), made])
+        events = batch.readings.with_columns(position=batch.readings.position * _ROOM)
+        events, rows = self._admitted(events, batch.notes)
+        is_tag = events.quantity.astype(np.bool_)
+        made = self._assemble(events, events[is_tag], rows, batch.notes) if len(events) else events
+        whole = events[~is_tag]
+        # A whole reading follows the readings that it overtakes.
+        readings = Readings.joined([whole.with_columns(position=whole.position + _ROOM / 2), made])
         if len(whole) and len(made):
             readings = readings[np.argsort(readings.position)]
         references = batch.references.with_columns(position=batch.references.position * _ROOM)
         yield replace(batch, readings=readings, references=references)
 
-    def _assemble(self, readings: Readings, notes: Notes) -> Readings:
+    def _admitted(self, events: Readings, notes: Notes) -> tuple[Readings, Integers]:
+        """Reject the tags that no window can take. Return the other events, and the row of each tag's sensor."""
+        places = np.flatnonzero(events.quantity.astype(np.bool_))
+        if not len(places):
+            return events, places
+        tags, is_kept = events[places], np.ones(len(events), np.bool_)
+        if not (fits := self._fit_the_settings(tags)).all():
+            notes.reject(tags[~fits], [_OTHER_SETTINGS] * np.count_nonzero(~fits))
+            is_kept[places[~fits]] = False
+            tags, places = tags[fits], places[fits]
+        sensor_rows = self._rows_of(tags.sensors.values)
+        self._windows.mark_rows(sensor_rows[sensor_rows != NONE].tolist())
+        rows = sensor_rows[tags.sensors.places]
+        if (is_refused := rows == NONE).any():
+            notes.reject(tags[is_refused], [_STATE_FULL] * np.count_nonzero(is_refused))
+            is_kept[places[is_refused]] = False
+        return events[is_kept], rows[~is_refused]
+
+    def _assemble(self, events: Readings, tags: Readings, rows: Integers, notes: Notes) -> Readings:
+        """Return the readings that go out on these events, of which `tags` are those that are not whole."""
+        is_in_order = bool(events.flagged(Mark.IN_ORDER).all())
+        if is_in_order and not len(tags):
+            return tags
         windows = self._windows
         windows.tidy_words()
-        if not (fits := self._fit_the_settings(readings)).all():
-            notes.reject(readings[~fits], [_OTHER_SETTINGS] * np.count_nonzero(~fits))
-            readings = readings[fits]
-        sensor_rows = self._rows_of(readings.sensors.values)
-        rows = sensor_rows[readings.sensors.places]
-        if (is_refused := rows == NONE).any():
-            notes.reject(readings[is_refused], [_STATE_FULL] * np.count_nonzero(is_refused))
-            readings, rows, sensor_rows = readings[~is_refused], rows[~is_refused], sensor_rows[sensor_rows != NONE]
-        if not len(readings):
-            return readings
-
-        tags = self._columns.as_tags(readings, rows, windows.words)
-        is_in_order = readings.flagged(Mark.IN_ORDER).all()
-        closed = self._room_for(len(readings) + self.waiting)
-        take_tags(windows.state, self._rules, tags, closed)
-        windows.mark_rows(sensor_rows.tolist())
-        if tags.is_conflict.any():
-            conflicting = readings[tags.is_conflict]
+        given = self._columns.as_tags(tags, rows, windows.words)
+        arrivals, closed = self._progress.hear(events), self._room_for(len(tags) + self.waiting)
+        front = self._progress.front(may_move=bool(np.isfinite(arrivals.fleet_times).any()))
+        with self._marking_what_closes():
+            take_tags(windows.state, self._rules, given, arrivals, front, closed)
+        if given.is_conflict.any():
+            conflicting = tags[given.is_conflict]
             notes.reject(conflicting, list(map(_conflict, conflicting.quantity)))
         if is_in_order:
-            return self._in_order_of_file(readings, closed, notes)
+            return self._in_order_of_file(tags, closed, notes)
+        closed = self._in_order_of_topic(closed, arrivals)
+        return self._as_readings(closed, events.position[closed.causes], notes)
+
+    def _in_order_of_topic(self, closed: Closed, arrivals: Arrivals) -> Closed:
+        """Keep the order of closing, but sort the windows that have closed on an event that overtook some."""
         closed = _part(closed, slice(closed.length[0]))
-        return self._as_readings(closed, readings.position[closed.causes], notes)
+        is_sorted = arrivals.has_overtaken[closed.causes]
+        if not is_sorted.any():
+            return closed
+        ranks, times = self._ranks_of_sensors(closed.rows), closed.windows["time"]
+        return _part(closed, np.lexsort((ranks * is_sorted, times * is_sorted, closed.causes)))
 
     def _fit_the_settings(self, tags: Readings) -> Mask:
         fits = self._columns.fit(tags)
@@ -119,6 +147,9 @@ class Assembly(Stage):
         closed, rows = self._room_for(self.waiting), self._open_rows()
         if isinstance(cause, Waited):
             self._close(*self._overdue(rows, cause.seconds), True, closed)
+            front = self._progress.front(may_move=bool(closed.length[0]))
+            with self._marking_what_closes():
+                close_overtaken(self._windows.state, self._rules, front, self._progress.fleet_time, closed)
         else:
             self._close(rows, math.inf, cause.may_go_on, closed)
             # A row's number means nothing in the next file.
@@ -168,16 +199,26 @@ class Assembly(Stage):
         return room_for(count, len(self._columns.names))
 
     def _close(self, rows: Integers, until: Floats | float, spares_last: bool, closed: Closed) -> None:
-        state = self._windows.state
-        open_before = state.sensors["open_count"][rows]
-        close_windows(state, self._rules, rows, np.zeros(len(rows)) + until, spares_last, closed)
-        self._windows.mark_rows(rows[state.sensors["open_count"][rows] != open_before].tolist())
+        with self._marking_what_closes():
+            close_windows(self._windows.state, self._rules, rows, np.zeros(len(rows)) + until, spares_last, closed)
+
+    @contextmanager
+    def _marking_what_closes(self) -> Iterator[None]:
+        """Have the records of the sensors written whose windows close meanwhile."""
+        counts = self._windows.state.sensors["open_count"]
+        before = counts.copy()
+        yield
+        self._windows.mark_rows(np.flatnonzero(counts < before).tolist())
 
     def _by_time_and_sensor(self, closed: Closed) -> Closed:
         count = closed.length[0]
-        rows, places = np.unique(closed.rows[:count], return_inverse=True)
-        ranks = self._windows.names[rows].argsort().argsort()
-        return _part(closed, np.lexsort((ranks[places], closed.windows["time"][:count])))
+        return _part(closed, np.lexsort((self._ranks_of_sensors(closed.rows[:count]), closed.windows["time"][:count])))
+
+    def _ranks_of_sensors(self, rows: Integers) -> Integers:
+        """Return numbers that are in the order of these rows' names."""
+        used, places = np.unique(rows, return_inverse=True)
+        ranks: Integers = self._windows.names[used].argsort().argsort()[places]
+        return ranks
 
     def _as_readings(self, closed: Closed, after: Floats, notes: Notes) -> Readings:
         """Make readings of closed windows, each just after a position, and reject those that lack something."""
@@ -186,8 +227,7 @@ class Assembly(Stage):
         readings = self._columns.as_readings(closed, self._windows.words, **given)
         problems = {}
         for row in np.flatnonzero(~closed.is_usable & closed.windows["has_numbers"]).tolist():
-            values, stamps = closed.values[row].tolist(), closed.stamps[row].tolist()
-            if problem := self._columns.problem_of(readings.time[row], values, stamps):
+            if problem := problem_of(self._columns, closed, row):
                 problems[row] = problem
         if problems:
             notes.reject(readings[np.array(list(problems))], list(problems.values()))

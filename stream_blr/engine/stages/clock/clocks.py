@@ -20,8 +20,8 @@ _WHOLE_FLEET = ""  # No sensor has this name.
 class Clocks(Table[int]):
     """A sensor's entry is its row. One that is not in use is all zeros."""
 
-    def __init__(self) -> None:
-        super().__init__(RecordKind("clock", ClockRecord, CLOCK_BYTES))
+    def __init__(self, kind: str = "clock") -> None:
+        super().__init__(RecordKind(kind, ClockRecord, CLOCK_BYTES))
         self.numbers: Floats = np.zeros((0, CLOCK_WIDTH), "<f8")
         self.recent_prints: RecentPrints = np.zeros((0, RECENT_READINGS), "<u4")
         self._owners: list[str | None] = []
@@ -74,11 +74,11 @@ class Clocks(Table[int]):
 
 
 class FleetTimes(Table[Floats]):
-    """It has one entry, for the whole partition."""
+    """It has one entry, for the whole partition. A user of the table may keep `more` numbers after those."""
 
-    def __init__(self) -> None:
-        super().__init__(RecordKind("fleet-time", FleetTimeRecord, size=100))
-        self._numbers = self.hold(_WHOLE_FLEET, np.zeros(FLEET_TIME_WIDTH))
+    def __init__(self, kind: str = "fleet-time", more: int = 0) -> None:
+        super().__init__(RecordKind(kind, FleetTimeRecord, size=100))
+        self._numbers = self.hold(_WHOLE_FLEET, np.zeros(FLEET_TIME_WIDTH + more))
 
     @property
     def seconds(self) -> float:
@@ -99,7 +99,7 @@ class FleetTimes(Table[Floats]):
 
     def load(self, kind: str, records: list[Loaded]) -> list[bytes]:
         for record in records:
-            self._numbers[:] = _read_numbers(record.key, [record.content.numbers], FLEET_TIME_WIDTH)
+            self._numbers[:] = _read_numbers(record.key, [record.content.numbers], len(self._numbers))
         return []
 
 
