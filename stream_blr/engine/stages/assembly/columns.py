@@ -6,22 +6,31 @@ a carried value that comes as a field of a message is for that message's reading
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from stream_blr.errors import Unusable
 from stream_blr.events.flags import OFF_THE_RECORD, EngineFlag, Mark
 from stream_blr.events.readings import Layout, Readings
 from stream_blr.events.rows import Mask, Objects, distinct
 from stream_blr.formats.json import dump
 from stream_blr.formats.times import to_iso
-from stream_blr.model import tag_windows
 from stream_blr.model.contract import Floats, Integers
-from stream_blr.model.tag_windows import Closed, Records, Rules, Tags
+from stream_blr.model.tag_windows.layout import (
+    AWAITED,
+    EMPTY,
+    NONE,
+    PRESUMED,
+    UNAWAITED,
+    WINDOW,
+    Closed,
+    Records,
+    Rules,
+    Tags,
+)
 from stream_blr.settings.schema import Settings
 
 _NEVER_HELD = -1.0
@@ -73,16 +82,17 @@ class Columns:
             holds=holds,
             is_required=np.isin(uses, ["x", "serial"]),
             y_column=len(features),
-            mode_column=len(uses) - 1 if source.mode else tag_windows.NONE,
+            mode_column=len(uses) - 1 if source.mode else NONE,
             only_predicted=int(OFF_THE_RECORD),
             serviced=int(Mark.SERVICED),
             has_aside=bool(source.mode and (source.mode.maintenance or source.mode.query)),
         )
         # What a new sensor's windows wait for. Any tag is awaited too, once the sensor has sent it.
-        self.awaited = np.where(self.rules.is_required, tag_windows.AWAITED, tag_windows.PRESUMED).astype(np.uint8)
-        self.awaited[uses == "carried field"] = tag_windows.UNAWAITED
+        self.awaited = np.where(self.rules.is_required, AWAITED, PRESUMED).astype(np.uint8)
+        self.awaited[uses == "carried field"] = UNAWAITED
         brings_y = settings.reference is None or "y" in source.model_fields_set
-        self.awaited[len(features)] = tag_windows.AWAITED if brings_y else tag_windows.UNAWAITED
+        self.awaited[len(features)] = AWAITED if brings_y else UNAWAITED
+        self.has_maintenance = bool(source.mode and source.mode.maintenance)
         self._own_columns = {field: column for column, (_, field) in reversed(list(enumerate(self.names)))}
 
     def as_tags(self, readings: Readings, rows: Integers, words: Vocabulary) -> Tags:
@@ -101,9 +111,9 @@ class Columns:
             if use == "mode":
                 marks = np.where(is_own, marks & ~_LASTING_MODES, marks)
             if use != "carried field":
-                values[is_own & np.isnan(values[:, column]), column] = tag_windows.EMPTY
+                values[is_own & np.isnan(values[:, column]), column] = EMPTY
 
-        heads = np.zeros(len(readings), tag_windows.WINDOW)
+        heads = np.zeros(len(readings), WINDOW)
         for name in ("time", "stamp", "partition", "offset", "index", "is_stamped"):
             heads[name] = getattr(readings, name)
         heads["last"], heads["marks"], heads["topic"] = readings.time, marks, words.numbers(readings.topic.tolist())
@@ -158,7 +168,7 @@ class Columns:
         """Say which windows, outside maintenance and queries, have a feature whose last value is bad or too old."""
         features, modes = slice(self.rules.y_column), closed.windows["marks"]
         is_bad = ~np.isfinite(closed.values[:, features]) & ~np.isnan(closed.stamps[:, features])
-        if self.rules.mode_column != tag_windows.NONE:
+        if self.rules.mode_column != NONE:
             standing = closed.values[:, self.rules.mode_column]
             modes = modes | np.where(np.isfinite(standing), standing, 0).astype(np.int64)
         is_lapse: Mask = is_bad.any(axis=1) & closed.windows["has_numbers"] & (modes & int(OFF_THE_RECORD) == 0)
@@ -179,18 +189,3 @@ class Columns:
         named = zip(self.names[: self.rules.y_column + 1], values[row].tolist(), strict=False)
         numbers = {field: value for (_, field), value in named if math.isfinite(value)}
         return dump({"sensor": sensors[row], "time": to_iso(windows["stamp"][row]), **numbers})
-
-    def problem_of(self, time: float, values: Iterable[float], stamps: Iterable[float]) -> Unusable | None:
-        """Say why a window makes no reading. Return None if one of its own tags has been rejected already."""
-        found = list(zip(self.names, values, stamps, self.rules.is_required, strict=True))
-        if any(value == tag_windows.SPOILT and stamp >= time for _, value, stamp, _ in found):
-            return None
-        (use, tag), value, stamp, _ = next(each for each in found if each[-1] and not math.isfinite(each[1]))
-        if math.isnan(stamp):
-            is_held = self.rules.holds[self.names.index((use, tag))] > 0
-            advice = "" if is_held else ": if it is sent only on change, set input.hold"
-            return Unusable("missing_field", f"the tag {tag!r} is missing{advice}")
-        if math.isnan(value):
-            message = f"the tag {tag!r} is stale: its last value, of {to_iso(stamp)}, is older than input.hold"
-            return Unusable("missing_field", message)
-        return Unusable("missing_field", f"the tag {tag!r} is missing: it had no usable value at {to_iso(stamp)}")
