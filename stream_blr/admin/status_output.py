@@ -7,7 +7,7 @@ start a formula. The table is padded here, as rich would take minutes to lay out
 import math
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import BinaryIO
 
 import msgspec
@@ -22,6 +22,7 @@ from stream_blr.observe.logs import printable
 from stream_blr.outputs.fields import declared_fields
 
 _WIDEST_COLUMN = 60  # A longer name pushes its own row out, and not every row.
+_FAR_AHEAD = timedelta(days=365)
 
 
 def write_csv(rows: list[SensorStatus], stream: BinaryIO) -> None:
@@ -52,13 +53,15 @@ def table_lines(rows: list[SensorStatus]) -> Iterator[str]:
 
 
 def _notes(rows: list[SensorStatus]) -> Iterator[str]:
-    """Explain the due dates that a visit would not mend, and those that are missing."""
+    """Explain the due dates that a visit would not mend, those that are rough, and those that are missing."""
     if noisy := [row.sensor for row in rows if row.due and row.last_reference and row.due <= row.last_reference]:
         names = printable(brief(tuple(dict.fromkeys(noisy))))
         yield (
             f"too noisy for output.tolerance even at the last reference: {names}. "
             "More references may not help: raise the tolerance, or try more features"
         )
+    if any(row.due and row.as_of and row.due - row.as_of > _FAR_AHEAD for row in rows):
+        yield "a due date more than a year away only means not soon: a few other readings can move it by years"
     if any(row.due is None for row in rows):
         yield "a - under due means no output.tolerance, no estimate yet, or a date more than five years away"
 

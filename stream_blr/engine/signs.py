@@ -9,6 +9,7 @@ The metrics thread calls this while the loop runs, so whatever the loop may chan
 import math
 from collections.abc import Callable
 from itertools import repeat
+from statistics import NormalDist
 
 import numpy as np
 
@@ -29,6 +30,8 @@ CALIBRATION_SIGNS = (
     "last_reading",
     "longest_gap",
     "usual_pause",
+    "longest_is_rare",  # This and the next are 1 for a gap that seldom comes.
+    "usual_is_rare",
     "off_readings",  # how many of the latest were out of tolerance
     "first_pair_time",  # where the checked span starts
     "pair_gap",  # the typical time between pairs
@@ -45,6 +48,9 @@ CLOCK_SIGNS = (
 # A forecast works on copies of so many states at a time. The loop waits for no longer than one of its steps.
 _FORECAST_AT_ONCE = 2000
 _SET_BITS = np.array([bits.bit_count() for bits in range(2**JUDGED_READINGS)])
+# The share of a sensor's pairs that lies below each sample which stands in for a reading.
+_SHARES = (np.arange(SAMPLES)[:, np.newaxis] + 1) / (SAMPLES + 1)
+_NORMAL_QUANTILES = np.vectorize(NormalDist().inv_cdf)(_SHARES)
 
 Forecast = Callable[[Cohort, Integers], Floats]
 
@@ -60,6 +66,8 @@ def calibration_signs(cohort: Cohort, rows: Integers, forecast: Forecast | None)
         np.where(recent["readings"] > 0, recent["last_reading"], math.nan),
         _if_positive(recent["longest_gap"]),
         _if_positive(recent["usual_pause"]),
+        recent["longest_is_rare"],
+        recent["usual_is_rare"],
         _SET_BITS[recent["off_bits"].astype(np.int64)],
         cohort.states[rows, FIRST_TIME],
         _if_positive(cohort.states[rows, CADENCE]),
@@ -111,13 +119,24 @@ def forecaster(calibrations: Calibrations, board: Board, tolerance: float) -> Fo
 
 
 def _samples(cohort: Cohort, rows: Integers, states: Floats) -> Floats:
-    """Return each row's samples. Until it has any, they are spread evenly over the range that its pairs have had."""
+    """Return each row's samples. Until it has any, its pairs stand in for its readings."""
     recent, terms = cohort.recent[rows], len(cohort.regression.terms)
-    lowest, highest = states[:, header.RANGES : header.header_size(terms)].reshape(-1, 2, 1, terms).swapaxes(0, 1)
-    shares = (np.arange(SAMPLES)[:, np.newaxis] + 1) / (SAMPLES + 1)
-    is_sampled = recent[:, RECENT_FIELDS.index("samples"), np.newaxis, np.newaxis] > 0
     samples = recent[:, RECENT_WIDTH:].reshape(-1, SAMPLES, terms)
-    return np.where(is_sampled, samples, lowest + shares * (highest - lowest))
+    if (is_unsampled := recent[:, RECENT_FIELDS.index("samples")] == 0).any():
+        samples[is_unsampled] = _spread_like_pairs(cohort, states[is_unsampled])
+    return samples
+
+
+def _spread_like_pairs(cohort: Cohort, states: Floats) -> Floats:
+    """Return samples with the mean and spread of each row's pairs, or evenly over their range if those are not known.
+
+    The range comes second, since one episode can put its middle far above any typical reading.
+    """
+    terms = len(cohort.regression.terms)
+    lowest, highest = states[:, header.RANGES : header.header_size(terms)].reshape(-1, 2, 1, terms).swapaxes(0, 1)
+    means, stds = (each[:, np.newaxis] for each in cohort.model.spread_of_terms(states))
+    normally = (means + _NORMAL_QUANTILES * stds).clip(lowest, highest)
+    return np.where(np.isnan(means), lowest + _SHARES * (highest - lowest), normally)
 
 
 def _if_positive(values: Floats) -> Floats:

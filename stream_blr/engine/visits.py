@@ -20,6 +20,8 @@ REASONS = ("stuck", "disputed", "silent", "overdue", "unverified", "out_of_toler
 
 # A sensor is silent after so many of its usual pauses, which lets it miss a reading.
 _SILENT_PAUSES = 2.5
+# A missed reading hardly lengthens a rare pause, so that only has to allow for the next one being somewhat longer.
+_SILENT_RARE_PAUSES = 1.5
 # One that uploads now and then has so many times its usual delay.
 _SILENT_DELAYS = 1.5
 # No shorter silence counts. Partitions are stored at different moments, and nobody is sent out for a few minutes.
@@ -127,10 +129,16 @@ def _silence(numbers: Numbers, last_reading: Floats, now: float, at: float | Non
 
 def _patience(numbers: Numbers) -> Floats:
     """Return for how long each sensor may send nothing before it is silent."""
+    after_usual = numbers["usual_pause"] * _pauses_allowed(numbers["usual_is_rare"])
     # A gap that has come only once may be an outage. But up to a day it may as well be the first night.
-    pause = np.maximum(numbers["usual_pause"], np.minimum(numbers["longest_gap"], DAY))
+    after_longest = numbers["longest_gap"] * _pauses_allowed(numbers["longest_is_rare"])
+    allowed = np.maximum(after_usual, np.minimum(after_longest, _SILENT_PAUSES * DAY))
     unknown_pace = np.fmax(numbers["pair_gap"], DAY)
     for stand_in in (np.fmax(numbers["clock_gap"], numbers["longest_gap"]), unknown_pace):
-        pause = np.where(np.isnan(pause), stand_in, pause)
-    patience: Floats = np.fmax(_SILENT_PAUSES * pause, _SILENT_DELAYS * numbers["upload_delay"])
+        allowed = np.where(np.isnan(allowed), _SILENT_PAUSES * stand_in, allowed)
+    patience: Floats = np.fmax(allowed, _SILENT_DELAYS * numbers["upload_delay"])
     return patience.clip(min=_LEAST_SILENCE_SECONDS)
+
+
+def _pauses_allowed(is_rare: Floats) -> Floats:
+    return np.where(is_rare == 1, _SILENT_RARE_PAUSES, _SILENT_PAUSES)

@@ -11,6 +11,7 @@ from stream_blr.migrations.format_1_export import format_1_values as format_1_va
 from stream_blr.migrations.format_1_rows import is_format_1 as is_format_1
 from stream_blr.migrations.format_1_rows import migrate_format_1_row
 from stream_blr.migrations.format_2_activities import migrate_activity as migrate_activity
+from stream_blr.migrations.format_2_activities import migrate_plateaus as migrate_plateaus
 from stream_blr.migrations.format_2_layout import Floats
 from stream_blr.migrations.format_2_rows import is_format_2, migrate_format_2_row
 

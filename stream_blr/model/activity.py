@@ -6,11 +6,18 @@ that is known. The others follow the estimates, in `spikes.py` and `departure.py
 
 A *run* is a stretch of readings in which the signal repeats exactly. A *plateau* is a run that the reference has agreed
 with, such as a night at zero. Runs come from readings and plateaus from pairs, so an export carries only the plateaus.
+
+The reference can disagree in two ways. It may lie far from the calibration, which is *misfit*. Or it may go on moving
+while the signal stands, which is *unrest*. Misfit alone misses a sensor that dies at a plausible value, as at zero in
+clean air: the model learns from the run, and soon takes the reference's movement for noise.
 """
+
+from typing import NamedTuple
 
 from stream_blr.model import flag, header
 from stream_blr.model.clock import CADENCE, CADENCE_RISE, LONGEST_GAP_SECONDS
 from stream_blr.model.contract import Floats
+from stream_blr.model.factors import OVERFLOW
 from stream_blr.model.jit import helper, inlined, struct_view
 from stream_blr.model.rounding import is_same
 
@@ -20,6 +27,9 @@ STILL_READINGS = 20.0
 # Nor is a run within this many times the longest so far. Without it, each slightly longer plateau would be flagged.
 STILL_FACTOR = 4.0
 
+# What a pair's squared standardised error must exceed to count against a run. Those that agree have 1 on average.
+_ALLOWED_SQUARED_Z = 2.0
+
 # The places in an activity, which is stored as it is.
 VALUE = 0  # the signal at the latest reading
 RUN = 1  # how many times that value has repeated
@@ -28,8 +38,8 @@ MOVES = 3  # how many times the signal has changed, counted up to a dozen
 FIRST_SEEN = 4  # the time of the first reading
 CONDITIONS = 5  # the flags STUCK and UNVERIFIED, as of the latest step
 PLATEAUS = 6  # where `Plateaus` starts
-LEVEL = 12  # where `spikes.Level` starts
-DEPARTURE = 18  # where `departure.Departure` starts
+LEVEL = 16  # where `spikes.Level` starts
+DEPARTURE = 22  # where `departure.Departure` starts
 
 
 class Plateaus:
@@ -41,9 +51,23 @@ class Plateaus:
     misfit: float  # how far the pairs of that run were from agreeing
     longest_value: float  # the signal on the longest plateau
     last_value: float  # the signal at the last pair
+    run_pairs: float  # how many pairs in a row have had that signal
+    run_y: float  # their mean y
+    run_noise: float  # the noise variance at that signal, from before they could teach any; 0 if not known
+    unrest: float  # by how much they have moved more than that noise allows; negative if by less
 
 
-_, _plateaus_at = struct_view(Plateaus)
+class Residual(NamedTuple):
+    """How a pair compares with a static calibration that has not learned it."""
+
+    y: float
+    y_variance: float  # the reference's own
+    error: float
+    squared_z: float  # the error squared, over the variance of errors at large
+    noise: float  # the variance of errors at this x, at its most if few pairs have shown it; 0 if not known
+
+
+_, plateaus_at = struct_view(Plateaus)
 
 
 @inlined
@@ -66,9 +90,21 @@ def seconds_seen(activity: Floats, time: float) -> float:
 
 @inlined
 def _is_on_known_plateau(activity: Floats) -> bool:
-    """Say whether the signal is where it had a long plateau, as at zero or a set point. It may stay there for ever."""
-    plateaus = _plateaus_at(activity, PLATEAUS)
+    """Say whether the signal is where it had a long plateau, as at zero or a set point."""
+    plateaus = plateaus_at(activity, PLATEAUS)
     return is_same(activity[VALUE], plateaus.longest_value) and STILL_FACTOR * plateaus.longest >= STILL_READINGS
+
+
+@inlined
+def _is_restless(plateaus: Plateaus) -> bool:
+    """Say whether the reference has clearly moved during the run at the last pair."""
+    return bool(plateaus.unrest >= header.LARGEST_SQUARED_Z)
+
+
+@inlined
+def _is_contradicted(plateaus: Plateaus) -> bool:
+    """Say whether the reference disagrees with the run at the last pair, in either way."""
+    return bool(plateaus.misfit >= header.LARGEST_SQUARED_Z or _is_restless(plateaus))
 
 
 @inlined
@@ -76,7 +112,7 @@ def note_reading(activity: Floats, x: Floats, intercept: bool, time: float) -> N
     """Extend the present run with a reading, or start a new one if the signal has moved."""
     if activity[MOVES] < 2 and seconds_seen(activity, time) == 0:
         activity[FIRST_SEEN] = time
-    value = _signal(_plateaus_at(activity, PLATEAUS), x, intercept)
+    value = _signal(plateaus_at(activity, PLATEAUS), x, intercept)
     if value == activity[VALUE] and activity[MOVES] > 0:
         activity[RUN] += 1
     else:
@@ -93,13 +129,15 @@ def is_x_stuck(activity: Floats) -> bool:
     """Say whether the present run is too long to be natural."""
     if activity[RUN] < STILL_READINGS:
         return False
-    plateaus = _plateaus_at(activity, PLATEAUS)
+    plateaus = plateaus_at(activity, PLATEAUS)
     # With so few pairs, the readings themselves must have shown that the sensor moves.
     if plateaus.main_column == 0 and activity[MOVES] < header.WARM_UP_PAIRS:
         return False
-    if _is_on_known_plateau(activity):
+    is_checked = is_same(activity[VALUE], plateaus.last_value)
+    # A signal may stay on a known plateau for ever, unless the reference moves on without it.
+    if _is_on_known_plateau(activity) and not (is_checked and _is_restless(plateaus)):
         return False
-    if is_same(activity[VALUE], plateaus.last_value) and plateaus.confirmed >= STILL_READINGS - 1:
+    if is_checked and plateaus.confirmed >= STILL_READINGS - 1:
         return False
     return bool(activity[RUN] > STILL_FACTOR * max(plateaus.longest, activity[LONGEST_ENDED]))
 
@@ -107,7 +145,7 @@ def is_x_stuck(activity: Floats) -> bool:
 @inlined
 def lacks_main_column(row: Floats, activity: Floats) -> bool:
     """Say whether a main column is overdue. An imported row may have a blank activity, and never get another pair."""
-    return bool(_plateaus_at(activity, PLATEAUS).main_column == 0 and row[header.PAIRS] > header.WARM_UP_PAIRS)
+    return bool(plateaus_at(activity, PLATEAUS).main_column == 0 and row[header.PAIRS] > header.WARM_UP_PAIRS)
 
 
 @helper
@@ -116,7 +154,7 @@ def choose_main_column(row: Floats, activity: Floats, slopes: Floats) -> None:
 
     The present choice counts double, so that near equals do not alternate.
     """
-    plateaus = _plateaus_at(activity, PLATEAUS)
+    plateaus = plateaus_at(activity, PLATEAUS)
     lowest, highest = header.ranges_of(row, len(slopes))
     main_column, most = plateaus.main_column, 0.0
     for j in range(len(slopes)):
@@ -129,27 +167,44 @@ def choose_main_column(row: Floats, activity: Floats, slopes: Floats) -> None:
 
 
 @inlined
+def _note_unrest(plateaus: Plateaus, residual: Residual) -> None:
+    """Add a pair to the unrest of its run. The sum has no floor, so chance cannot fill it however long a plateau is."""
+    plateaus.run_pairs += 1
+    plateaus.run_y += (residual.y - plateaus.run_y) / plateaus.run_pairs
+    if plateaus.run_noise == 0 and 0 < residual.noise < OVERFLOW:
+        plateaus.run_noise = residual.noise
+    if plateaus.run_noise > 0 and plateaus.run_pairs > 1:
+        # A steady y is at rest even where the calibration is off, and so is one that moves as the other columns say.
+        squared_move, squared_error = (residual.y - plateaus.run_y) ** 2, residual.error**2
+        unexplained = squared_error if squared_error < squared_move else squared_move
+        squared_z = unexplained / (plateaus.run_noise + residual.y_variance)
+        plateaus.unrest += min(squared_z, header.LARGEST_SQUARED_Z) - _ALLOWED_SQUARED_Z
+
+
+@inlined
 def note_pair(
-    row: Floats, activity: Floats, x: Floats, intercept: bool, is_mean: bool, squared_z: float, age: float
+    row: Floats, activity: Floats, x: Floats, intercept: bool, is_mean: bool, residual: Residual, age: float
 ) -> bool:
     """Learn from a pair which runs are plateaus, and say whether it is time to choose the main column again.
 
-    `squared_z` is the squared standardised error of a static calibration. The mean of a period arrives at any time
-    among the readings, so the present run says nothing of it.
+    The mean of a period arrives at any time among the readings, so the present run says nothing of it.
     """
-    plateaus = _plateaus_at(activity, PLATEAUS)
+    plateaus = plateaus_at(activity, PLATEAUS)
     value, limit = _signal(plateaus, x, intercept), header.LARGEST_SQUARED_Z
     has_moved = not is_same(value, plateaus.last_value)
     if has_moved:
         if plateaus.confirmed > plateaus.longest:
             plateaus.longest, plateaus.longest_value = plateaus.confirmed, plateaus.last_value
         # Runs that began and ended between two pairs count too, unless the reference was away.
-        if not is_mean and max(plateaus.misfit, squared_z) < limit and age <= CADENCE_RISE * row[CADENCE]:
+        has_agreed = not _is_contradicted(plateaus) and residual.squared_z < limit
+        if not is_mean and has_agreed and age <= CADENCE_RISE * row[CADENCE]:
             plateaus.longest = max(plateaus.longest, activity[LONGEST_ENDED])
         plateaus.last_value, plateaus.misfit = value, 0.0
+        plateaus.run_pairs = plateaus.run_y = plateaus.run_noise = plateaus.unrest = 0.0
+    _note_unrest(plateaus, residual)
     # A cumulative sum that ordinary pairs drain and one spike cannot fill. Once it is full, the run is a fault.
     if plateaus.misfit < limit:
-        plateaus.misfit = max(plateaus.misfit + min(squared_z, limit) - 2, 0.0)
+        plateaus.misfit = max(plateaus.misfit + min(residual.squared_z, limit) - _ALLOWED_SQUARED_Z, 0.0)
     if not is_mean:
         run = activity[RUN]
         activity[LONGEST_ENDED] = 0.0
@@ -158,7 +213,7 @@ def note_pair(
     else:
         # Two means are often equal by chance, so it takes a third to show a plateau.
         run = STILL_READINGS if plateaus.confirmed else 1.0
-    plateaus.confirmed = run if plateaus.misfit < limit else 0.0
+    plateaus.confirmed = 0.0 if _is_contradicted(plateaus) else run
     return bool(has_moved and row[header.PAIRS] > 0 and int(row[header.PAIRS]) % header.WARM_UP_PAIRS == 0)
 
 
@@ -174,5 +229,7 @@ def activity_for_relearning(activity: Floats, is_ageing: bool) -> Floats:
 
 def take_relearned(activity: Floats, relearned: Floats) -> None:
     """Copy in what relearning the pairs has found. The lengths of plateaus stay, because their readings are gone."""
-    plateaus, new = _plateaus_at(activity, PLATEAUS), _plateaus_at(relearned, PLATEAUS)
+    plateaus, new = plateaus_at(activity, PLATEAUS), plateaus_at(relearned, PLATEAUS)
     plateaus.main_column, plateaus.misfit, plateaus.last_value = new.main_column, new.misfit, new.last_value
+    plateaus.run_pairs, plateaus.run_y = new.run_pairs, new.run_y
+    plateaus.run_noise, plateaus.unrest = new.run_noise, new.unrest

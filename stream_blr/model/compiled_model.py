@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from stream_blr.model import flag, header
-from stream_blr.model.activity import CONDITIONS, DEPARTURE, LEVEL, PLATEAUS
+from stream_blr.model.activity import CONDITIONS, DEPARTURE, LEVEL, PLATEAUS, plateaus_at
 from stream_blr.model.clock import LAST_TIME, put_clock_right
 from stream_blr.model.contract import ACTIVITY_WIDTH, Bools, Drift, Estimates, Floats, Integers, Vitals
 from stream_blr.model.departure import departure_at
@@ -37,6 +37,8 @@ def _least_activity() -> Floats:
     least = np.full(ACTIVITY_WIDTH, -math.inf)
     level, departure = level_at(least, LEVEL), departure_at(least, DEPARTURE)
     least[CONDITIONS] = level.readings = level.reach = level.doubted = departure.weight = departure.mean_square = 0.0
+    plateaus = plateaus_at(least, PLATEAUS)
+    plateaus.run_pairs = plateaus.run_noise = 0.0
     return least
 
 
@@ -133,6 +135,20 @@ class CompiledModel(ABC):
     def pairs(self, states: Floats) -> Floats:
         return states[:, header.PAIRS]
 
+    @abstractmethod
+    def moments(self, states: Floats) -> tuple[Floats, Floats]:
+        """Return each row's count of accepted pairs, and their moments."""
+
+    def spread_of_terms(self, states: Floats) -> tuple[Floats, Floats]:
+        moments = self.moments(states)[1][:, :-1, :-1]
+        # The moments hold the means only as products with the constant.
+        means = np.where(self._intercept & (moments[:, 0, :1] > 0), moments[:, 0], np.nan)
+        return means, np.sqrt(np.maximum(moments.diagonal(axis1=1, axis2=2) - means**2, 0.0))
+
+    def departures(self, states: Floats, estimates: Floats) -> Floats:
+        """Return zeros, for a kind of model that keeps no departure."""
+        return np.zeros(len(states))
+
     def is_warming_up(self, state: Floats) -> bool:
         return bool(state[header.PAIRS] < header.warm_up_pairs(self._columns))
 
@@ -147,7 +163,7 @@ class CompiledModel(ABC):
             return False
         # The plateaus start with the main column, which is used as an index.
         is_column = is_count(activities[..., PLATEAUS], self._columns + 1)
-        is_computable = abs(activities[..., LEVEL:]).max(initial=0.0) < 2 * OVERFLOW
+        is_computable = abs(activities[..., PLATEAUS:]).max(initial=0.0) < 2 * OVERFLOW
         is_in_bounds = (activities >= _least_activity()).all() and (activities[..., CONDITIONS] < 2**16).all()
         return bool(is_column.all() and is_computable and is_in_bounds)
 

@@ -20,7 +20,7 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
-ACTIVITY_WIDTH = 21  # the numbers in a sensor's activity, which `activity.py` lays out
+ACTIVITY_WIDTH = 25  # the numbers in a sensor's activity, which `activity.py` lays out
 
 # No feature or y beyond this magnitude is passed to a model. Without it, squares and their sums could overflow.
 LARGEST_VALUE = 1e100
@@ -145,6 +145,12 @@ class Model(Protocol):
 
     def moments(self, states: Floats) -> tuple[Floats, Floats]:
         """Return each row's count of accepted pairs, and their mean of wwᵀ with w = (design, y)."""
+
+    def spread_of_terms(self, states: Floats) -> tuple[Floats, Floats]:
+        """Return the mean and the standard deviation of each column over each row's pairs, or NaN if not known."""
+
+    def departures(self, states: Floats, estimates: Floats) -> Floats:
+        """Return the mean square that `departure.py` would keep for each row, from its row of estimates."""
 
     def is_warming_up(self, state: Floats) -> bool:
         """Say whether so little is learned that another set of features may restart the sensor."""

@@ -8,9 +8,11 @@ Only the time that the checks cannot speak for counts, so the interval does not 
 time here is relative to the time unchecked, so no time scale is built in.
 """
 
+import numpy as np
+
 from stream_blr.model import header
 from stream_blr.model.activity import DEPARTURE
-from stream_blr.model.contract import Floats
+from stream_blr.model.contract import ACTIVITY_WIDTH, Bools, Floats
 from stream_blr.model.factors import OVERFLOW
 from stream_blr.model.jit import inlined, struct_view
 
@@ -65,3 +67,10 @@ def note_departure(activity: Floats, distance: float, time: float, unchecked: fl
     departure.time, departure.weight = time, kept * departure.weight + 1
     share = 1 / departure.weight
     departure.mean_square = (1 - share) * departure.mean_square + share * min(distance * distance, OVERFLOW)
+
+
+def assume_departure(activities: Floats, chosen: Bools, mean_squares: Floats | float) -> None:
+    """Replace the running mean of the chosen activities, for a forecast."""
+    places = departure_at(np.arange(float(ACTIVITY_WIDTH)), DEPARTURE)
+    activities[chosen, int(places.weight)] = 1.0
+    activities[chosen, int(places.mean_square)] = mean_squares

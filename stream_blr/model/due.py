@@ -5,13 +5,17 @@ drift that the sensor has shown, a data sheet's, a dispute, and the time beyond 
 
 The width also depends on x. Of a sensor's samples, the one with the median width stands for its readings. So at the
 date, about half of the real intervals are wider than the tolerance.
+
+Beyond the checked span, the width also depends on the departure of the readings that are still to come. The samples
+stand for those too. The stored departure may rest on a single reading, so it is used only once it is in effect.
 """
 
 import math
 
 import numpy as np
 
-from stream_blr.model.contract import Floats, Integers, Model
+from stream_blr.model.contract import Estimates, Floats, Integers, Model
+from stream_blr.model.departure import assume_departure
 
 # The search runs between these times after the last pair.
 SOONEST_SECONDS, HORIZON_SECONDS = 1.0, 5 * 365.25 * 86400
@@ -37,19 +41,25 @@ def due_times(
     `samples` has some rows of the design for each state. The result is infinite beyond the horizon, and NaN for a
     sensor without a pair or an estimate. One that is too wide from the start is due at its last reference.
     """
-    vitals, everyone = model.vitals(states), np.arange(len(states))
+    vitals, everyone = model.vitals(states, activities), np.arange(len(states))
 
-    def half_widths(rows: Integers, design: Floats, seconds: Floats | float) -> Floats:
+    def estimates(rows: Integers, design: Floats, seconds: Floats | float) -> Estimates:
         times, no_y = np.nan_to_num(vitals.last_pair_time[rows]) + seconds, np.full(len(rows), math.nan)
         # As the mean of a period, a step is no reading of the sensor's, and so does not affect the next one.
         is_mean, own_priors = np.ones(len(rows), np.bool_), None if prior_rows is None else prior_rows[rows]
         steps = rows, design, no_y, np.zeros(len(rows)), times, is_mean
-        found = model.step(states, activities, *steps, priors, own_priors)
+        return model.step(states, activities, *steps, priors, own_priors)
+
+    def half_widths(rows: Integers, design: Floats, seconds: Floats | float) -> Floats:
+        found = estimates(rows, design, seconds)
         return (found.upper - found.lower) / 2
 
-    count = samples.shape[1]
-    widths = half_widths(everyone.repeat(count), samples.reshape(-1, samples.shape[2]), _RANKED_AT_SECONDS)
-    typical = samples[everyone, widths.reshape(-1, count).argsort(axis=1)[:, count // 2]]
+    count, is_verified = samples.shape[1], vitals.unverified == 0
+    assume_departure(activities, is_verified, 0.0)
+    sampled = estimates(everyone.repeat(count), samples.reshape(-1, samples.shape[2]), _RANKED_AT_SECONDS)
+    assume_departure(activities, is_verified, model.departures(states, sampled.mean.reshape(-1, count))[is_verified])
+    widths = (sampled.upper - sampled.lower).reshape(-1, count)
+    typical = samples[everyone, widths.argsort(axis=1)[:, count // 2]]
     first, last = (half_widths(everyone, typical, seconds) for seconds in (SOONEST_SECONDS, HORIZON_SECONDS))
 
     rows = np.flatnonzero((first <= tolerance) & (last > tolerance))

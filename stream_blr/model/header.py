@@ -31,6 +31,10 @@ NEVER_NEGATIVE = np.delete(np.arange(RANGES), [LAST_TIME, RIVAL_TIME, FIRST_TIME
 # The least number of pairs in a warm-up. With fewer, the first fit could not tell a faulty pair from the noise.
 WARM_UP_PAIRS = 12
 
+# After n pairs, the long range, the outlier gate and the noise allowed on a plateau are wider by this over n. Without
+# it, a young sensor would be sure of itself before it has had time to show drift.
+YOUTH_PAIRS = 30.0
+
 # A warm start's noise figure counts as this many pairs. Without that weight, the first residual alone would replace it.
 WARM_START_DEGREES = 4.0
 

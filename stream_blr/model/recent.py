@@ -4,7 +4,8 @@ No estimate depends on them. A sensor's row is `Recent`, and with a tolerance al
 a few readings from the last two weeks. They say under which conditions the sensor works, for a forecast.
 
 The *usual pause* is the longest gap between readings that has come twice lately. So it covers bursts, nights and
-weekends, and one outage does not lengthen it.
+weekends, and one outage does not lengthen it. A gap is *rare* if the sensor had reported for ten times as long since
+the last one like it. That is an interruption, such as maintenance, and no part of the rhythm in which it reports.
 """
 
 from stream_blr.model.contract import Floats, Integers
@@ -27,6 +28,9 @@ _ALIKE = 1.5
 # A gap is remembered for so many times its length, and at least for long enough to see the next weekend.
 _REMEMBERED_GAPS, _REMEMBERED_SECONDS = 10.0, 8 * DAY
 
+# A gap is rare after so many times its length without one like it. With much less, a weekend would be rare.
+_RARE_AFTER_GAPS = 10.0
+
 
 class Recent:
     """The fields are stored in this order, and all are 0 before the first reading."""
@@ -40,6 +44,9 @@ class Recent:
     off_bits: float  # bit n is set if the nth latest reading was out of tolerance
     samples: float  # how many have been taken
     sampled_at: float
+    first_reading: float
+    longest_is_rare: float  # This and the next are 0 or 1.
+    usual_is_rare: float
 
 
 RECENT_WIDTH, recent_at = struct_view(Recent)
@@ -52,14 +59,26 @@ def _is_forgotten(gap: float, seen_at: float, time: float) -> bool:
 
 
 @helper
+def _is_rare(recent: Recent, gap: float, time: float) -> bool:
+    """Say whether a gap that ends at `time` is the first of about its length, or more, for a long while."""
+    last_like_it = recent.first_reading
+    if _ALIKE * recent.longest_gap > gap:
+        last_like_it = recent.longest_gap_at
+    if _ALIKE * recent.usual_pause > gap:
+        last_like_it = max(last_like_it, recent.usual_pause_at)
+    return time - gap - last_like_it > _RARE_AFTER_GAPS * gap
+
+
+@helper
 def _note_gap(recent: Recent, gap: float, time: float) -> None:
-    repeated = min(gap, recent.longest_gap)
+    repeated, is_rare = min(gap, recent.longest_gap), _is_rare(recent, gap, time)
     if repeated > recent.usual_pause or _is_forgotten(recent.usual_pause, recent.usual_pause_at, time - gap):
         recent.usual_pause = repeated
     if _ALIKE * repeated > recent.usual_pause:
-        recent.usual_pause_at = time
+        # A much longer gap keeps the usual pause in mind, but does not show that pause to be rare.
+        recent.usual_pause_at, recent.usual_is_rare = time, is_rare and _ALIKE * repeated > gap
     if _ALIKE * gap > recent.longest_gap or _is_forgotten(recent.longest_gap, recent.longest_gap_at, time):
-        recent.longest_gap, recent.longest_gap_at = gap, time
+        recent.longest_gap, recent.longest_gap_at, recent.longest_is_rare = gap, time, is_rare
 
 
 @helper
@@ -67,8 +86,9 @@ def _note_time(recent: Recent, time: float, is_put_right: bool) -> None:
     """Note a stamp that is believed. A late upload says nothing of the gaps."""
     if recent.readings == 0 or is_put_right or time < recent.last_reading - LATENESS_SECONDS:
         # The longest gap may have been the leap of the wrong clock.
-        recent.longest_gap = recent.usual_pause
-        recent.last_reading = recent.longest_gap_at = recent.usual_pause_at = recent.sampled_at = time
+        recent.longest_gap, recent.longest_is_rare = recent.usual_pause, recent.usual_is_rare
+        recent.first_reading = recent.last_reading = time
+        recent.longest_gap_at = recent.usual_pause_at = recent.sampled_at = time
     elif time > recent.last_reading:
         _note_gap(recent, time - recent.last_reading, time)
         recent.last_reading = time
@@ -81,7 +101,9 @@ def _sample(row: Floats, terms: Floats, time: float) -> None:
     recent = recent_at(row, 0)
     # A young sensor is sampled whenever its readings have grown by a fifth, so that its first minutes do not last.
     is_young = 1.2**recent.samples <= recent.readings
-    if not (is_young or time - recent.sampled_at >= SAMPLE_SECONDS):
+    # The turns go by the calendar, so that the same readings give the same samples whenever the record began.
+    is_turn = time // SAMPLE_SECONDS > recent.sampled_at // SAMPLE_SECONDS
+    if not (is_young or is_turn):
         return
     for place in range(SAMPLES):
         if recent.samples == 0 or place == recent.samples % SAMPLES:

@@ -50,7 +50,7 @@ MECHANISMS = {
     "Doubt of new slopes after a shift": [Switch("adaptive/static_fit.py", "row[SHIFTS] > 0", "False")],
     "Leaving faults out of the warm-up": [Switch("adaptive/first_fit.py", "options.trust", "True", "0 if ")],
     "Holding back pairs that are far off": [Switch("adaptive/changes.py", "options.trust", "True", "is_proven or ")],
-    "Lenience with a young sensor's pairs": [Switch("adaptive/changes.py", "YOUTH_PAIRS", "0.0", "(1 + ")],
+    "Lenience with a young sensor's pairs": [Switch("adaptive/changes.py", "header.YOUTH_PAIRS", "0.0", "(1 + ")],
     "Widening for a young sensor": [Switch("adaptive/bank.py", "YOUTH_PAIRS", "0.0", "short[0]) * ")],
     "Widening while in dispute": [Switch("adaptive/kernel.py", "row[header.DISPUTED]", "0.0", "if ")],
     "Widening beyond the checked span": [Switch("departure.py", "ERROR_SHARE", "0.0", "error = ")],

@@ -60,6 +60,29 @@ def test_a_state_file_as_json_csv_and_a_table(tmp_path):
     assert shown["reference_age_seconds"] == rows[0]["reference_age_seconds"] == 40 * HOUR
 
 
+def test_an_export_and_import_keep_the_due_date_and_a_far_one_is_called_rough(tmp_path):
+    settings = SETTINGS | {"model": {"kind": "exact", "drift": {"every": "1d", "gain": 0.0002}}}
+    config = "--config", write_config(tmp_path / "settings.yaml", settings)
+    first, second = (("--state", tmp_path / name, *config) for name in ("first.db", "second.db"))
+
+    def due(options):
+        return json.loads(stream_blr("status", "--json", *options).stdout)[0]["due"]
+
+    events = readings("a", range(900))
+    stream_blr("replay", write_events(tmp_path / "early.jsonl", events[:200]), *first)
+    (export := tmp_path / "export.json").write_text(stream_blr("export", *first).stdout)
+    stream_blr("import", export, *second)
+    assert due(first) == due(second)
+    for options in (first, second):
+        stream_blr("replay", write_events(tmp_path / "late.jsonl", events[200:]), *options)
+    assert due(first) == due(second) and "more than a year away" in stream_blr("status", *second).stdout
+
+    edited = json.loads(export.read_text())
+    edited["calibrations"][0]["samples"]["terms"].pop()
+    export.write_text(json.dumps(edited))
+    assert "its samples do not fit" in stream_blr("import", export, *second, status=1).stderr
+
+
 def test_a_retired_sensor_that_never_had_a_reference_can_be_taken_off_the_list(tmp_path):
     options = replayed(tmp_path, SETTINGS)
     stream_blr("reset", "never", *options)

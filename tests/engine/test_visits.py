@@ -105,6 +105,22 @@ def test_silence_goes_by_each_sensors_own_pace_and_one_outage_does_not_lengthen_
     assert {name for name in found if "silent" in found[name]} == {"hourly", "long gone", "had an outage"}
 
 
+@pytest.mark.parametrize(
+    ("is_paused", "patience"),
+    [
+        (lambda hour: 100 < hour % 144 < 103, 4.5),
+        (lambda hour: 300 < hour < 303, 4.5),
+        (lambda hour: 12 < hour % 24 < 15, 7.5),
+        (lambda hour: 24 < hour % 168 < 72, 120),
+    ],
+    ids=["every sixth day", "once", "daily", "weekends"],
+)
+def test_a_rare_pause_earns_less_patience_than_one_that_is_part_of_the_rhythm(is_paused, patience):
+    partition = fed(readings("a", [hour for hour in np.arange(0, 420.5, 0.5).tolist() if not is_paused(hour)]))
+    for share in (0.98, 1.02):
+        assert ("silent" in reasons_in(partition, at=START + (420 + share * patience) * HOUR)["a"]) == (share > 1)
+
+
 def test_a_sensor_that_uploads_once_a_day_is_not_silent_between_uploads():
     partition = Partition()
     for hour in range(24 * 5 + 20):
@@ -191,3 +207,25 @@ def test_a_name_that_never_had_a_reference_leaves_both_lists_together():
 
     assert "silent" in reasons_in(stopped_for(300))["u"]
     assert "u" not in reasons_in(stopped_for(1200))
+
+
+def test_without_samples_one_episode_does_not_make_a_sensor_due():
+    events = readings("a", range(300))
+    events[100] |= {"x": {"raw": 400}, "y": 400}
+    model = {"drift": {"every": "1d", "gain": 0.002}, "trust_reference": True}
+    (partition := fed(events, model=model)).checkpoint()
+    partition = Partition(partition.stored, model=model, output={"tolerance": 2})
+    wait = visits_of(partition.engine.snapshots.values())[1]["a"] - START - 299 * HOUR
+    # 2 = 1.97·√(0.3² + (0.002·26·days)²), at the mean of 26. The middle of the range would give 2.4 days.
+    assert wait / DAY == pytest.approx(18.6, rel=0.1)
+
+
+def test_a_far_due_date_does_not_hang_on_the_latest_reading():
+    draw, events = np.random.default_rng(0), readings("a", range(300))
+    for event, offset in zip(events, draw.normal(0, 0.03, 300).cumsum(), strict=True):
+        event["y"] += offset
+    dates = []
+    for raw in (25, 39):
+        partition = fed(events, [{"sensor": "a", "time": START + 299.01 * HOUR, "x": {"raw": raw}}], **SETTINGS)
+        dates.append(visits_of(partition.engine.snapshots.values())[1]["a"])
+    assert START + 600 * HOUR < dates[0] == dates[1] < math.inf

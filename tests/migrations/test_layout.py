@@ -85,9 +85,9 @@ def test_an_adaptive_row_is_as_stored(columns):
 def test_an_activity_is_as_stored():
     places = ("VALUE", "RUN", "LONGEST_ENDED", "MOVES", "FIRST_SEEN", "CONDITIONS", "PLATEAUS")
     assert [getattr(activity, name) for name in places] == list(range(7))
-    assert (activity.LEVEL, activity.DEPARTURE, ACTIVITY_WIDTH) == (12, 18, 21)
+    assert (activity.LEVEL, activity.DEPARTURE, ACTIVITY_WIDTH) == (16, 22, 25)
     plateaus = " ".join(activity.Plateaus.__annotations__)
-    assert plateaus == "main_column longest confirmed misfit longest_value last_value"
+    assert plateaus == "main_column longest confirmed misfit longest_value last_value run_pairs run_y run_noise unrest"
     assert " ".join(spikes.Level.__annotations__) == "readings latest reach lowest highest doubted"
     assert " ".join(departure.Departure.__annotations__) == "time weight mean_square"
 

@@ -87,3 +87,42 @@ def test_a_coarse_sensor_is_stuck_only_after_four_times_its_longest_run(new):
     design = np.repeat(pairs(16)[0], [10] * 15 + [60], axis=0)
     stuck = flagged(new(warm_start=Coefficients(WEIGHTS, np.full(3, 0.01), NOISE)).step(design, np.nan), Flag.STUCK)
     assert np.flatnonzero(stuck)[0] == 150 + 4 * 9 + 1
+
+
+def clean_air_after_dirty(seed=0):
+    """A particle sensor whose errors last for hours and grow with the level, and whose last 300 hours are clean."""
+    random, hour = np.random.default_rng(seed), np.arange(1500)
+
+    def wandering():
+        return np.convolve(random.normal(size=1511), np.ones(12) / np.sqrt(12), "valid")
+
+    truth = np.where(hour < 1200, 12 * np.exp(0.7 * wandering()), 4 + 2.5 * np.sin(hour / 4))
+    y = truth + NOISE * random.normal(size=1500)
+    return np.column_stack([np.ones(1500), truth * (1 + 0.2 * wandering()) - 2]), y
+
+
+def test_a_sensor_that_dies_at_zero_in_clean_air_is_stuck_while_the_reference_moves_on():
+    design, y = clean_air_after_dirty()
+    design[1200:, 1] = 0.0
+    stuck = flagged(adaptive(2).step(design, y), Flag.STUCK)
+    assert not stuck[:1220].any() and stuck[1260:].all()
+
+
+@both_kinds
+def test_a_true_zero_is_not_stuck_where_the_calibration_is_a_little_off(new):
+    design, y = clean_air_after_dirty()
+    design[1200:, 1], y[1200:] = 0.0, np.random.default_rng(1).normal(0, 0.3, 300)
+    assert not flagged(new(2).step(design, y), Flag.STUCK).any()
+
+
+@both_kinds
+@pytest.mark.parametrize("reference_rests", [True, False])
+def test_a_known_plateau_excuses_a_long_run_only_while_the_reference_rests_too(new, reference_rests):
+    design, y = pairs(20_000)
+    noise = y - design @ WEIGHTS
+    noise[[5000, 5001, 9000]] = 50.0
+    design[100:130, 1] = 0.0
+    truth = design.copy()
+    design[300:, 1] = 0.0
+    stuck = flagged(new().step(design, (design if reference_rests else truth) @ WEIGHTS + noise), Flag.STUCK)
+    assert not stuck[:400].any() and (stuck[450:] != reference_rests).all()

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import TypeVar
 
-from stream_blr.engine.exports.plateaus import plateaus_of
+from stream_blr.engine.exports.activity import plateaus_of, samples_of
 from stream_blr.engine.exports.shape import Calibration, Coefficient, ExportedHistory
 from stream_blr.engine.models import Regression, regressions_for
 from stream_blr.engine.state.history import TIME, History, read_pairs
@@ -110,6 +110,7 @@ class Describer:
         if with_state:
             calibration.state = state.tolist()
             calibration.plateaus = plateaus
+            calibration.samples = samples_of(sensor, stored.activity, regression)
             if stored.history:
                 calibration.history = _exported_history(sensor, stored.history, regression, state)
         return calibration

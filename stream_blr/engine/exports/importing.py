@@ -10,8 +10,8 @@ from itertools import chain
 
 import numpy as np
 
+from stream_blr.engine.exports.activity import activity_of
 from stream_blr.engine.exports.describing import Describer
-from stream_blr.engine.exports.plateaus import activity_with
 from stream_blr.engine.exports.shape import Calibration, Coefficient
 from stream_blr.engine.models import Regression
 from stream_blr.engine.state.history import history_length
@@ -82,8 +82,7 @@ def _as_records(calibration: Calibration, layout: Layout, meaning: Meaning) -> I
         times = sorted(set(map(_seconds, calibration.services)))[-MOST_SERVICES:]
         first_reading = _seconds(calibration.first_reading) if calibration.first_reading else None
         imported.services = ServiceRecord(times, first_reading)
-    if calibration.plateaus:
-        imported.activity = activity_with(calibration.plateaus)
+    imported.activity = activity_of(calibration)
     if calibration.history:
         base = np.array(calibration.history.base)
         pairs = np.fromiter(chain.from_iterable(calibration.history.pairs), float)
@@ -106,6 +105,8 @@ def _check_is_consistent(calibration: Calibration, imported: Imported) -> None:
     # The states are left out of the comparison, since reading one of an earlier format migrates it.
     if calibration.history and (not derived.history or derived.history.pairs != calibration.history.pairs):
         raise _refusal(calibration, "its history does not lead to its state")
+    if derived.samples != calibration.samples:
+        raise _refusal(calibration, "its samples do not fit its features and model")
     regression = describer.regression_for(imported.record.layout.names)
     expected = derived.coefficients
     if is_format_1(regression.kind, len(regression.terms), len(calibration.state or ())):

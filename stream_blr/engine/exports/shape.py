@@ -5,9 +5,9 @@ default. A number that is unknown or not finite is None.
 """
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from stream_blr.records import EarlierInput
 
@@ -22,6 +22,13 @@ class ExportedHistory(Struct):
 
     base: list[float]  # the state from before the pairs
     pairs: list[list[float]]  # time, y, its variance, whether it is a period's, and the model's terms
+
+
+class ExportedSamples(Struct):
+    """A few of a sensor's recent readings, for which its due date is worked out."""
+
+    taken: Annotated[int, Meta(ge=1, le=2**53)]  # how many there have been in all, which says whose turn it is to go
+    terms: list[list[float]]  # the model's terms at each
 
 
 class Calibration(Struct, omit_defaults=True):
@@ -52,8 +59,9 @@ class Calibration(Struct, omit_defaults=True):
     reference_age_seconds: float | None = None
     # Only `export` fills these in. An import is made from them, and derives the numbers above anew.
     state: list[float] | None = None
-    plateaus: list[float] | None = field(default=None, name="rests")  # see plateaus.py
+    plateaus: list[float] | None = field(default=None, name="rests")  # see activity.py
     history: ExportedHistory | None = None
+    samples: ExportedSamples | None = None  # only with `output.tolerance`
 
 
 class Export(Struct, omit_defaults=True):

@@ -47,7 +47,7 @@ class ActivityRecord(Struct, array_like=True, gc=False):
     """`watch:NAME`: the few numbers that every reading changes, kept apart from the state so that they cost little."""
 
     numbers: bytes
-    recent: bytes = b""  # as `model/recent.py` lays it out; empty in an import
+    recent: bytes = b""  # as `model/recent.py` lays it out; in an import, at most the samples
     last_check: bytes = b""  # the `SCORED_COLUMNS` of its latest reference that had a prediction, if it has had one
     recent_pairs: RecentPairs | None = None
 

@@ -17,7 +17,7 @@ from stream_blr.model.adaptive.pooling import teach
 from stream_blr.model.clock import MEMORY
 from stream_blr.model.contract import Floats
 from stream_blr.model.factors import SMALLEST_NOISE, dot
-from stream_blr.model.header import LARGEST_SQUARED_Z, UNLISTED_PRIOR, is_y_stuck
+from stream_blr.model.header import LARGEST_SQUARED_Z, UNLISTED_PRIOR, YOUTH_PAIRS, is_y_stuck
 from stream_blr.model.jit import helper
 
 # What each pair leaves of a member's evidence. Without it, the member that won early would keep the lead for ever.
@@ -70,10 +70,6 @@ LONGEST_CREDIT = 16.0
 # A member with 1/8 more squared error than the best has 1/e of its weight. Without it, poor members would weigh as much
 # as good ones at long range.
 AUDIT_SHARPNESS = 8.0
-
-# After n pairs, the long range and the outlier gate are wider by this over n. Without it, a young sensor would be sure
-# of itself before it has had time to show drift.
-YOUTH_PAIRS = 30.0
 
 
 class Mixture(NamedTuple):

@@ -8,7 +8,7 @@ import math
 
 from stream_blr.model import flag, header
 from stream_blr.model.adaptive import state as at
-from stream_blr.model.adaptive.bank import YOUTH_PAIRS, Mixture, audit
+from stream_blr.model.adaptive.bank import Mixture, audit
 from stream_blr.model.adaptive.lifecycle import knows_only_one_y, y_never_varied
 from stream_blr.model.adaptive.rescaling import looks_rescaled, weigh_small_signal
 from stream_blr.model.adaptive.screening import (
@@ -73,7 +73,7 @@ def judge(row: Floats, x: Floats, options: at.Options, mixture: Mixture, pair: P
     # 2. Look for a feature that has changed its unit.
     unexplained = pair.y_variance + pair.drift[0] + pair.drift[1] * mixture.mean**2
     variance = max(mixture.epistemic + mixture.aleatoric, mixture.swing) + unexplained
-    is_far = error * error > header.LARGEST_SQUARED_Z * (1 + YOUTH_PAIRS / fields.noise_pairs) * variance
+    is_far = error * error > header.LARGEST_SQUARED_Z * (1 + header.YOUTH_PAIRS / fields.noise_pairs) * variance
     is_far |= knows_only_one_y(fields) and pair.y != fields.y_mean
     if weigh_small_signal(row, x, options, error, work):
         return start_in_new_units(row, columns, options.intercept)

@@ -7,7 +7,7 @@ untouched.
 import math
 
 from stream_blr.model import flag, header
-from stream_blr.model.activity import choose_main_column, lacks_main_column, note_pair
+from stream_blr.model.activity import Residual, choose_main_column, lacks_main_column, note_pair
 from stream_blr.model.adaptive import bank, warm_up
 from stream_blr.model.adaptive import state as at
 from stream_blr.model.adaptive import workspace as ws
@@ -56,14 +56,16 @@ def _is_computable(mixture: bank.Mixture) -> bool:
 @inlined
 def _take_pair(
     row: Floats, x: Floats, options: at.Options, mixture: bank.Mixture, is_current: bool, pair: Pair, work: Floats
-) -> tuple[int, float]:
-    """Judge a pair and learn it. Return its flag, and the squared standardised error of the static member.
+) -> tuple[int, Residual]:
+    """Judge a pair and learn it. Return its flag, and how it compares with the static member.
 
     `is_current` says whether the mixture and the workspace are the bank's own prediction for this pair.
     """
     columns, intercept, fields = len(x), options.intercept, at.fields_of(row, len(x))
     if not is_current:
         mixture = bank.predict(row, x, intercept, pair.steps, work)
+    scale, error = at.head_of(row, columns, 0).scale, pair.y - work[ws.MEANS, 0]
+    noise = scale * (work[ws.STATE_VARIANCES, 0] + mixture.loudness) * (1 + header.YOUTH_PAIRS / fields.noise_pairs)
     # A flag of 0 means that the bank should learn the pair. With any other, it has been dealt with.
     pair_flag, admitted = flag.OUTLIER, False
     if _is_computable(mixture):
@@ -74,7 +76,7 @@ def _take_pair(
         pair_flag = judge(row, x, options, mixture, pair, work) if _is_computable(mixture) else flag.OUTLIER
     fields.held_steps = pair.steps if pair_flag == flag.OUTLIER else 0.0
     if pair_flag:
-        return pair_flag, header.LARGEST_SQUARED_Z
+        return pair_flag, Residual(pair.y, pair.y_variance, error, header.LARGEST_SQUARED_Z, noise)
     if pair.drift[0] + pair.drift[1] > 0:
         allow_drift(row, columns, intercept, pair.drift, mixture.mean, work)
         mixture = bank.predict(row, x, intercept, pair.steps, work)
@@ -85,7 +87,8 @@ def _take_pair(
     track_x(row, x, intercept)
     track_smoothness(row, columns, pair.y)
     track_y(fields, pair.y)
-    return 0, (pair.y - work[ws.MEANS, 0]) ** 2 / (static_variance + pair.y_variance)
+    squared_z = (pair.y - work[ws.MEANS, 0]) ** 2 / (static_variance + pair.y_variance)
+    return 0, Residual(pair.y, pair.y_variance, error, squared_z, noise)
 
 
 @optional
@@ -220,10 +223,11 @@ def step_adaptive(
         if fields.learned == 0:
             pair_flag = warm_up.take_pair(row, x, options, y - mean, variance, y, pair.y_variance, pair.drift, work)
             squared_z = (y - mean) ** 2 / (variance + pair.y_variance) if has_estimate else 0.0
+            residual = Residual(y, pair.y_variance, y - mean, squared_z, 0.0)
         else:
             is_current = ahead == steps and not is_buffering
-            pair_flag, squared_z = _take_pair(row, x, options, mixture, is_current, pair, work)
+            pair_flag, residual = _take_pair(row, x, options, mixture, is_current, pair, work)
         counts[FLAGS, step] |= pair_flag
-        if note_pair(row, activity, x, intercept, is_mean[step], squared_z, age) and fields.learned > 0:
+        if note_pair(row, activity, x, intercept, is_mean[step], residual, age) and fields.learned > 0:
             choose_main_column(row, activity, at.member_of(row, columns, 0).mean)
         close_step(row, activity, y, time, mean, reach, flags | pair_flag, pair_flag == flag.OUTLIER)

@@ -13,7 +13,7 @@ from stream_blr.model.adaptive.kernel import step_adaptive, write_evidence
 from stream_blr.model.adaptive.rescaling import MARKED_COLUMNS
 from stream_blr.model.compiled_model import CompiledModel, is_count
 from stream_blr.model.contract import Coefficients, Drift, Floats
-from stream_blr.model.factors import diagonal_indices
+from stream_blr.model.factors import OVERFLOW, diagonal_indices
 from stream_blr.model.fleet_prior.moments import moments_of_fits
 from stream_blr.model.header import DISPUTED, warm_up_pairs
 from stream_blr.model.quantiles import quantile_curve
@@ -109,6 +109,11 @@ class AdaptiveModel(CompiledModel):
         fits = states[:, mean.astype(int)], states[:, factors.astype(int)]
         losses = states[:, int(comparison.squares)] / np.maximum(counts, 1.0)
         return counts, moments_of_fits(*fits, losses, counts, self._intercept)
+
+    def departures(self, states: Floats, estimates: Floats) -> Floats:
+        y_means = states[:, int(at.fields_of(np.arange(float(self.width)), self._columns).y_mean), np.newaxis]
+        squares: Floats = np.fmin((estimates - y_means) ** 2, OVERFLOW).mean(axis=1)
+        return squares
 
     def coefficients(self, state: Floats) -> Coefficients | None:
         return read_coefficients(state, self._columns, self._options)

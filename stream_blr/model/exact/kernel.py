@@ -8,7 +8,7 @@ any pair.
 import math
 
 from stream_blr.model import flag, header
-from stream_blr.model.activity import choose_main_column, lacks_main_column, note_pair
+from stream_blr.model.activity import Residual, choose_main_column, lacks_main_column, note_pair
 from stream_blr.model.clock import CADENCE, MEMORY, read_clock
 from stream_blr.model.contract import Bools, Floats, Integers
 from stream_blr.model.equations import parts_of, std_of_column
@@ -241,6 +241,13 @@ def step_exact(
         if not is_pair:
             continue
 
+        error_variance = 0.0
+        if has_estimate and row[header.PAIRS] >= header.warm_up_pairs(columns):
+            # A steady reference has only the share 1 − ρ of the noise: what neighbouring errors do not have in common.
+            white_noise = aleatoric * 2 / (1 + _noise_pairs(fields))
+            error_variance = (epistemic + white_noise) * (1 + header.YOUTH_PAIRS / row[header.PAIRS])
+        residual = Residual(y[step], y_variance[step], error, squared_z, error_variance)
+
         # 4. Learn: k = Σx,  s = σ² + xᵀk,  μ += k·e/s,  Σ −= kkᵀ/s
         if 0 < drifted < UNINFORMED * noise * unit and not suspect:
             _allow_drift(row, x, intercept, drift[0] / unit, drift[1] / unit, projection)
@@ -258,6 +265,6 @@ def step_exact(
             fields.neighbour_products = forgetting * fields.neighbour_products + innovation * fields.last_innovation
             fields.last_innovation = innovation
         header.widen_ranges(row, x, row[header.PAIRS] == 0)
-        if note_pair(row, activity, x, intercept, is_mean[step], squared_z, age) and has_estimate:
+        if note_pair(row, activity, x, intercept, is_mean[step], residual, age) and has_estimate:
             choose_main_column(row, activity, weights)
         close_step(row, activity, y[step], time[step], mean, reach, flags, False)

@@ -86,6 +86,11 @@ class ExactModel(CompiledModel):
             losses = noises * np.maximum(1 - self._columns / counts, 0.0)
         return counts, moments_of_fits(states[:, mean.astype(int)], scaled, losses, weights, self._intercept)
 
+    def spread_of_terms(self, states: Floats) -> tuple[Floats, Floats]:
+        """Return NaN under a drift of the gain. It loosens the slopes, as if the pairs had been nearer to zero."""
+        means, stds = super().spread_of_terms(states)
+        return (means * np.nan, stds * np.nan) if self._rates[1] > 0 else (means, stds)
+
     def coefficients(self, state: Floats) -> Coefficients | None:
         """Return the calibration. A column that has never moved on its own has the value 0 and a NaN std."""
         fields, (mean, ceilings, factors) = fields_of(state, self._columns), posterior_of(state, self._columns)
