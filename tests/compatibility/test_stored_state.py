@@ -60,7 +60,7 @@ def has_fleet_prior(record):
 
 
 def as_format_2_showed(calibrations):
-    """Its adaptive rows lacked the pool with which they now end, and which is empty after a migration."""
+    """Its adaptive rows lacked the pool with which they now end, and its plateaus the unrest. Both start at zero."""
 
     def without_last_zeros(row):
         return np.trim_zeros(row, "b")
@@ -68,6 +68,8 @@ def as_format_2_showed(calibrations):
     shown = copy.deepcopy(calibrations)
     for each in shown:
         each["state"] = without_last_zeros(each["state"])
+        if each.get("rests"):
+            each["rests"] = without_last_zeros(each["rests"])
         if each.get("history"):
             each["history"]["base"] = without_last_zeros(each["history"]["base"])
     return shown

@@ -33,7 +33,7 @@ def test_a_frozen_x_is_noticed_across_restarts_for_a_few_bytes(kind):
     for event in hourly(30, 200, with_y=False, x=7.0):
         partition.feed(event)
         written = partition.checkpoint()
-        assert list(written) == [b"watch:s", b"clock:s", b"fleet-time:"] and sum(map(len, written.values())) < 700
+        assert list(written) == [b"watch:s", b"clock:s", b"fleet-time:"] and sum(map(len, written.values())) < 750
         partition.restart()
     stuck = having("stuck", partition.predictions)
     assert 200 < stuck[0] < 224 and stuck == list(range(stuck[0], 230))
