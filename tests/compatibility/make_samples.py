@@ -118,6 +118,16 @@ def with_recent_pairs():
     return {"records": records, "calibrations": plain(list(stored_calibrations(partition.stored, None, False)))}
 
 
+def with_tags_on_a_topic():
+    """A partition that has had half of some tags, as on Kafka, and what it predicts for the rest."""
+    partition, events = Partition(storage="topic", **SETTINGS["tags"]), tags.as_tags(tags.wide_rows(SEEN, 2))
+    partition.feed(*events[: len(events) // 2])
+    partition.checkpoint()
+    records, rest = {key.decode(): record.hex() for key, record in partition.stored.items()}, events[len(events) // 2 :]
+    means = [each["mean"] for each in partition.feed(*rest)]
+    return {"settings": SETTINGS["tags"], "records": records, "events": rest, "means": means}
+
+
 if __name__ == "__main__":
     samples = Path(__file__).parent / f"format-{FORMAT}"
     for name, sections in SETTINGS.items():
@@ -125,3 +135,4 @@ if __name__ == "__main__":
     spelt = {key: value.hex() for key, value in kafka_records(samples).items()}
     (samples / "kafka.json").write_text(json.dumps(spelt, indent=1) + "\n")
     (samples / "recent-pairs.json").write_text(json.dumps(with_recent_pairs(), indent=1) + "\n")
+    (samples / "topic-tags.json").write_text(json.dumps(with_tags_on_a_topic()) + "\n")

@@ -21,7 +21,7 @@ from stream_blr.events.readings import Source
 from stream_blr.records import FORMAT, EarlierInput, unpack
 from stream_blr.transport.kafka.control import CommandRecord, _Routing, _StateTopic, _Summary
 from stream_blr.transport.kafka.markers import Marker
-from tests.support.in_process import listed, plain
+from tests.support.in_process import Partition, listed, plain
 from tests.support.product import json_lines, stream_blr
 
 HERE = Path(__file__).parent
@@ -91,7 +91,8 @@ def as_format_1_showed(calibrations):
 
 
 def test_the_present_format_has_a_sample_of_every_kind_of_record():
-    kinds = set()
+    on_a_topic = json.loads((HERE / f"format-{FORMAT}/topic-tags.json").read_text())["records"]
+    kinds = {key.partition(":")[0] for key in on_a_topic}
     for sample in (path for path in SAMPLES if path.parent.name == f"format-{FORMAT}"):
         with closing(sqlite3.connect(f"file:{sample / 'state.db'}?immutable=1", uri=True)) as database:
             keys = (key.decode() for (key,) in database.execute("select key from records"))
@@ -184,3 +185,11 @@ def test_pairs_that_format_3_stored_in_place_of_a_state_are_learned():
     records = {key.encode(): bytes.fromhex(value) for key, value in sample["records"].items()}
     assert unpack(b"watch:s1", records[b"watch:s1"], ActivityRecord).recent_pairs
     assert_close(plain(list(stored_calibrations(records, None, False))), sample["calibrations"])
+
+
+def test_tags_that_format_3_stored_on_a_topic_go_on():
+    sample = json.loads((HERE / "format-3/topic-tags.json").read_text())
+    records = {key.encode(): bytes.fromhex(value) for key, value in sample["records"].items()}
+    partition = Partition(records, storage="topic", **sample["settings"])
+    assert not partition.engine.obsolete_records
+    assert_close([each["mean"] for each in partition.feed(*sample["events"])], sample["means"])

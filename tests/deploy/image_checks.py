@@ -99,4 +99,8 @@ def test_it_serves_the_main_job_and_stops_cleanly(image, folder, kafka_address):
     # The quantiles come from a LAPACK fit, whose last digits depend on the routines that it picks for the CPU.
     for prediction in (each for each in expected if each["mean"] is not None):
         prediction |= {bound: pytest.approx(prediction[bound], rel=1e-9, abs=1e-9) for bound in ("lower", "upper")}
-    assert by_sensor(deployment.predictions()) == by_sensor(expected)
+    published, replayed = by_sensor(deployment.predictions()), by_sensor(expected)
+    assert published.keys() == replayed.keys()
+    for sensor in replayed:
+        for one, other in zip(published[sensor], replayed[sensor], strict=True):
+            assert one == other
