@@ -120,12 +120,12 @@ def with_recent_pairs():
 
 def with_tags_on_a_topic():
     """A partition that has had half of some tags, as on Kafka, and what it predicts for the rest."""
-    partition, events = Partition(storage="topic", **SETTINGS["tags"]), tags.as_tags(tags.wide_rows(SEEN, 2))
+    partition, events = Partition(storage="topic", input=tags.LONG), tags.as_tags(tags.wide_rows(SEEN, 2))
     partition.feed(*events[: len(events) // 2])
     partition.checkpoint()
     records, rest = {key.decode(): record.hex() for key, record in partition.stored.items()}, events[len(events) // 2 :]
     means = [each["mean"] for each in partition.feed(*rest)]
-    return {"settings": SETTINGS["tags"], "records": records, "events": rest, "means": means}
+    return {"settings": {"input": tags.LONG}, "records": records, "events": rest, "means": means}
 
 
 if __name__ == "__main__":

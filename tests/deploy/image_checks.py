@@ -97,8 +97,10 @@ def test_it_serves_the_main_job_and_stops_cleanly(image, folder, kafka_address):
         daemon.process.terminate()  # killing the builder's client would leave the container running
     assert "stopped" in daemon.log and "data loaded" in daemon.log
     # The quantiles come from a LAPACK fit, whose last digits depend on the routines that it picks for the CPU.
+    # They set the bounds, and how far a disputed estimate's variance is widened.
+    inexact = "lower", "upper", "epistemic_variance", "std"
     for prediction in (each for each in expected if each["mean"] is not None):
-        prediction |= {bound: pytest.approx(prediction[bound], rel=1e-9, abs=1e-9) for bound in ("lower", "upper")}
+        prediction |= {name: pytest.approx(prediction[name], rel=1e-9, abs=1e-9) for name in inexact}
     published, replayed = by_sensor(deployment.predictions()), by_sensor(expected)
     assert published.keys() == replayed.keys()
     for sensor in replayed:
