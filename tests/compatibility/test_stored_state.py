@@ -192,4 +192,4 @@ def test_tags_that_format_3_stored_on_a_topic_go_on():
     records = {key.encode(): bytes.fromhex(value) for key, value in sample["records"].items()}
     partition = Partition(records, storage="topic", **sample["settings"])
     assert not partition.engine.obsolete_records
-    assert_close([each["mean"] for each in partition.feed(*sample["events"])], sample["means"])
+    assert_close(partition.feed(*sample["events"]), [{"mean": mean} for mean in sample["means"]])
