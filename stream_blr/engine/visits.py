@@ -71,16 +71,16 @@ def gather_numbers(partitions: Iterable[Snapshot], also: Iterable[str] = ()) -> 
     """
     names: list[str] = []
     kept = (*_KEPT, *also)
-    parts = [_boiled_down(dict.fromkeys(SENSOR_COLUMNS, np.zeros(0)), kept)]
+    parts = [_timeless_findings(dict.fromkeys(SENSOR_COLUMNS, np.zeros(0)), kept)]
     for snapshot in partitions:
         own_names, columns = snapshot.sensor_numbers()
         names += own_names
-        parts.append(_boiled_down(columns, kept))
+        parts.append(_timeless_findings(columns, kept))
         columns.clear()
     return names, joined_columns(parts)
 
 
-def _boiled_down(numbers: Numbers, kept: Iterable[str]) -> dict[str, Any]:
+def _timeless_findings(numbers: Numbers, kept: Iterable[str]) -> dict[str, Any]:
     """Work out all that does not depend on the fleet's time."""
     last_reference = numbers["last_reference_time"]
     is_contradicted = numbers["last_pair_time"] - last_reference > _CONTRADICTED_GAPS * numbers["pair_gap"]
@@ -104,13 +104,13 @@ def plan_visits(names: list[str], numbers: Numbers, at: float | None = None) -> 
     # Like the flag, this is as of the sensor's last reading. Unlike it, it also holds while there is no estimate.
     judged_at = np.where(np.isnan(last_reading) | (at is not None), now, last_reading)
     has_outrun_checks = judged_at - last_reference > last_reference - numbers["first_pair_time"]
-    found = {
-        "stuck": numbers["is_stuck"] == 1,
+    found: dict[str, Any] = {
+        "stuck": numbers["is_stuck"],
         "silent": _silence(numbers, last_reading, now, at) > numbers["patience"],
-        "disputed": numbers["is_disputed"] == 1,
-        "out_of_tolerance": numbers["is_out_of_tolerance"] == 1,
+        "disputed": numbers["is_disputed"],
+        "out_of_tolerance": numbers["is_out_of_tolerance"],
         "overdue": numbers["due"] <= np.fmax(now, last_reference),
-        "unverified": (numbers["is_unverified"] == 1) | has_outrun_checks,
+        "unverified": np.logical_or(numbers["is_unverified"], has_outrun_checks),
     }
     reasons = {reason: found[reason] for reason in REASONS}
     gravity = np.zeros(len(names), np.int64)

@@ -1,6 +1,7 @@
 """The flags that the engine's stages put on a row, and what each means for the stages after it.
 
-They continue the model's own flags, and all are published under their names in lower case.
+They continue the model's own flags, and all are published under their names in lower case. Waiting tags and open
+periods are stored with their bits, so none of these numbers may change.
 """
 
 from enum import IntFlag

@@ -168,12 +168,15 @@ def choose_main_column(row: Floats, activity: Floats, slopes: Floats) -> None:
 
 @inlined
 def _note_unrest(plateaus: Plateaus, residual: Residual) -> None:
-    """Add a pair to the unrest of its run. The sum has no floor, so chance cannot fill it however long a plateau is."""
+    """Add a pair to the unrest of its run. The sum has no floor, so chance cannot fill it however long a plateau is.
+
+    Once it is full, the run is a fault. Calm air afterwards does not bring a dead sensor back to life.
+    """
     plateaus.run_pairs += 1
     plateaus.run_y += (residual.y - plateaus.run_y) / plateaus.run_pairs
     if plateaus.run_noise == 0 and 0 < residual.noise < OVERFLOW:
         plateaus.run_noise = residual.noise
-    if plateaus.run_noise > 0 and plateaus.run_pairs > 1:
+    if plateaus.run_noise > 0 and plateaus.run_pairs > 1 and not _is_restless(plateaus):
         # A steady y is at rest even where the calibration is off, and so is one that moves as the other columns say.
         squared_move, squared_error = (residual.y - plateaus.run_y) ** 2, residual.error**2
         unexplained = squared_error if squared_error < squared_move else squared_move
@@ -227,9 +230,15 @@ def activity_for_relearning(activity: Floats, is_ageing: bool) -> Floats:
     return blank
 
 
-def take_relearned(activity: Floats, relearned: Floats) -> None:
-    """Copy in what relearning the pairs has found. The lengths of plateaus stay, because their readings are gone."""
+def take_relearned(activity: Floats, relearned: Floats, pairs: int) -> None:
+    """Copy in what relearning so many pairs has found. The lengths of plateaus stay, because their readings are gone.
+
+    So does the verdict on a run that began before those pairs. Relearning starts from a state that has already learned
+    from that run, and would find nothing wrong with it.
+    """
     plateaus, new = plateaus_at(activity, PLATEAUS), plateaus_at(relearned, PLATEAUS)
+    if plateaus.run_pairs > new.run_pairs == pairs and new.last_value == plateaus.last_value:
+        return
     plateaus.main_column, plateaus.misfit, plateaus.last_value = new.main_column, new.misfit, new.last_value
     plateaus.run_pairs, plateaus.run_y = new.run_pairs, new.run_y
     plateaus.run_noise, plateaus.unrest = new.run_noise, new.unrest

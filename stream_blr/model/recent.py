@@ -44,7 +44,7 @@ class Recent:
     off_bits: float  # bit n is set if the nth latest reading was out of tolerance
     samples: float  # how many have been taken
     sampled_at: float
-    first_reading: float
+    counted_since: float  # the first reading, or the first since a clock was put right
     longest_is_rare: float  # This and the next are 0 or 1.
     usual_is_rare: float
 
@@ -61,7 +61,7 @@ def _is_forgotten(gap: float, seen_at: float, time: float) -> bool:
 @helper
 def _is_rare(recent: Recent, gap: float, time: float) -> bool:
     """Say whether a gap that ends at `time` is the first of about its length, or more, for a long while."""
-    last_like_it = recent.first_reading
+    last_like_it = recent.counted_since
     if _ALIKE * recent.longest_gap > gap:
         last_like_it = recent.longest_gap_at
     if _ALIKE * recent.usual_pause > gap:
@@ -87,7 +87,7 @@ def _note_time(recent: Recent, time: float, is_put_right: bool) -> None:
     if recent.readings == 0 or is_put_right or time < recent.last_reading - LATENESS_SECONDS:
         # The longest gap may have been the leap of the wrong clock.
         recent.longest_gap, recent.longest_is_rare = recent.usual_pause, recent.usual_is_rare
-        recent.first_reading = recent.last_reading = time
+        recent.counted_since = recent.last_reading = time
         recent.longest_gap_at = recent.usual_pause_at = recent.sampled_at = time
     elif time > recent.last_reading:
         _note_gap(recent, time - recent.last_reading, time)

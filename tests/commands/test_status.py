@@ -78,9 +78,14 @@ def test_an_export_and_import_keep_the_due_date_and_a_far_one_is_called_rough(tm
     assert due(first) == due(second) and "more than a year away" in stream_blr("status", *second).stdout
 
     edited = json.loads(export.read_text())
-    edited["calibrations"][0]["samples"]["terms"].pop()
-    export.write_text(json.dumps(edited))
-    assert "its samples do not fit" in stream_blr("import", export, *second, status=1).stderr
+    recent = edited["calibrations"][0]["recent_readings"]
+    for terms, named in (
+        ([[*each, 1.0] for each in recent["terms"]], "its recent readings do not fit"),
+        (recent["terms"][1:], "recent_readings"),
+    ):
+        recent["terms"] = terms
+        export.write_text(json.dumps(edited))
+        assert named in stream_blr("import", export, *second, status=1).stderr
 
 
 def test_a_retired_sensor_that_never_had_a_reference_can_be_taken_off_the_list(tmp_path):

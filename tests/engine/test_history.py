@@ -8,6 +8,7 @@ from stream_blr.engine.exports import prepare_import, stored_calibrations
 from stream_blr.engine.state import histories
 from stream_blr.engine.state.history import teach
 from stream_blr.errors import Failure
+from tests.model.test_activity import clean_air_after_dirty
 from tests.support import late
 from tests.support.in_process import Partition
 from tests.support.late import HOUR, START
@@ -227,3 +228,18 @@ def test_an_import_holds_its_last_pair_and_not_the_next():
     source.feed(*events[:20])
     target.imports[None]["default"] = prepare_import(calibration(source), target.settings)
     assert ["already_learned" in each["flags"] for each in target.feed(*events[18:22])] == [True, True, False, False]
+
+
+@pytest.mark.parametrize("features", [1, 2])
+def test_a_retraction_does_not_clear_a_sensor_that_died_before_its_history_began(features):
+    design, y = clean_air_after_dirty()
+    design[1200:, 1] = 0.0
+    events = [
+        {"sensor": "s", "time": START + hour * HOUR, "x": [raw, hour % 7][:features], "y": value}
+        for hour, (raw, value) in enumerate(zip(design[:, 1].tolist(), y.tolist(), strict=True))
+    ]
+    target = Partition(history={"pairs": 100})
+    target.feed(*events[:1450])
+    target.retract("s", span(1440, 1441))
+    after = target.feed(*events[1450:])
+    assert after[0]["n"] == 1449 and all("stuck" in each["flags"] for each in after)

@@ -77,8 +77,8 @@ def changing(rows):
     return [row | {"temp": row["pv"] % 3, "y": 2 * row["pv"] + row["pv"] % 0.1} for row in rows]
 
 
-def assert_uncut(rows, events):
-    long, wide = Partition(input=LONG, output={"periods": ["1m"]}), Partition(input=WIDE)
+def assert_uncut(rows, events, period="1m"):
+    long, wide = Partition(input=LONG, output={"periods": [period]}), Partition(input=WIDE)
     long.feed(*events)
     assert by_sensor(long.predictions) == by_sensor(wide.feed(*rows)) and not long.rejections
 
@@ -102,3 +102,16 @@ def test_a_wrong_clock_cuts_no_reading(error):
         scan = rows[start : start + 3][:: 1 if error > 0 else -1]
         events += [each for name in ("pv", "temp", "y") for row in scan for each in tags_of(row, name)]
     assert_uncut(rows, events)
+
+
+@pytest.mark.parametrize("lag", [100, 1200, 1230, 2400, 7777])
+@pytest.mark.parametrize("pace", [20, 47, 700])
+def test_a_clock_that_is_steadily_behind_cuts_no_reading(lag, pace):
+    rows = [row | {"time": row["time"] - lag * (row["sensor"] == "A")} for row in changing(scans(300, pace))]
+    # The partition's first stamp is a true one.
+    events = [each for row in rows[2::-1] for each in tags_of(row, "y", "pv", "temp")]
+    for behind, *others in zip(rows[3::3], rows[4::3], rows[5::3], strict=True):
+        events += tags_of(behind, "y")
+        events += [each for row in others for each in tags_of(row, "y", "pv", "temp")]
+        events += tags_of(behind, "pv", "temp")
+    assert_uncut(rows, events, period="20m")

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_blr.engine.state.record_types import SensorRecord
+from stream_blr.engine.state.record_types import ActivityRecord, SensorRecord
 from stream_blr.errors import Failure
 from stream_blr.records import FORMAT, DamagedRecord, pack, unpack
 from tests.support.in_process import Partition
@@ -119,3 +119,11 @@ def test_wrong_numbers_under_a_right_checksum_are_refused_or_harmless(kind):
             assert not np.isnan(value)
             assert len(partition.feed(*events)) + len(partition.rejections) == 3
     assert refused > len(state)
+
+
+@pytest.mark.parametrize("change", [-24, 3, 8])
+def test_recent_readings_of_another_length_are_refused(stored, change):
+    record = unpack(b"watch:s0", stored[b"watch:s0"], ActivityRecord)
+    record.recent = record.recent[:change] if change < 0 else record.recent + bytes(change)
+    with pytest.raises(DamagedRecord, match="wrong length"):
+        Partition(stored | {b"watch:s0": pack(b"watch:s0", record)}, input=NAMED)

@@ -368,3 +368,18 @@ def test_a_carried_tag_stands_and_a_carried_field_does_not():
     partition.feed(tag("asset", "007", -5), *reading(0, batch="b1"), *reading(1))
     partition.wait(GRACE_SECONDS + 1)
     assert [list(each["carried"].values()) for each in partition.predictions] == [["007", "b1"], ["007", None]]
+
+
+def test_a_departed_sensor_is_freed_on_time_after_the_state_was_discarded():
+    def live(partition, days, *sensors):
+        for day in days:
+            times = range(day * DAY, (day + 1) * DAY, 3600)
+            partition.feed(*(each for time in times for name in sensors for each in reading(time, sensor=name)))
+            partition.wait(1)
+        partition.checkpoint()
+
+    live(first := plant(), range(30), "s", "t", "gone")
+    live(first, range(30, 33), "s", "t")
+    second = Partition(first.stored, input=LONG, model={"kind": "exact"}, recovery={"accept": ["changed_settings"]})
+    live(second, range(33, 50), "s", "t")
+    assert b"tags:gone" in first.stored and b"tags:gone" not in second.stored

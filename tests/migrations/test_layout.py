@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from stream_blr.events.flags import EngineFlag, Mark
 from stream_blr.migrations import format_2_layout as frozen
-from stream_blr.model import activity, clock, departure, header, period_means, spikes
+from stream_blr.model import activity, clock, departure, header, period_means, recent, spikes
 from stream_blr.model.adaptive import state as at
 from stream_blr.model.contract import ACTIVITY_WIDTH
 from stream_blr.model.exact import kernel as exact_kernel
+from stream_blr.model.tag_windows import layout as tag_layout
 from stream_blr.model.timing import fleet_time, pace, period_rows, stamps
 from tests.model.support import adaptive, exact
 
@@ -106,3 +108,26 @@ def test_clocks_and_periods_are_as_format_3_stores_them():
     assert [getattr(period_rows, name) for name in columns.split()] == list(range(10))
     values = " ".join(period_means.Values._fields)
     assert values == "estimate lasting_std fading_std fading_seconds noise shared_noise tail_weight unsettled_seconds"
+
+
+def test_tags_and_recent_readings_are_as_format_3_stores_them():
+    assert " ".join(recent.RECENT_FIELDS) == (
+        "readings last_reading longest_gap longest_gap_at usual_pause usual_pause_at off_bits samples sampled_at "
+        "counted_since longest_is_rare usual_is_rare"
+    )
+    assert " ".join(tag_layout.SENSOR.names) == "begun open_count heard last_sent trail trailed_at behind_at"
+    assert " ".join(tag_layout.WINDOW.names) == (
+        "time stamp last waited marks topic partition offset index is_stamped is_aside is_in_order is_open "
+        "has_numbers has_news wants_source was_sent was_y_sent"
+    )
+
+
+def test_flags_have_the_bits_that_format_3_stores():
+    stored = {
+        16: "ALREADY_LEARNED HIDDEN LATE RETRACTED INCOMPLETE DUPLICATE NETWORK MAINTENANCE QUERY OUT_OF_TOLERANCE",
+        32: "WRONG_CLOCK CLOCK_PUT_RIGHT OUT_OF_TURN CHECK SERVICED",
+        44: "NO_READING FIRST_CYCLE LAPSE",
+        48: "IN_ORDER REVISED",
+    }
+    bits = {name: 1 << bit for first, names in stored.items() for bit, name in enumerate(names.split(), first)}
+    assert bits.items() <= {flag.name: flag.value for flag in (*EngineFlag, *Mark)}.items()

@@ -108,6 +108,14 @@ def test_a_sensor_that_dies_at_zero_in_clean_air_is_stuck_while_the_reference_mo
     assert not stuck[:1220].any() and stuck[1260:].all()
 
 
+def test_calm_air_neither_clears_a_dead_sensor_nor_makes_its_run_a_plateau():
+    design, y = clean_air_after_dirty()
+    design[1200:1400, 1], design[1420:, 1] = 0.0, 40.0
+    y[1260:1400] = np.random.default_rng(1).normal(4, NOISE, 140)
+    stuck = flagged(adaptive(2).step(design, y), Flag.STUCK)
+    assert stuck[1260:1400].all() and not stuck[1400:1420].any() and stuck[1480:].all()
+
+
 @both_kinds
 def test_a_true_zero_is_not_stuck_where_the_calibration_is_a_little_off(new):
     design, y = clean_air_after_dirty()

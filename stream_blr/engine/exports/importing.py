@@ -106,7 +106,7 @@ def _check_is_consistent(calibration: Calibration, imported: Imported) -> None:
     if calibration.history and (not derived.history or derived.history.pairs != calibration.history.pairs):
         raise _refusal(calibration, "its history does not lead to its state")
     if derived.samples != calibration.samples:
-        raise _refusal(calibration, "its samples do not fit its features and model")
+        raise _refusal(calibration, "its recent readings do not fit its features and model")
     regression = describer.regression_for(imported.record.layout.names)
     expected = derived.coefficients
     if is_format_1(regression.kind, len(regression.terms), len(calibration.state or ())):

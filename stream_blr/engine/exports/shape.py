@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from stream_blr.model.recent import SAMPLES
 from stream_blr.records import EarlierInput
 
 
@@ -27,8 +28,8 @@ class ExportedHistory(Struct):
 class ExportedSamples(Struct):
     """A few of a sensor's recent readings, for which its due date is worked out."""
 
-    taken: Annotated[int, Meta(ge=1, le=2**53)]  # how many there have been in all, which says whose turn it is to go
-    terms: list[list[float]]  # the model's terms at each
+    taken: Annotated[int, Meta(ge=1, le=2**53)]  # how many there have been in all, which says which is replaced next
+    terms: Annotated[list[list[float]], Meta(min_length=SAMPLES, max_length=SAMPLES)]  # the model's terms at each
 
 
 class Calibration(Struct, omit_defaults=True):
@@ -59,9 +60,9 @@ class Calibration(Struct, omit_defaults=True):
     reference_age_seconds: float | None = None
     # Only `export` fills these in. An import is made from them, and derives the numbers above anew.
     state: list[float] | None = None
-    plateaus: list[float] | None = field(default=None, name="rests")  # see activity.py
+    plateaus: list[float] | None = field(default=None, name="rests")  # see `model/activity.py`
     history: ExportedHistory | None = None
-    samples: ExportedSamples | None = None  # only with `output.tolerance`
+    samples: ExportedSamples | None = field(default=None, name="recent_readings")  # only with `output.tolerance`
 
 
 class Export(Struct, omit_defaults=True):

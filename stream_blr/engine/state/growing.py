@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# While an array is copied it takes twice its memory. So one that has passed the first size goes straight to the
-# second, which is the most that a partition holds by default. Far more might be refused, even if it is never used.
+# While an array is copied it takes twice its memory. So one that has become large goes straight to an ample size,
+# which is the most that a partition holds by default. Far more might be refused, even if it is never used.
 _LARGE_BYTES, _AMPLE_BYTES = 2**25, 2**30
-_SMALL_BYTES = 2**18
+_SMALL_BYTES = 2**18  # Up to here, the unused rows cost too little to be worth a mapping of their own.
 
 
 def rows_for(wanted: int, row_bytes: int) -> int:

@@ -264,7 +264,7 @@ class Histories(Table[History]):
         state_before_period = teach(model, history.base, activity, pairs[:last_period])
         calibration.state[:] = teach(model, state_before_period, activity, pairs[last_period:])
         calibration.state_before_period = state_before_period if pairs[:, IS_MEAN].any() else None
-        take_relearned(calibration.cohort.activities[calibration.row], activity)
+        take_relearned(calibration.cohort.activities[calibration.row], activity, len(pairs))
         self._calibrations.mark_edited(sensor)
         if history.is_behind:
             self.edit(sensor).is_behind = False

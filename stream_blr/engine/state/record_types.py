@@ -84,14 +84,17 @@ class StationRecord(Struct, array_like=True, gc=False):
 
 
 class ClockRecord(Struct, array_like=True, gc=False):
-    """`clock:NAME`: what is known of a sensor's time, as `model/timing/stamps.py` lays it out."""
+    """`clock:NAME` and `tag-clock:NAME`: a sensor's time, as `model/timing/stamps.py` lays it out."""
 
     numbers: bytes
     recent_prints: bytes  # little-endian uint32
 
 
 class FleetTimeRecord(Struct, array_like=True, gc=False):
-    """`fleet-time:`: how far a partition's sensors have come, as `model/timing/fleet_time.py` lays it out."""
+    """`fleet-time:`: how far a partition's sensors have come, as `model/timing/fleet_time.py` lays it out.
+
+    `tag-time:` has the same of its tags, and then the time of the front: see `model/tag_windows/overtaking.py`.
+    """
 
     numbers: bytes
 

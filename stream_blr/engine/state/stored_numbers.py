@@ -12,7 +12,7 @@ from stream_blr.engine.state.cohort import SCORED_COLUMNS
 from stream_blr.engine.state.record_types import ActivityRecord
 from stream_blr.migrations import migrate_activity, migrate_row
 from stream_blr.model.contract import Floats
-from stream_blr.model.recent import JUDGED_READINGS, RECENT_FIELDS, RECENT_WIDTH
+from stream_blr.model.recent import JUDGED_READINGS, RECENT_FIELDS, RECENT_WIDTH, SAMPLES
 from stream_blr.records import DamagedRecord
 
 
@@ -48,6 +48,8 @@ def read_recent(key: bytes, activities: list[ActivityRecord], width: int) -> Flo
     Samples are kept only with a tolerance, which may have come or gone since. Then the row starts without any.
     """
     stored = [activity.recent for activity in activities]
+    if any(size < 0 or size % (8 * SAMPLES) for size in {len(each) - 8 * RECENT_WIDTH for each in stored if each}):
+        raise DamagedRecord(key, "its recent readings have the wrong length")
     fits = np.array([len(each) == 8 * width for each in stored])
     fitted = [each if len(each) == 8 * width else each[: 8 * RECENT_WIDTH].ljust(8 * width, b"\0") for each in stored]
     numbers = _as_matrix(fitted).copy()

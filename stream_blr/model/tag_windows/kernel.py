@@ -43,6 +43,8 @@ def take_tags(state: State, rules: Rules, tags: Tags, arrivals: Arrivals, front:
 def _take_tag(state: State, rules: Rules, tags: Tags, tag: int, fleet_time: float, closed: Closed) -> None:
     row, head = tags.rows[tag], tags.heads[tag]
     state.sensors[row].heard = math.nan
+    if head.time < fleet_time:
+        state.sensors[row].behind_at = fleet_time
     slot = slot_with_same_stamp(state, row, head, tags.own_columns[tag])
     if slot == NONE:
         slot = slot_to_join(state, rules, row, head, tags.own_columns[tag])

@@ -42,6 +42,7 @@ _SENSOR_FIELDS = [
     ("last_sent", "<f8"),  # the time of the measurement that went out last
     ("trail", "<f8"),  # by how many seconds its tags have lately come behind later ones
     ("trailed_at", "<i8"),  # `begun` at that moment
+    ("behind_at", "<f8"),  # the fleet's time when a tag last came with a stamp from before it
 ]
 SENSOR = np.dtype((np.record, _SENSOR_FIELDS))
 

@@ -10,6 +10,7 @@ A reading must not be cut in two while its tags are on their way:
 - The front goes no further than most sensors' stamps have, so one wrong clock or one early upload does not move it.
 - Only a reading moves it, so a gateway that sends one tag's values after another's does not cut its first sensor short.
 - Each sensor is allowed the grace, and as much again as its tags have lately trailed.
+- A sensor whose clock is behind looks silent by its stamps. While its tags keep coming, its own time is its front.
 - A window that has nothing to hold for a feature goes on waiting. It could tell the later stages nothing.
 """
 
@@ -25,9 +26,14 @@ from stream_blr.model.tag_windows.layout import KEPT, Closed, Front, Rules, Stat
 def note_trail(state: State, row: int, time: float, fleet_time: float) -> None:
     """Note how far behind its sensor's newest window, or the fleet, a tag is that comes for a window already begun."""
     sensor = state.sensors[row]
-    behind = max(state.windows[row, (sensor.begun - 1) % KEPT].time, fleet_time) - time
+    behind = max(_newest_time(state, row), fleet_time) - time
     if behind > 0 and behind >= _trail(state, row):
         sensor.trail, sensor.trailed_at = behind, sensor.begun
+
+
+@helper
+def _newest_time(state: State, row: int) -> float:
+    return float(state.windows[row, (state.sensors[row].begun - 1) % KEPT].time)
 
 
 @helper
@@ -56,11 +62,15 @@ def overtake(state: State, rules: Rules, front: Front, time: float, fleet_time: 
     reached = min(time // front.beat * front.beat, fleet_time)
     if reached <= front.time[0]:
         return False
-    front.time[0] = reached
+    before, front.time[0] = front.time[0], reached
     for row in range(0, len(state.sensors), 2 if rules.has_aside else 1):
         if state.sensors[row].last_sent > reached - front.beat:
             continue
-        until = reached - rules.within - front.grace - _trail(state, row)
+        own_front = reached - _trail(state, row)
+        # The later stages allow such a sensor a beat more. In a small fleet, its own vote may hide its lag for one.
+        if state.sensors[row].behind_at >= before - front.beat:
+            own_front = min(own_front, _newest_time(state, row))
+        until = own_front - rules.within - front.grace
         while state.sensors[row].open_count:
             slot = earliest_open(state, row)
             if state.windows[row, slot].time >= until or _has_nothing_to_tell(state, rules, row, slot, closed):

@@ -1,6 +1,6 @@
 """Decides which replica owns which partition. The group's leader runs this in each rebalance.
 
-Usually kafka-python's cooperative assignor decides alone. But where the input is routed through the routed topic:
+Usually kafka-python's cooperative assignor decides alone. But where the input goes through the router:
 
 - The partitions of the routed topic, which are learned from, are shared out as usual.
 - All partitions of the input and of the references go to one replica, the router. Kafka keeps no order between

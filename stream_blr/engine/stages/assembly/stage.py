@@ -17,10 +17,10 @@ import numpy as np
 
 from stream_blr.engine.batch import Batch, Notes
 from stream_blr.engine.stage import Stage
+from stream_blr.engine.stages.assembly.clocks import TagClocks
 from stream_blr.engine.stages.assembly.columns import Columns
 from stream_blr.engine.stages.assembly.problems import problem_of
-from stream_blr.engine.stages.assembly.progress import Progress
-from stream_blr.engine.stages.assembly.table import Windows
+from stream_blr.engine.stages.assembly.table import TagWindows
 from stream_blr.errors import Unusable
 from stream_blr.events.flags import OFF_THE_RECORD, Mark
 from stream_blr.events.readings import Readings
@@ -42,9 +42,9 @@ class Assembly(Stage):
     def __init__(self, settings: Settings, channel: str | None, fleet_seconds: Callable[[], float]) -> None:
         """`fleet_seconds` says how much time has passed for most sensors."""
         self._columns = Columns(settings)
-        self._windows = Windows(self._columns)
-        self._progress = Progress(settings)
-        self.tables = [self._windows, *self._progress.tables]
+        self._windows = TagWindows(self._columns)
+        self._clocks = TagClocks(settings)
+        self.tables = [self._windows, *self._clocks.tables]
         self._rules, self._channel = self._columns.rules, channel
         self._budget = settings.checkpoint.max_state_bytes
         self._fleet_seconds, self._heeds_lapses = fleet_seconds, settings.heeds_lapses
@@ -95,8 +95,8 @@ class Assembly(Stage):
         windows = self._windows
         windows.tidy_words()
         given = self._columns.as_tags(tags, rows, windows.words)
-        arrivals, closed = self._progress.hear(events), self._room_for(len(tags) + self.waiting)
-        front = self._progress.front(may_move=bool(np.isfinite(arrivals.fleet_times).any()))
+        arrivals, closed = self._clocks.hear(events), self._room_for(len(tags) + self.waiting)
+        front = self._clocks.front(may_move=bool(np.isfinite(arrivals.fleet_times).any()))
         with self._marking_what_closes():
             take_tags(windows.state, self._rules, given, arrivals, front, closed)
         if given.is_conflict.any():
@@ -147,9 +147,9 @@ class Assembly(Stage):
         closed, rows = self._room_for(self.waiting), self._open_rows()
         if isinstance(cause, Waited):
             self._close(*self._overdue(rows, cause.seconds), True, closed)
-            front = self._progress.front(may_move=bool(closed.length[0]))
+            front = self._clocks.front(may_move=bool(closed.length[0]))
             with self._marking_what_closes():
-                close_overtaken(self._windows.state, self._rules, front, self._progress.fleet_time, closed)
+                close_overtaken(self._windows.state, self._rules, front, self._clocks.fleet_time, closed)
         else:
             self._close(rows, math.inf, cause.may_go_on, closed)
             # A row's number means nothing in the next file.
@@ -187,7 +187,8 @@ class Assembly(Stage):
             return np.zeros(0, np.int64)
         sensors = self._windows.state.sensors
         is_own_row = np.arange(len(sensors)) % self._windows.rows_each == 0
-        heard = np.flatnonzero(is_own_row & np.isnan(sensors["heard"]))
+        # Tags outlive a discard of the state, but the fleet's seconds then start again.
+        heard = np.flatnonzero(is_own_row & (np.isnan(sensors["heard"]) | (sensors["heard"] > now)))
         sensors["heard"][heard] = now
         self._windows.mark_rows(heard.tolist())
         return np.flatnonzero(is_own_row & (sensors["begun"] > 0) & (now - sensors["heard"] > self._longest_silence))

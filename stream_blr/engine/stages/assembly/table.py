@@ -30,7 +30,7 @@ class TagsRecord(Struct):
     aside: "TagsRecord | None" = None  # only while a window there is open
 
 
-class Windows(Table[int]):
+class TagWindows(Table[int]):
     def __init__(self, columns: Columns) -> None:
         width = len(columns.names)
         self.rows_each = 2 if columns.rules.has_aside else 1

@@ -23,7 +23,7 @@ from stream_blr.model.timing.limits import DAY
 from stream_blr.settings.schema import Settings
 
 
-class Progress:
+class TagClocks:
     def __init__(self, settings: Settings) -> None:
         self._clocks, self._times = Clocks("tag-clock"), FleetTimes("tag-time", more=1)
         self.tables = self._clocks, self._times
