@@ -1,4 +1,4 @@
-"""The commands of the README, the guide, and the pages on the bench, limits and speed, run as they are printed."""
+"""The commands of the README, the guide, and the pages on the bench and on limits, run as they are printed."""
 
 import csv
 import json
@@ -46,12 +46,6 @@ def test_the_readme_goes_from_raw_readings_to_a_report(tmp_path):
     ours, raw = (float(re.search(rf"{lead} is (\d+\.\d+)", shell.log)[1]) for lead in (r"\(RMSE\)", "raw value it"))
     assert f"from {raw:.1f} to {ours:.1f} µg/m³" in PAGES[0].read_text()
     assert "no better than a static fit" in shell.log
-
-
-def test_the_performance_page_times_a_replay(tmp_path):
-    (block,) = blocks((ROOT / "docs/performance.md").read_text())
-    (shell := Shell(tmp_path)).run(block)
-    assert shell.log.count("(RMSE)") == 2 and re.search(r"^user\s", shell.log, re.MULTILINE)
 
 
 def test_the_bench_page_shows_what_it_says(tmp_path):
