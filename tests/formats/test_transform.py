@@ -3,7 +3,8 @@ import re
 
 import pytest
 
-from stream_blr.errors import UsageError
+from stream_blr.errors import Unusable, UsageError
+from stream_blr.formats.transform import Program
 from stream_blr.settings.loading import settings_from
 from tests.support.in_process import decode, listed
 from tests.support.product import json_lines, stream_blr, write_config
@@ -26,7 +27,6 @@ def test_a_program_that_does_not_compile_is_a_settings_error():
         ("{x: 1}, (.n | ascii_downcase)", ["transform_failed"], 0, 0),
         (".n", ["invalid_json"], 0, 0),
         ("{x: range(.n)}", ["too_large"], 0, 0),
-        ('("a" * 1e3 * 1e3) as $long | range(99) | {x: 1, note: $long}', ["too_large"], 0, 0),
         ("reduce range(40) as $level (1; {x: .})", ["too_deep"], 0, 0),
     ],
 )
@@ -34,6 +34,14 @@ def test_what_a_program_yields(program, reasons, readings, filtered):
     decoded = decode({"n": 10**12}, input={"transform": program})
     assert [each.reason for each in decoded.rejections] == reasons
     assert (len(listed(decoded.rows)), decoded.filtered) == (readings, filtered)
+
+
+def test_a_few_huge_outputs_are_too_large():
+    """This runs without the worker, whose limit on CPU time would race with the one on size on a slow machine."""
+    program = Program('("a" * 1e3 * 1e3) as $long | range(99) | {x: 1, note: $long}')
+    with pytest.raises(Unusable, match="16 MiB") as refusal:
+        program.apply("{}")
+    assert refusal.value.reason == "too_large"
 
 
 @pytest.mark.parametrize("text", [json.dumps(SENML), json.dumps(SENML, indent=2), f"{json.dumps(SENML)}\n" * 2])
